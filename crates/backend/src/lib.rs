@@ -1,0 +1,1 @@
+//! The operations that a device provides to tokenmill's models.

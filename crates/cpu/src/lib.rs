@@ -1,0 +1,1 @@
+//! tokenmill's CPU kernels.

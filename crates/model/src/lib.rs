@@ -1,0 +1,1 @@
+//! tokenmill's architectures, paged memory and synchronous core.

@@ -1,0 +1,1 @@
+//! The cores and memory that tokenmill may use.

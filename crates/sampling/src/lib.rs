@@ -1,0 +1,1 @@
+//! Sampler stages and logprobs for tokenmill.

@@ -1,0 +1,1 @@
+//! tokenmill's HTTP server.

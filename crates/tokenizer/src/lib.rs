@@ -1,0 +1,1 @@
+//! Tokenizers from GGUF files and model folders for tokenmill.
