@@ -1,0 +1,126 @@
+//! Hugging Face model folders: `config.json` and safetensors weights, whole or in shards.
+
+mod safetensors;
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::catalog::Catalog;
+use crate::error::{FormatError, Result};
+use crate::file::ModelFile;
+
+const CONFIG: &str = "config.json";
+pub(crate) const WEIGHTS: &str = "model.safetensors";
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
+
+/// The largest real `tokenizer.json` files are about 35 MB.
+const MAX_TEXT_BYTES: u64 = 256 << 20;
+
+#[derive(Debug)]
+pub struct Folder {
+    path: PathBuf,
+    config: Value,
+    pub(crate) catalog: Catalog,
+}
+
+impl Folder {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let config = read_json(&path.join(CONFIG))?
+            .ok_or_else(|| FormatError::invalid(path, format!("the folder has no {CONFIG}")))?;
+        if !config.is_object() {
+            return Err(FormatError::invalid(&path.join(CONFIG), "this is not a JSON object"));
+        }
+        let mut catalog = Catalog::default();
+        // As in transformers, the single file wins over an index.
+        let weights = path.join(WEIGHTS);
+        if !weights.exists()
+            && let Some(index) = read_json(&path.join(INDEX))?
+        {
+            add_shards(&mut catalog, path, &index)?;
+        } else {
+            safetensors::add_file(&mut catalog, &weights)?;
+        }
+        Ok(Self { path: path.to_owned(), config, catalog })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The contents of `config.json`, always an object.
+    pub fn config(&self) -> &Value {
+        &self.config
+    }
+
+    /// A JSON file in the folder, or `None` if there is no such file.
+    pub fn json(&self, file: &str) -> Result<Option<Value>> {
+        read_json(&self.path.join(file))
+    }
+
+    /// A UTF-8 file in the folder without its byte order mark, or `None` if there is no such file.
+    pub fn text(&self, file: &str) -> Result<Option<String>> {
+        read_text(&self.path.join(file))
+    }
+}
+
+fn add_shards(catalog: &mut Catalog, folder: &Path, index: &Value) -> Result<()> {
+    let invalid = |problem: String| FormatError::invalid(&folder.join(INDEX), problem);
+    let weight_map = index["weight_map"]
+        .as_object()
+        .filter(|map| !map.is_empty())
+        .ok_or_else(|| invalid("`weight_map` is missing or lists no tensors".into()))?;
+    let mut shards = BTreeSet::new();
+    for (tensor, shard) in weight_map {
+        let name = shard.as_str().filter(|name| stays_inside(name)).ok_or_else(|| {
+            invalid(format!("`weight_map` puts `{tensor}` in {shard}, not a file in the folder"))
+        })?;
+        shards.insert(name);
+    }
+    for shard in shards {
+        let path = folder.join(shard);
+        if !path.exists() {
+            return Err(FormatError::invalid(&path, format!("{INDEX} lists this missing shard")));
+        }
+        safetensors::add_file(catalog, &path)?;
+    }
+    match weight_map.iter().find(|(tensor, _)| !catalog.contains(tensor)) {
+        Some((tensor, shard)) => Err(invalid(format!("tensor `{tensor}` is not in {shard}"))),
+        None => Ok(()),
+    }
+}
+
+/// Judges the name only: the files in a hub cache are links that lead out of their folder.
+fn stays_inside(name: &str) -> bool {
+    !name.is_empty()
+        && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+fn read_text(path: &Path) -> Result<Option<String>> {
+    let file = match ModelFile::open(path) {
+        Err(FormatError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
+            return Ok(None);
+        }
+        opened => opened?,
+    };
+    file.refuse_placeholder()?;
+    if file.len() > MAX_TEXT_BYTES {
+        let limit = MAX_TEXT_BYTES >> 20;
+        return Err(file.invalid(format!("the file is over the limit of {limit} MiB")));
+    }
+    let mut bytes = vec![0; file.len() as usize];
+    file.read_at(0, &mut bytes)?;
+    let mut text = String::from_utf8(bytes)
+        .map_err(|error| file.invalid(format!("this is not UTF-8 text: {error}")))?;
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(Some(text))
+}
+
+fn read_json(path: &Path) -> Result<Option<Value>> {
+    let invalid = |error| FormatError::invalid(path, format!("this is not valid JSON: {error}"));
+    read_text(path)?.map(|text| serde_json::from_str(&text).map_err(invalid)).transpose()
+}

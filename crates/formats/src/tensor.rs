@@ -1,0 +1,57 @@
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::file::ModelFile;
+use crate::{WeightType, dequantize};
+
+/// A tensor that is still in its file. Its bytes were checked to lie inside the file.
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    pub(crate) name: String,
+    pub(crate) weight_type: WeightType,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) file: Arc<ModelFile>,
+    pub(crate) start: u64,
+    pub(crate) byte_len: usize,
+}
+
+impl Tensor {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn weight_type(&self) -> WeightType {
+        self.weight_type
+    }
+
+    /// Outermost dimension first: a matrix is `[rows, columns]`.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.byte_len
+    }
+
+    /// Fills `out` with the stored bytes from `offset` on. Threads may call this at the same time.
+    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        if offset > self.byte_len || out.len() > self.byte_len - offset {
+            return Err(self.file.invalid(format!(
+                "cannot read {} bytes at {offset} from tensor `{}`, which has {}",
+                out.len(),
+                self.name,
+                self.byte_len
+            )));
+        }
+        self.file.read_at(self.start + offset as u64, out)
+    }
+
+    /// Reads and decodes the whole tensor.
+    pub fn read_f32(&self) -> Result<Vec<f32>> {
+        let mut bytes = vec![0; self.byte_len];
+        self.read_at(0, &mut bytes)?;
+        let mut values = vec![0.0; self.shape.iter().product()];
+        dequantize(self.weight_type, &bytes, &mut values);
+        Ok(values)
+    }
+}
