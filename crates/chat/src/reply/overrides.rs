@@ -1,0 +1,142 @@
+//! Sampling settings in layers: the request's over the model's over neutral values.
+
+use serde_json::Value;
+use tokenmill_formats::{Checkpoint, FormatError};
+use tokenmill_sampling::SamplingParams;
+
+use super::error::{OutOfRange, ensure};
+
+/// Sampling settings, each of which may be left to the layer below.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SamplingOverrides {
+    /// Zero is greedy.
+    pub temperature: Option<f32>,
+    /// Zero is off.
+    pub top_k: Option<usize>,
+    pub top_p: Option<f32>,
+    pub min_p: Option<f32>,
+    pub repetition_penalty: Option<f32>,
+    pub frequency_penalty: Option<f32>,
+    pub presence_penalty: Option<f32>,
+    /// Random if no layer sets it.
+    pub seed: Option<u64>,
+}
+
+/// Why a model's sampling defaults could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum DefaultsError {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error("in the model's sampling defaults, {0}")]
+    OutOfRange(#[from] OutOfRange),
+}
+
+impl SamplingOverrides {
+    /// The model's own defaults: `generation_config.json`, or `general.sampling.*` in a GGUF file.
+    pub fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Self, DefaultsError> {
+        let defaults = match checkpoint {
+            Checkpoint::Folder(folder) => match folder.json("generation_config.json")? {
+                Some(config) => Self::from_generation_config(&config)?,
+                None => Self::default(),
+            },
+            Checkpoint::Gguf(gguf) => {
+                let metadata = gguf.metadata();
+                let float = |name: &str| {
+                    let value = metadata.float(&format!("general.sampling.{name}"))?;
+                    Ok::<_, FormatError>(value.map(|value| value as f32))
+                };
+                Self {
+                    temperature: float("temp")?,
+                    top_k: metadata.uint("general.sampling.top_k")?.map(|k| k as usize),
+                    top_p: float("top_p")?,
+                    min_p: float("min_p")?,
+                    repetition_penalty: float("penalty_repeat")?,
+                    ..Self::default()
+                }
+            }
+        };
+        defaults.validate()?;
+        Ok(defaults)
+    }
+
+    fn from_generation_config(config: &Value) -> Result<Self, OutOfRange> {
+        let number = |field: &'static str| {
+            let value = &config[field];
+            ensure(value.is_null() || value.is_number(), field, "a number")?;
+            Ok::<_, OutOfRange>(value.as_f64().map(|value| value as f32))
+        };
+        let greedy = config["do_sample"] == false;
+        Ok(Self {
+            temperature: if greedy { Some(0.0) } else { number("temperature")? },
+            // The cast turns -1 into 0; both mean off.
+            top_k: number("top_k")?.map(|k| k as usize),
+            top_p: number("top_p")?,
+            min_p: number("min_p")?,
+            repetition_penalty: number("repetition_penalty")?,
+            ..Self::default()
+        })
+    }
+
+    pub(super) fn validate(&self) -> Result<(), OutOfRange> {
+        for (field, value, low, high) in [
+            ("temperature", self.temperature, 0.0, 2.0),
+            ("top_p", self.top_p, 0.0, 1.0),
+            ("min_p", self.min_p, 0.0, 1.0),
+            ("frequency_penalty", self.frequency_penalty, -2.0, 2.0),
+            ("presence_penalty", self.presence_penalty, -2.0, 2.0),
+        ] {
+            let valid = value.is_none_or(|value| (low..=high).contains(&value));
+            ensure(valid, field, format_args!("between {low} and {high}"))?;
+        }
+        let valid = self.repetition_penalty.is_none_or(|value| value.is_normal() && value > 0.0);
+        ensure(valid, "repetition_penalty", "a finite number above 0")
+    }
+
+    /// These settings, with the gaps filled from `below`.
+    pub(super) fn over(&self, below: SamplingParams) -> SamplingParams {
+        SamplingParams {
+            temperature: self.temperature.unwrap_or(below.temperature),
+            top_k: self.top_k.unwrap_or(below.top_k),
+            top_p: self.top_p.unwrap_or(below.top_p),
+            min_p: self.min_p.unwrap_or(below.min_p),
+            repetition_penalty: self.repetition_penalty.unwrap_or(below.repetition_penalty),
+            frequency_penalty: self.frequency_penalty.unwrap_or(below.frequency_penalty),
+            presence_penalty: self.presence_penalty.unwrap_or(below.presence_penalty),
+            seed: self.seed.unwrap_or(below.seed),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_generation_config_gives_defaults() {
+        let config = json!({"temperature": 0.5, "top_k": -1, "top_p": null, "eos_token_id": 2});
+        let expected =
+            SamplingOverrides { temperature: Some(0.5), top_k: Some(0), ..Default::default() };
+        assert_eq!(SamplingOverrides::from_generation_config(&config).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_model_that_turns_sampling_off_is_greedy() {
+        let config = json!({"do_sample": false, "temperature": 0.5});
+        let defaults = SamplingOverrides::from_generation_config(&config).unwrap();
+        assert_eq!(defaults.temperature, Some(0.0));
+    }
+
+    #[test]
+    fn a_mistyped_default_is_named() {
+        let error = SamplingOverrides::from_generation_config(&json!({"top_p": "1"})).unwrap_err();
+        assert_eq!(error.to_string(), "top_p must be a number");
+    }
+
+    #[test]
+    fn nan_is_out_of_range() {
+        let overrides = SamplingOverrides { temperature: Some(f32::NAN), ..Default::default() };
+        assert_eq!(overrides.validate().unwrap_err().field, "temperature");
+    }
+}
