@@ -13,6 +13,8 @@ mod sampler;
 mod scan;
 mod score;
 mod softmax;
+#[cfg(test)]
+mod tests;
 
 pub use candidates::Candidates;
 pub use sampler::{SampleError, Sampler, SamplingParams};

@@ -64,14 +64,14 @@ impl<'a> Scan<'a> {
     }
 
     /// The tokens at or above `floor`, in id order. Masked tokens are never among them.
-    pub fn at_least(&self, floor: f32) -> impl Iterator<Item = Candidate> {
+    fn at_least(&self, floor: f32) -> impl Iterator<Item = Candidate> {
         let floor = floor.max(f32::MIN);
         self.blocks()
             .filter(move |(peak, _)| *peak >= floor)
             .flat_map(move |(_, tokens)| tokens.filter(move |token| token.logit >= floor))
     }
 
-    /// Replaces `list` with [`Self::at_least`].
+    /// Replaces `list` with the unmasked tokens at or above `floor`.
     pub fn gather(&self, floor: f32, list: &mut Vec<Candidate>) {
         list.clear();
         // Unlike `extend`, this runs the nested iterators as nested loops.

@@ -37,10 +37,15 @@ pub fn score(logits: &[f32], token: u32, top: usize) -> TokenScores {
     }
 
     let logit = logits.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
-    let chosen = Candidate { token, logit };
-    let ahead = scan.at_least(logit).filter(|other| candidates::best_first(other, &chosen).is_lt());
+    let (before, after) = logits.split_at(logits.len().min(token as usize));
+    let ahead = count(before, |other| other >= logit) + count(after, |other| other > logit);
     TokenScores {
-        chosen: scored(chosen, ahead.count() as u32 + 1),
+        chosen: scored(Candidate { token, logit }, ahead + 1),
         top: list.into_iter().zip(1..).map(|(candidate, rank)| scored(candidate, rank)).collect(),
     }
+}
+
+/// Counting in 32 bits keeps the loop vectorised.
+fn count(logits: &[f32], wanted: impl Fn(f32) -> bool) -> u32 {
+    logits.iter().fold(0, |count, &logit| count.wrapping_add(wanted(logit).into()))
 }
