@@ -1,1 +1,54 @@
-//! The cores and memory that tokenmill may use.
+//! The cores and memory that this process may use, which in a container are less than the machine's.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(not(target_os = "linux"))]
+mod portable;
+
+#[cfg(target_os = "linux")]
+use linux::System;
+#[cfg(not(target_os = "linux"))]
+use portable::System;
+
+/// The most threads that can run at once: the lesser of the CPU quota and the affinity mask.
+pub fn max_threads() -> usize {
+    let known = System::current().usable_cpus();
+    known.or_else(|| Some(std::thread::available_parallelism().ok()?.get())).unwrap_or(1)
+}
+
+/// One thread for each physical core, within [`max_threads`]. Two threads on one core only compete
+/// for its vector units.
+pub fn default_threads() -> usize {
+    max_threads().min(System::current().physical_cores().unwrap_or(usize::MAX)).max(1)
+}
+
+/// The bytes that can still be used without swapping or reaching a container's limit. Page cache
+/// that the kernel can drop counts as free.
+pub fn available_memory() -> Option<u64> {
+    System::current().available_memory()
+}
+
+/// The bytes of this process that are in memory now.
+pub fn resident_memory() -> Option<u64> {
+    System::current().resident_memory()
+}
+
+/// The most that [`resident_memory`] has been. Known on Linux and macOS.
+pub fn peak_resident_memory() -> Option<u64> {
+    System::current().peak_resident_memory()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn this_machine_has_cores_and_memory() {
+        assert!((1..=max_threads()).contains(&default_threads()));
+        assert!(available_memory().unwrap() > 1 << 20);
+        let touched = std::hint::black_box(vec![1u8; 32 << 20]);
+        assert!(resident_memory().unwrap() > touched.len() as u64);
+        #[cfg(any(target_os = "linux", target_os = "macos"))]
+        assert!(peak_resident_memory().unwrap() > touched.len() as u64);
+    }
+}
