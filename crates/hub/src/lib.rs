@@ -1,1 +1,69 @@
-//! Model downloads for tokenmill.
+//! Turns a model's name into a path on this machine, downloading from the Hugging Face Hub if needed.
+//!
+//! Downloads go into the standard Hugging Face cache, so they are shared with Python's
+//! `huggingface_hub`. Everything here blocks.
+
+mod cache;
+mod client;
+mod download;
+mod error;
+mod gguf;
+mod name;
+mod repository;
+mod select;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+pub use error::{FetchError, HubError};
+use name::RepoName;
+use settings::Settings;
+
+/// A model on this machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resolved {
+    /// A safetensors folder, or a GGUF file (the first, if it is split).
+    pub path: PathBuf,
+    /// What to call the model. It has no slash, which some clients read as a provider.
+    pub name: String,
+}
+
+/// Hears what a download is doing. `()` ignores it all.
+pub trait Progress {
+    /// A transfer begins, or begins again, with `done` of the file's `total` bytes already here.
+    fn start(&self, _file: &str, _done: u64, _total: u64) {}
+    /// `done` bytes of the current file are here.
+    fn advance(&self, _done: u64) {}
+    /// The transfer has ended, complete or not.
+    fn finish(&self) {}
+    /// Something that the user should know, such as a retry.
+    fn note(&self, _message: &str) {}
+}
+
+impl Progress for () {}
+
+/// Finds `model`: a file, a folder, `org/repo` or `org/repo:QUANT`. A path that exists wins.
+pub fn resolve(model: &str, progress: &dyn Progress) -> Result<Resolved, HubError> {
+    resolve_with(model, &Settings::from_env(), progress)
+}
+
+fn resolve_with(
+    model: &str,
+    settings: &Settings,
+    progress: &dyn Progress,
+) -> Result<Resolved, HubError> {
+    let path = match Path::new(model).metadata() {
+        Ok(_) => model.into(),
+        Err(cause) => {
+            let model = model.to_owned();
+            let Some(repo) = RepoName::parse(&model) else {
+                return Err(HubError::Path { model, cause });
+            };
+            repository::fetch(&repo, settings, progress)
+                .map_err(|cause| HubError::Fetch { model, cause })?
+        }
+    };
+    Ok(Resolved { name: name::alias(&path), path })
+}

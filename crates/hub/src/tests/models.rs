@@ -1,0 +1,169 @@
+//! Which files a name stands for, and where they end up.
+
+use std::fs;
+
+use super::World;
+use super::mock::{Fault, etag};
+use crate::cache::files;
+
+const INDEX: &[u8] =
+    br#"{"weight_map": {"x": "a.safetensors", "y": "b.safetensors", "z": "a.safetensors"}}"#;
+const SHARDED: [(&str, &[u8]); 6] = [
+    ("a.safetensors", b"first"),
+    ("b.safetensors", b"second"),
+    ("chat_template.jinja", b""),
+    ("config.json", b"{}"),
+    ("model.safetensors.index.json", INDEX),
+    ("tokenizer.json", b"{ }"),
+];
+
+#[test]
+fn a_safetensors_repository_gives_only_the_files_needed() {
+    let unwanted: [(&str, &[u8]); 4] = [
+        ("consolidated.safetensors", b"1"),
+        ("pytorch_model.bin", b"2"),
+        ("onnx/config.json", b"3"),
+        ("m-Q8_0.gguf", b"4"),
+    ];
+    let world = World::new(&[&SHARDED[..], &unwanted].concat());
+    let model = world.resolve("org/repo").unwrap();
+    assert_eq!(model.name, "repo");
+    assert_eq!(Vec::from_iter(files(&model.path)), SHARDED.map(|(name, _)| name));
+    assert_eq!(world.contents("org/repo:q8_0"), b"4");
+}
+
+#[test]
+fn the_cache_has_the_standard_layout() {
+    let parts = ["Q8_0/m #1-00001-of-00002.gguf", "Q8_0/m #1-00002-of-00002.gguf"];
+    let world = World::new(&[(parts[0], b"one"), (parts[1], b"two"), ("m-Q4_0.gguf", b"other")]);
+    let model = world.resolve("org/repo:Q8_0").unwrap();
+    let commit = fs::read_to_string(world.cached("refs/main")).unwrap();
+    assert_eq!(commit, world.hub.state().commit);
+    let snapshot = world.cached("snapshots").join(commit);
+    assert_eq!((model.name.as_str(), &model.path), ("m #1", &snapshot.join(parts[0])));
+    assert_eq!(Vec::from_iter(files(&snapshot)), parts);
+    let blob = format!("blobs/{}", etag(parts[0], b"one"));
+    assert_eq!(fs::read(world.cached(&blob)).unwrap(), b"one");
+    #[cfg(unix)]
+    assert_eq!(fs::read_link(model.path).unwrap(), std::path::Path::new("../../..").join(blob));
+}
+
+#[test]
+fn a_new_commit_downloads_only_what_changed() {
+    let world = World::new(&SHARDED);
+    let old = world.resolve("org/repo").unwrap();
+    world.hub.state().seen.clear();
+    assert_eq!(world.resolve("org/repo").unwrap(), old);
+    assert_eq!(world.hub.state().seen.len(), 1);
+
+    world.hub.state().commit = "b".repeat(40);
+    world.hub.state().files.insert("b.safetensors".into(), b"better".into());
+    let new = world.resolve("org/repo").unwrap();
+    assert_eq!(fs::read(new.path.join("b.safetensors")).unwrap(), b"better");
+    assert_eq!(world.hub.downloads(), [("b.safetensors".into(), 0)]);
+}
+
+#[test]
+fn offline_uses_only_a_complete_copy_and_sends_nothing() {
+    let mut world = World::new(&SHARDED);
+    let model = world.resolve("org/repo").unwrap();
+    world.hub.state().seen.clear();
+    world.settings.offline = true;
+    assert_eq!(world.resolve("org/repo").unwrap(), model);
+    fs::remove_file(model.path.join("b.safetensors").canonicalize().unwrap()).unwrap();
+    world.assert_fails("org/repo", "Unset HF_HUB_OFFLINE");
+    assert!(world.hub.state().seen.is_empty());
+
+    world.settings.offline = false;
+    world.resolve("org/repo").unwrap();
+    assert_eq!(fs::read(model.path.join("b.safetensors")).unwrap(), b"second");
+}
+
+#[test]
+fn a_cached_model_is_used_without_retries_when_the_hub_fails() {
+    let world = World::new(&SHARDED);
+    let model = world.resolve("org/repo").unwrap();
+    for status in [0, 503, 401, 404] {
+        world.hub.state().status = Some(status);
+        assert_eq!(world.resolve("org/repo").unwrap(), model);
+    }
+    assert!(world.noted("using the cached copy of org/repo") && !world.noted("retrying"));
+}
+
+#[test]
+fn an_older_snapshot_serves_when_the_newest_lacks_the_model() {
+    let world = World::new(&[("m-Q4_0.gguf", b"old"), ("m-Q8_0.gguf", b"8")]);
+    world.resolve("org/repo:Q4_0").unwrap();
+    world.hub.state().commit = "b".repeat(40);
+    world.hub.state().files.insert("m-Q4_0.gguf".into(), b"new".into());
+    world.resolve("org/repo:Q8_0").unwrap();
+    world.hub.state().faults = [Fault::Status(500); 5].into();
+    assert_eq!(world.contents("org/repo:Q4_0"), b"old");
+    assert_eq!(world.contents("org/repo:Q4_0"), b"new");
+}
+
+#[test]
+fn an_unclear_name_lists_the_choices_whatever_is_cached() {
+    let world = World::new(&[("m-Q4_0.gguf", b"4"), ("m-Q8_0.gguf", b"8")]);
+    world.resolve("org/repo:Q4_0").unwrap();
+    world.assert_fails("org/repo", "org/repo:Q4_0, org/repo:Q8_0");
+    world.assert_fails("org/repo:Q6_K", "org/repo:Q4_0, org/repo:Q8_0");
+}
+
+#[test]
+fn an_unusable_repository_is_refused_before_any_weights_are_fetched() {
+    World::new(&[("pytorch_model.bin", b"1")]).assert_fails("org/repo", "no safetensors or GGUF");
+    World::new(&SHARDED).assert_fails("org/repo:Q4_0", "Leave out `:Q4_0`");
+    for absent in ["tokenizer.json", "b.safetensors"] {
+        let world = World::new(&SHARDED);
+        world.hub.state().files.remove(absent);
+        world.assert_fails("org/repo", &format!("lacks {absent}"));
+        assert!(world.hub.downloads().iter().all(|(name, _)| name != "a.safetensors"));
+    }
+}
+
+#[test]
+fn names_from_the_server_stay_inside_the_cache() {
+    let world =
+        World::new(&[("../../m.gguf", b"1"), ("a/../../m.gguf", b"1"), ("..\\m.gguf", b"1")]);
+    world.assert_fails("org/repo", "no safetensors or GGUF");
+
+    let world = World::new(&[("m.gguf", b"1")]);
+    world.hub.state().etag = Some("../../m".into());
+    world.assert_fails("org/repo", "no valid ETag");
+    world.hub.state().commit = "../..".into();
+    world.assert_fails("org/repo", "not a list of files");
+    assert!(files(world.home.path()).is_empty());
+
+    let world = World::new(&SHARDED);
+    let index = br#"{"weight_map": {"x": "../x.safetensors"}}"#;
+    world.hub.state().files.insert("model.safetensors.index.json".into(), index.into());
+    world.hub.state().files.insert("../x.safetensors".into(), b"1".into());
+    world.assert_fails("org/repo", "lacks ../x.safetensors");
+}
+
+#[test]
+fn paths_never_reach_the_hub() {
+    let world = World::new(&[]);
+    let folder = world.home.path().join("tiny-1.5");
+    fs::create_dir_all(folder.join("inner")).unwrap();
+    fs::write(folder.join("m.v2-Q4_0.gguf"), "").unwrap();
+    for (path, name) in
+        [("m.v2-Q4_0.gguf", "m.v2-Q4_0"), ("", "tiny-1.5"), ("inner/..", "tiny-1.5")]
+    {
+        assert_eq!(world.resolve(folder.join(path).to_str().unwrap()).unwrap().name, name);
+    }
+    for typo in ["absent", "./absent", "../absent", "models/absent.gguf", "a/b/c", "~/absent", ""] {
+        world.assert_fails(typo, &format!("cannot open `{typo}`"));
+    }
+    assert!(world.hub.state().seen.is_empty());
+}
+
+#[test]
+fn a_name_that_could_be_either_is_reported_as_neither() {
+    let world = World::new(&[]);
+    world.assert_fails("models/lama", "not a local file or folder, and the hub does not have it");
+    world.hub.state().status = Some(401);
+    world.assert_fails("models/lama", "HF_TOKEN");
+    assert_eq!(world.hub.state().seen.len(), 2);
+}
