@@ -1,0 +1,88 @@
+"""Starts tokenmill or llama-server on a loopback port, for the scripts beside this file."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from http.client import HTTPResponse
+from pathlib import Path
+from typing import Any
+
+HOST = "127.0.0.1"
+START_SECONDS = 600
+REPLY_SECONDS = 900
+STOP_SECONDS = 10
+
+# Requests to our own child must not go through a proxy named in the environment.
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class ServerError(Exception):
+    """A server did not start, or refused a request."""
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
+
+    def open(self, route: str, body: object) -> HTTPResponse:
+        """Posts JSON and returns the reply unread, so that a stream can be timed."""
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(self.url + route, json.dumps(body).encode(), headers)
+        try:
+            reply: HTTPResponse = DIRECT.open(request, timeout=REPLY_SECONDS)
+        except urllib.error.HTTPError as error:
+            reason = error.read().decode(errors="replace")
+            raise ServerError(f"{route} answered {error.code}: {reason}") from None
+        return reply
+
+    def post(self, route: str, body: object) -> Any:
+        with self.open(route, body) as reply:
+            return json.load(reply)
+
+    def is_healthy(self) -> bool:
+        try:
+            with DIRECT.open(f"{self.url}/health", timeout=5):
+                return True
+        except OSError:
+            return False
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind((HOST, 0))
+        return int(listener.getsockname()[1])
+
+
+@contextlib.contextmanager
+def serving(command: Sequence[str | Path]) -> Iterator[Server]:
+    """Runs `command` with `--host` and `--port` added, and waits until it is healthy."""
+    port = free_port()
+    arguments = [*command, "--host", HOST, "--port", str(port)]
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
+    ):
+        try:
+            server = Server(f"http://{HOST}:{port}", process.pid)
+            deadline = time.monotonic() + START_SECONDS
+            while not server.is_healthy():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    output = log.read()[-2000:].decode(errors="replace")
+                    raise ServerError(f"{command[0]} did not become healthy:\n{output}")
+                time.sleep(0.02)
+            yield server
+        finally:
+            process.terminate()
+            try:
+                process.wait(STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()
