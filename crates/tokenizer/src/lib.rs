@@ -1,1 +1,19 @@
-//! Tokenizers from GGUF files and model folders for tokenmill.
+//! Text to token ids and token ids to bytes, from a model folder or a GGUF file.
+//!
+//! Normalizers, pre-tokenizers and models come from the `tokenizers` crate, and this crate runs
+//! them in the same order. It finds added tokens itself, so that a caller can say which parts of a
+//! text may become control tokens. Nothing here truncates, pads or starts a thread.
+
+mod added;
+mod error;
+mod folder;
+mod gguf;
+mod json;
+mod length_bound;
+mod pipeline;
+mod sentencepiece;
+mod spelling;
+mod tokenizer;
+
+pub use error::TokenizerError;
+pub use tokenizer::{MAX_TEXT_BYTES, Tokenizer};

@@ -1,0 +1,18 @@
+//! Turns a conversation into tokens with the model's chat template.
+//!
+//! The text is the same as that of transformers' `apply_chat_template`. So are the tokens, except
+//! that only the template can write a control token; `markers` explains how.
+
+mod conversation;
+mod error;
+mod jinja;
+mod limits;
+mod markers;
+mod python_json;
+mod sources;
+mod syntax;
+mod template;
+
+pub use conversation::{Conversation, Ending, Message};
+pub use error::PromptError;
+pub use template::{ChatTemplate, EncodedPrompt, RenderedPrompt};

@@ -1,0 +1,211 @@
+//! Builds a tokenizer from GGUF metadata.
+
+mod patterns;
+
+use tokenizers::AddedToken;
+use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::normalizers::{NFC, Prepend, Replace, Sequence};
+use tokenmill_formats::Metadata;
+
+use crate::error::{Result, TokenizerError};
+use crate::pipeline::{Model, Steps};
+use crate::sentencepiece::SentencePiece;
+use crate::spelling::{SPACE_MARK, Spelling, fallback_byte};
+use crate::tokenizer::{Description, MAX_VOCABULARY};
+use patterns::Rules;
+
+const MODEL: &str = "tokenizer.ggml.model";
+const TOKENS: &str = "tokenizer.ggml.tokens";
+const TYPES: &str = "tokenizer.ggml.token_type";
+const SCORES: &str = "tokenizer.ggml.scores";
+const MERGES: &str = "tokenizer.ggml.merges";
+
+/// A token's name in templates, and its name in GGUF (which does spell "seperator" so).
+const ROLES: [(&str, &str); 6] = [
+    ("bos_token", "bos"),
+    ("eos_token", "eos"),
+    ("unk_token", "unknown"),
+    ("pad_token", "padding"),
+    ("sep_token", "seperator"),
+    ("mask_token", "mask"),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Normal,
+    Control,
+    UserDefined,
+    Unused,
+    Byte,
+}
+
+struct Vocabulary<'a> {
+    metadata: &'a Metadata,
+    tokens: &'a [String],
+    kinds: Vec<Kind>,
+}
+
+pub fn describe(metadata: &Metadata) -> Result<Description> {
+    let spelling = match required(MODEL, metadata.string(MODEL)?)? {
+        "gpt2" => Spelling::ByteLevel,
+        "llama" => Spelling::SentencePiece,
+        name => {
+            let supported = "gpt2, llama".into();
+            return Err(TokenizerError::Unsupported { key: MODEL, name: name.into(), supported });
+        }
+    };
+    let mut vocabulary = Vocabulary::read(metadata)?;
+    let mut named = Vec::new();
+    for (name, role) in ROLES {
+        named.extend(vocabulary.id(role)?.map(|id| (name.to_owned(), id)));
+    }
+    // Some converters leave these two marked as ordinary text.
+    for id in [vocabulary.id("bos")?, vocabulary.id("eos")?].into_iter().flatten() {
+        vocabulary.kinds[id as usize] = Kind::Control;
+    }
+
+    let (steps, adds_bos, adds_space) = if spelling == Spelling::ByteLevel {
+        let rules = Rules::named(required(patterns::KEY, metadata.string(patterns::KEY)?)?)?;
+        (vocabulary.byte_level(rules)?, rules.adds_bos, false)
+    } else {
+        let adds_space = metadata.bool("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
+        (vocabulary.sentencepiece(adds_space)?, true, adds_space)
+    };
+    let mut description = Description {
+        steps,
+        tokens: vocabulary.tokens.to_vec(),
+        spelling,
+        strips_leading_space: adds_space,
+        prefix: vocabulary.added_to_text("bos", adds_bos)?,
+        suffix: vocabulary.added_to_text("eos", false)?,
+        named,
+        end_tokens: [vocabulary.id("eot")?, vocabulary.id("eom")?].into_iter().flatten().collect(),
+    };
+    description.add_usual_end_tokens();
+    Ok(description)
+}
+
+fn required<T>(key: &str, value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| TokenizerError::invalid(key, "missing from the file"))
+}
+
+fn check_length(key: &str, entries: usize, tokens: usize) -> Result<()> {
+    if entries == tokens {
+        return Ok(());
+    }
+    Err(TokenizerError::invalid(key, format!("{entries} entries for {tokens} tokens")))
+}
+
+impl<'a> Vocabulary<'a> {
+    fn read(metadata: &'a Metadata) -> Result<Self> {
+        let tokens = required(TOKENS, metadata.strings(TOKENS)?)?;
+        if !(1..=MAX_VOCABULARY).contains(&tokens.len()) {
+            let problem = format!("{} tokens; expected 1 to {MAX_VOCABULARY}", tokens.len());
+            return Err(TokenizerError::invalid(TOKENS, problem));
+        }
+        let types = required(TYPES, metadata.ints(TYPES)?)?;
+        check_length(TYPES, types.len(), tokens.len())?;
+        let kinds = types.into_iter().map(|code| match code {
+            0 | 1 => Ok(Kind::Normal),
+            2 | 3 => Ok(Kind::Control),
+            4 => Ok(Kind::UserDefined),
+            5 => Ok(Kind::Unused),
+            6 => Ok(Kind::Byte),
+            _ => Err(TokenizerError::invalid(TYPES, format!("{code} is not a token type"))),
+        });
+        Ok(Self { metadata, tokens, kinds: kinds.collect::<Result<_>>()? })
+    }
+
+    fn id(&self, role: &str) -> Result<Option<u32>> {
+        let key = format!("tokenizer.ggml.{role}_token_id");
+        match self.metadata.uint(&key)? {
+            // Converters have written -1 as an unsigned number to mean "none".
+            None | Some(0xFFFF_FFFF) => Ok(None),
+            Some(id) if id < self.tokens.len() as u64 => Ok(Some(id as u32)),
+            Some(id) => {
+                let problem = format!("id {id} is not among the {} tokens", self.tokens.len());
+                Err(TokenizerError::invalid(&key, problem))
+            }
+        }
+    }
+
+    fn added_to_text(&self, role: &str, default: bool) -> Result<Vec<u32>> {
+        let key = format!("tokenizer.ggml.add_{role}_token");
+        match (self.metadata.bool(&key)?, self.id(role)?) {
+            (Some(true), None) => {
+                Err(TokenizerError::invalid(&key, format!("true, but there is no {role} token")))
+            }
+            (adds, id) => Ok(id.filter(|_| adds.unwrap_or(default)).into_iter().collect()),
+        }
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (u32, &'a str, Kind)> {
+        (0..).zip(self.tokens).zip(&self.kinds).map(|((id, text), &kind)| (id, text.as_str(), kind))
+    }
+
+    fn added(&self) -> Vec<(u32, AddedToken)> {
+        self.entries()
+            .filter(|(.., kind)| matches!(kind, Kind::Control | Kind::UserDefined))
+            .map(|(id, text, kind)| {
+                (id, AddedToken::from(text, kind == Kind::Control).normalized(false))
+            })
+            .collect()
+    }
+
+    fn byte_level(&self, rules: &Rules) -> Result<Steps> {
+        let vocab: Vocab = self.entries().map(|(id, text, _)| (text.to_owned(), id)).collect();
+        let longest = self.tokens.iter().map(String::len).max().unwrap_or(0);
+        let merges = required(MERGES, self.metadata.strings(MERGES)?)?.iter().map(|merge| {
+            // The builder checks the rest, but panics on a pair longer than any token.
+            let pair = merge.split_once(' ').filter(|_| merge.len() <= longest + 1);
+            pair.map(|(left, right)| (left.to_owned(), right.to_owned())).ok_or_else(|| {
+                TokenizerError::invalid(
+                    MERGES,
+                    format!("{merge:?} is not a pair that forms a token"),
+                )
+            })
+        });
+        let model = BPE::builder()
+            .vocab_and_merges(vocab, merges.collect::<Result<_>>()?)
+            .ignore_merges(rules.whole_words)
+            .build()
+            .map_err(|error| TokenizerError::invalid(MERGES, error))?;
+        Ok(Steps {
+            added: self.added(),
+            normalizer: rules.composes_unicode.then(|| NFC.into()),
+            pre_tokenizer: Some(rules.pre_tokenizer()?),
+            model: Model::Library(Box::new(model.into())),
+        })
+    }
+
+    fn sentencepiece(&self, adds_space: bool) -> Result<Steps> {
+        let scores = required(SCORES, self.metadata.floats(SCORES)?)?;
+        check_length(SCORES, scores.len(), self.tokens.len())?;
+        let mut pieces = Vec::new();
+        let mut bytes = vec![None; 256];
+        for ((id, text, kind), score) in self.entries().zip(scores) {
+            match (kind, fallback_byte(text)) {
+                (Kind::Control | Kind::Unused, _) => {}
+                (_, Some(byte)) => bytes[usize::from(byte)] = Some(id),
+                (Kind::Byte, None) => {
+                    let problem = format!("{text:?} is marked as a byte but does not name one");
+                    return Err(TokenizerError::invalid(TOKENS, problem));
+                }
+                (Kind::Normal | Kind::UserDefined, None) => pieces.push((text, id, score)),
+            }
+        }
+        let mut normalizers = Vec::new();
+        if adds_space {
+            normalizers.push(Prepend::new(SPACE_MARK.into()).into());
+        }
+        let mark_spaces = Replace::new(" ", SPACE_MARK);
+        normalizers
+            .push(mark_spaces.map_err(|error| TokenizerError::invalid(MODEL, error))?.into());
+        Ok(Steps {
+            added: self.added(),
+            normalizer: Some(Sequence::new(normalizers).into()),
+            pre_tokenizer: None,
+            model: Model::SentencePiece(SentencePiece::new(pieces, bytes, self.id("unknown")?)),
+        })
+    }
+}

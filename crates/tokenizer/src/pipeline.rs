@@ -1,0 +1,152 @@
+//! The steps from text to ids: added tokens, normalizer, pre-tokenizer, model.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use tokenizers::normalizer::Range::Normalized;
+use tokenizers::{
+    AddedToken, Model as _, ModelWrapper, NormalizedString, Normalizer, NormalizerWrapper,
+    OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, PreTokenizerWrapper, Result,
+};
+
+use crate::added::AddedTokens;
+use crate::sentencepiece::SentencePiece;
+
+/// What turns one word into ids.
+pub enum Model {
+    Library(Box<ModelWrapper>),
+    SentencePiece(SentencePiece),
+}
+
+/// The steps as a model's files give them.
+pub struct Steps {
+    /// Those that are `special` are the control tokens.
+    pub added: Vec<(u32, AddedToken)>,
+    pub normalizer: Option<NormalizerWrapper>,
+    pub pre_tokenizer: Option<PreTokenizerWrapper>,
+    pub model: Model,
+}
+
+pub struct Pipeline {
+    raw_tokens: AddedTokens,
+    normalizer: Option<NormalizerWrapper>,
+    normalized_tokens: AddedTokens,
+    pre_tokenizer: Option<PreTokenizerWrapper>,
+    model: Model,
+    control: HashSet<u32>,
+    /// What the model gives for a character that it lacks.
+    unknown: Option<u32>,
+}
+
+impl Pipeline {
+    pub fn new(Steps { added, normalizer, pre_tokenizer, model }: Steps) -> Result<Self> {
+        let control = added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect();
+        let (mut normalized, raw): (Vec<_>, _) =
+            added.into_iter().partition(|(_, token)| token.normalized);
+        if let Some(normalizer) = &normalizer {
+            for (_, token) in &mut normalized {
+                let mut content = NormalizedString::from(token.content.as_str());
+                normalizer.normalize(&mut content)?;
+                token.content = content.get().to_owned();
+            }
+        }
+        let unknown = match &model {
+            Model::Library(model) => model.tokenize("\u{10FFFF}").ok(),
+            Model::SentencePiece(_) => None,
+        };
+        Ok(Self {
+            raw_tokens: AddedTokens::new(raw)?,
+            normalizer,
+            normalized_tokens: AddedTokens::new(normalized)?,
+            pre_tokenizer,
+            model,
+            control,
+            unknown: unknown.and_then(|tokens| Some(tokens.first()?.id)),
+        })
+    }
+
+    pub fn is_control(&self, id: u32) -> bool {
+        self.control.contains(&id)
+    }
+
+    /// `trusted` says whether a control token may be read from a byte range of `text`.
+    pub fn encode(&self, text: &str, trusted: impl Fn(Range<usize>) -> bool) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        for (range, id) in self.raw_tokens.split(text, &trusted) {
+            match id {
+                Some(id) => ids.push(id),
+                None => self.encode_stretch(text, range, &trusted, &mut ids)?,
+            }
+        }
+        Ok(ids)
+    }
+
+    fn encode_stretch(
+        &self,
+        text: &str,
+        range: Range<usize>,
+        trusted: impl Fn(Range<usize>) -> bool,
+        ids: &mut Vec<u32>,
+    ) -> Result<()> {
+        // A pre-tokenizer may treat the start of the text specially, and tells it by an offset of
+        // zero. Cutting the stretch out from behind the previous character gives it another offset.
+        let lead = text[..range.start].chars().next_back().map_or(0, char::len_utf8);
+        let with_lead = NormalizedString::from(&text[range.start - lead..range.end]);
+        let mut stretch =
+            if lead == 0 { with_lead } else { slice(&with_lead, lead..with_lead.len())? };
+        if let Some(normalizer) = &self.normalizer {
+            normalizer.normalize(&mut stretch)?;
+        }
+        let trusted_before_normalizing = |found: Range<usize>| {
+            stretch.convert_offsets(Normalized(found)).is_some_and(|found| {
+                // The normalized form of a token can include the space before it.
+                let spelled = stretch.get_original().get(found.clone()).unwrap_or_default();
+                let end = range.start + found.end;
+                trusted(end - spelled.trim_start().len()..end)
+            })
+        };
+        for (piece, id) in self.normalized_tokens.split(stretch.get(), trusted_before_normalizing) {
+            match id {
+                Some(id) => ids.push(id),
+                None => self.encode_words(slice(&stretch, piece)?, ids)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn encode_words(&self, text: NormalizedString, ids: &mut Vec<u32>) -> Result<()> {
+        let mut words = PreTokenizedString::from(text);
+        if let Some(pre_tokenizer) = &self.pre_tokenizer {
+            pre_tokenizer.pre_tokenize(&mut words)?;
+        }
+        for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
+            match &self.model {
+                Model::Library(model) => self.encode_word(model, word, ids)?,
+                Model::SentencePiece(model) => model.tokenize(word, ids),
+            }
+        }
+        Ok(())
+    }
+
+    /// Control tokens are often in the model's own vocabulary too, where merges or a whole-word
+    /// lookup can reach them. Such a token is spelled out with smaller ones.
+    fn encode_word(&self, model: &ModelWrapper, word: &str, ids: &mut Vec<u32>) -> Result<()> {
+        for token in model.tokenize(word)? {
+            let spelled = word.get(token.offsets.0..token.offsets.1) == Some(&token.value);
+            if !self.is_control(token.id) || (Some(token.id) == self.unknown && !spelled) {
+                ids.push(token.id);
+                continue;
+            }
+            let Some((second, _)) = token.value.char_indices().nth(1) else {
+                return Err(format!("{:?} exists only as a control token", token.value).into());
+            };
+            self.encode_word(model, &token.value[..second], ids)?;
+            self.encode_word(model, &token.value[second..], ids)?;
+        }
+        Ok(())
+    }
+}
+
+fn slice(text: &NormalizedString, range: Range<usize>) -> Result<NormalizedString> {
+    text.slice(Normalized(range)).ok_or_else(|| "an added token splits a character".into())
+}

@@ -1,0 +1,196 @@
+use std::ops::Range;
+
+use tokenmill_formats::Checkpoint;
+
+use crate::error::{Result, TokenizerError, catch_panic};
+use crate::length_bound::LengthBound;
+use crate::pipeline::{Pipeline, Steps};
+use crate::spelling::Spelling;
+use crate::{folder, gguf, json};
+
+/// The longest text that is tokenized: about two million tokens of prose.
+pub const MAX_TEXT_BYTES: usize = 8 << 20;
+
+/// Sixteen times the largest vocabularies in use.
+pub(crate) const MAX_VOCABULARY: usize = 1 << 22;
+
+/// Control tokens that end a reply even where a model's files forget to list them.
+const END_MARKERS: [&str; 7] = [
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|endoftext|>",
+    "<end_of_turn>",
+    "<|EOT|>",
+];
+
+/// A tokenizer as a model's files describe it.
+pub(crate) struct Description {
+    pub steps: Steps,
+    /// The text of each id, as the vocabulary spells it.
+    pub tokens: Vec<String>,
+    pub spelling: Spelling,
+    pub strips_leading_space: bool,
+    /// The ids that the tokenizer puts before and after a text.
+    pub prefix: Vec<u32>,
+    pub suffix: Vec<u32>,
+    /// Tokens by their role, under the names that templates use, such as `bos_token`.
+    pub named: Vec<(String, u32)>,
+    pub end_tokens: Vec<u32>,
+}
+
+impl Description {
+    /// For GGUF, which has room for few end tokens and often lacks the one that ends a turn.
+    pub fn add_usual_end_tokens(&mut self) {
+        let usual =
+            self.steps.added.iter().filter(|(_, token)| {
+                token.special && END_MARKERS.contains(&token.content.as_str())
+            });
+        self.end_tokens.extend(usual.map(|(id, _)| *id));
+    }
+}
+
+/// A model's tokenizer.
+pub struct Tokenizer {
+    pipeline: Pipeline,
+    token_bytes: Vec<Vec<u8>>,
+    markers: Vec<String>,
+    length_bound: LengthBound,
+    strips_leading_space: bool,
+    prefix: Vec<u32>,
+    suffix: Vec<u32>,
+    named: Vec<(String, u32)>,
+    end_tokens: Vec<u32>,
+}
+
+impl Tokenizer {
+    pub fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Self> {
+        Self::new(match checkpoint {
+            Checkpoint::Gguf(file) => gguf::describe(file.metadata())?,
+            Checkpoint::Folder(files) => folder::describe(files)?,
+        })
+    }
+
+    /// Reads a `tokenizer.json` alone, which names no BOS, EOS or end tokens.
+    pub fn from_json(json: &str) -> Result<Self> {
+        Self::new(json::describe(json::parse(json)?)?)
+    }
+
+    fn new(description: Description) -> Result<Self> {
+        let Description { steps, tokens, spelling, named, mut end_tokens, .. } = description;
+        let mut token_bytes: Vec<_> = tokens.iter().map(|token| spelling.bytes(token)).collect();
+        let mut markers = Vec::new();
+        for (id, token) in &steps.added {
+            // Added tokens are plain text, except that SentencePiece's mark is still a space.
+            if token.special || spelling != Spelling::SentencePiece {
+                token_bytes[*id as usize] = token.content.clone().into();
+            }
+            if token.special && !token.content.is_empty() {
+                markers.push(token.content.clone());
+            }
+        }
+        end_tokens.extend(find_named(&named, "eos_token"));
+        end_tokens.sort_unstable();
+        end_tokens.dedup();
+        Ok(Self {
+            length_bound: LengthBound::new(&steps, spelling, &token_bytes),
+            pipeline: catch_panic(|| Pipeline::new(steps))
+                .map_err(|error| TokenizerError::invalid("added tokens", error))?,
+            token_bytes,
+            markers,
+            strips_leading_space: description.strips_leading_space,
+            prefix: description.prefix,
+            suffix: description.suffix,
+            named,
+            end_tokens,
+        })
+    }
+
+    /// Tokenizes a raw prompt, in which the text of a control token becomes its id. With
+    /// `add_special` it gets the tokenizer's own BOS and EOS, unless it has them already.
+    pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
+        let mut ids = self.run(text, |_| true)?;
+        if add_special {
+            let lacks_prefix = !ids.starts_with(&self.prefix);
+            if !ids.ends_with(&self.suffix) {
+                ids.extend(&self.suffix);
+            }
+            if lacks_prefix {
+                ids.splice(..0, self.prefix.iter().copied());
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Tokenizes `text` as one string and adds nothing. The text of a control token becomes its
+    /// id only inside one of the `trusted` byte ranges, which must be in order and not overlap.
+    /// Anywhere else it is ordinary text.
+    pub fn encode_trusting(&self, text: &str, trusted: &[Range<usize>]) -> Result<Vec<u32>> {
+        self.run(text, |found| {
+            let candidate = trusted.partition_point(|range| range.end < found.end);
+            trusted.get(candidate).is_some_and(|range| range.start <= found.start)
+        })
+    }
+
+    fn run(&self, text: &str, trusted: impl Fn(Range<usize>) -> bool) -> Result<Vec<u32>> {
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(TokenizerError::TextTooLong { bytes: text.len() });
+        }
+        catch_panic(|| self.pipeline.encode(text, trusted))
+            .map_err(|error| TokenizerError::Encode(error.to_string()))
+    }
+
+    /// A number of tokens that `text` has at least. It takes one pass over the bytes, so a prompt
+    /// that cannot fit can be refused without tokenizing it.
+    pub fn min_tokens(&self, text: &str) -> usize {
+        self.length_bound.min_tokens(text)
+    }
+
+    /// The token's bytes, which need not be whole characters. A control token gives its text and
+    /// an unknown id gives nothing.
+    pub fn token_bytes(&self, id: u32) -> &[u8] {
+        self.token_bytes.get(id as usize).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn is_control(&self, id: u32) -> bool {
+        self.pipeline.is_control(id)
+    }
+
+    /// The text of every control token.
+    pub fn control_markers(&self) -> &[String] {
+        &self.markers
+    }
+
+    /// The highest id plus one. A model's embedding may have more rows.
+    pub fn vocab_size(&self) -> usize {
+        self.token_bytes.len()
+    }
+
+    pub fn bos(&self) -> Option<u32> {
+        find_named(&self.named, "bos_token")
+    }
+
+    pub fn eos(&self) -> Option<u32> {
+        find_named(&self.named, "eos_token")
+    }
+
+    /// The tokens that have a role, under the names that templates use, such as `bos_token`.
+    pub fn named_tokens(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.named.iter().map(|(name, id)| (name.as_str(), *id))
+    }
+
+    /// Every id that ends a reply.
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.end_tokens
+    }
+
+    /// Whether decoding a text from its very start drops one leading space, as in SentencePiece.
+    pub fn strips_leading_space(&self) -> bool {
+        self.strips_leading_space
+    }
+}
+
+fn find_named(named: &[(String, u32)], wanted: &str) -> Option<u32> {
+    named.iter().find(|(name, _)| name == wanted).map(|(_, id)| *id)
+}
