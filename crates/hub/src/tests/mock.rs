@@ -92,7 +92,7 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) {
     {
         let (key, value) = line.split_once(' ').unwrap();
         match key {
-            "GET" | "HEAD" => {
+            "GET" | "HEAD" | "CONNECT" => {
                 (seen.method, seen.path) = (key.into(), value.replace(" HTTP/1.1", ""))
             }
             "range:" => seen.offset = value.trim_matches(|c: char| !c.is_numeric()).parse().ok(),

@@ -138,3 +138,13 @@ fn a_second_download_waits_for_the_first_and_uses_its_blob() {
     });
     assert_eq!(world.hub.downloads(), []);
 }
+
+#[test]
+fn requests_go_through_the_proxy() {
+    let (mut world, proxy) = (world(&[]), Mock::new(&[]));
+    world.settings.proxy = Some(ureq::Proxy::new(&proxy.url).unwrap());
+    world.resolve("org/repo").unwrap_err();
+    assert!(world.hub.url.ends_with(&proxy.state().seen[0].path));
+    assert_eq!(proxy.state().seen[0].method, "CONNECT");
+    assert!(world.hub.state().seen.is_empty());
+}
