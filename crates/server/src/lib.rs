@@ -1,1 +1,52 @@
-//! tokenmill's HTTP server.
+//! tokenmill's HTTP server: the OpenAI API, translated onto [`tokenmill_chat::reply`].
+
+mod error;
+mod intake;
+mod parameters;
+mod routes;
+mod state;
+mod unsupported;
+mod wire;
+
+use std::io;
+use std::sync::Arc;
+
+use axum::serve::ListenerExt;
+use tokenmill_chat::reply::Generator;
+use tokio::net::TcpListener;
+
+use state::State;
+
+/// A handle to the server. Its clones serve the same model.
+#[derive(Clone, Default)]
+pub struct Server {
+    state: Arc<State>,
+}
+
+impl Server {
+    /// A server that reports `initializing` until [`Self::set_model`] is called.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Serves `generator` under the name `id`. Requests that are running keep the model they have.
+    pub fn set_model(&self, id: String, generator: Generator) {
+        self.state.set_model(id, generator);
+    }
+
+    /// Answers requests until `shutdown` completes, then waits for those that are running.
+    pub async fn serve(
+        &self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> io::Result<()> {
+        // Without this, a token can wait for the acknowledgement of the one before it.
+        let listener = listener.tap_io(|connection| {
+            if let Err(error) = connection.set_nodelay(true) {
+                tracing::debug!("cannot set TCP_NODELAY: {error}");
+            }
+        });
+        let router = routes::router(Arc::clone(&self.state));
+        axum::serve(listener, router).with_graceful_shutdown(shutdown).await
+    }
+}

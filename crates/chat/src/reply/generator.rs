@@ -129,13 +129,13 @@ impl Generator {
         let neutral = SamplingParams { seed: fastrand::u64(..), ..SamplingParams::default() };
         let sampling = request.sampling.over(self.defaults.over(neutral));
         let job = |choice| Job {
-            prompt: Arc::clone(&prompt.tokens),
             max_tokens: request.max_tokens.unwrap_or(self.engine.context()),
             sampling: sampling.clone(),
             choice,
             stop_tokens: rules.stop_tokens.clone(),
             logprobs: request.logprobs,
             prompt_logprobs: request.logprobs.filter(|_| request.echo),
+            ..Job::new(Arc::clone(&prompt.tokens))
         };
         (0..request.choices).map(job).collect()
     }

@@ -1,0 +1,152 @@
+//! Reading request bodies, and running the slow work on them off the async threads.
+//!
+//! Parsing and tokenizing take many times a body's size in memory, so large bodies go through one
+//! at a time. Small ones have a lane of their own and never wait behind them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream, Bytes};
+use axum::http::StatusCode;
+use futures::StreamExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::error::ApiError;
+
+const MAX_BODY_BYTES: usize = 8 << 20;
+const SMALL_BODY_BYTES: usize = 64 << 10;
+const SMALL_BODIES_AT_ONCE: usize = 4;
+/// The memory for all large bodies that are arriving or waiting.
+const LARGE_BODY_BUDGET: usize = 128 << 20;
+/// How much of a refused body is read and dropped. Most clients see no answer until they have sent all.
+const MAX_DISCARDED_BYTES: usize = 256 << 20;
+const MAX_SILENCE: Duration = Duration::from_secs(60);
+
+pub struct Intake {
+    small_lane: Arc<Semaphore>,
+    large_lane: Arc<Semaphore>,
+    large_bytes: Arc<Semaphore>,
+}
+
+impl Default for Intake {
+    fn default() -> Self {
+        Self {
+            small_lane: Arc::new(Semaphore::new(SMALL_BODIES_AT_ONCE)),
+            large_lane: Arc::new(Semaphore::new(1)),
+            large_bytes: Arc::new(Semaphore::new(LARGE_BODY_BUDGET)),
+        }
+    }
+}
+
+/// A body with its share of the budget.
+#[derive(Default)]
+struct Received {
+    bytes: Vec<u8>,
+    budget: Option<OwnedSemaphorePermit>,
+}
+
+impl Intake {
+    /// Reads `body` and runs `work` on it, on a thread that may block.
+    pub async fn process<T: Send + 'static>(
+        &self,
+        body: Body,
+        work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let Received { bytes, budget } = self.read(body.into_data_stream()).await?;
+        let lane = if budget.is_some() { &self.large_lane } else { &self.small_lane };
+        let turn = Arc::clone(lane).acquire_owned().await.map_err(ApiError::internal)?;
+        let task = tokio::task::spawn_blocking(move || {
+            // Held here, because the work goes on even if the client leaves.
+            let _permits = (turn, budget);
+            work(&bytes)
+        });
+        task.await.map_err(ApiError::internal)?
+    }
+
+    async fn read(&self, mut body: BodyDataStream) -> Result<Received, ApiError> {
+        let mut received = Received::default();
+        while let Some(piece) = next_piece(&mut body).await? {
+            if let Err(refusal) = self.keep(&mut received, &piece) {
+                drop(received);
+                discard(body).await;
+                return Err(refusal);
+            }
+        }
+        Ok(received)
+    }
+
+    fn keep(&self, received: &mut Received, piece: &[u8]) -> Result<(), ApiError> {
+        let size = received.bytes.len() + piece.len();
+        if size > MAX_BODY_BYTES {
+            let message = format!("The request body is larger than {} MiB.", MAX_BODY_BYTES >> 20);
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        if size > SMALL_BODY_BYTES {
+            let held = received.budget.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+            let more = Arc::clone(&self.large_bytes).try_acquire_many_owned((size - held) as u32);
+            let more = more.map_err(|_| ApiError::busy())?;
+            match &mut received.budget {
+                Some(budget) => budget.merge(more),
+                None => received.budget = Some(more),
+            }
+        }
+        received.bytes.extend_from_slice(piece);
+        Ok(())
+    }
+}
+
+async fn next_piece(body: &mut BodyDataStream) -> Result<Option<Bytes>, ApiError> {
+    let piece = tokio::time::timeout(MAX_SILENCE, body.next()).await.map_err(|_| {
+        ApiError::new(StatusCode::REQUEST_TIMEOUT, "The request body stopped arriving.")
+    })?;
+    piece.transpose().map_err(|error| {
+        ApiError::new(StatusCode::BAD_REQUEST, format!("Cannot read the request body: {error}"))
+    })
+}
+
+async fn discard(mut body: BodyDataStream) {
+    let mut discarded = 0;
+    while discarded < MAX_DISCARDED_BYTES
+        && let Ok(Some(piece)) = next_piece(&mut body).await
+    {
+        discarded += piece.len();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use axum::response::IntoResponse;
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn large_bodies_take_turns_within_a_budget_while_small_ones_pass() {
+        let intake = Intake::default();
+        let large = || Body::from(vec![0; MAX_BODY_BYTES]);
+        let length = |bytes: &[u8]| Ok(bytes.len());
+        let (release, released) = mpsc::channel();
+        let mut first = Box::pin(intake.process(large(), move |_| Ok(released.recv())));
+        assert!((&mut first).now_or_never().is_none());
+        let mut waiting: Vec<_> = (1..LARGE_BODY_BUDGET / MAX_BODY_BYTES)
+            .map(|_| Box::pin(intake.process(large(), length)))
+            .collect();
+        assert!(waiting.iter_mut().all(|request| request.now_or_never().is_none()));
+
+        let refusal = intake.process(large(), length).await.unwrap_err().into_response();
+        assert_eq!(refusal.status(), StatusCode::TOO_MANY_REQUESTS);
+        assert_eq!(intake.process(Body::from("small"), length).await.unwrap(), 5);
+
+        // The first client leaves, but its work still holds the lane.
+        drop(first);
+        assert_eq!(intake.large_lane.available_permits(), 0);
+        assert_eq!(intake.large_bytes.available_permits(), 0);
+        release.send(()).unwrap();
+        for request in waiting {
+            assert_eq!(request.await.unwrap(), MAX_BODY_BYTES);
+        }
+        assert_eq!(intake.large_bytes.available_permits(), LARGE_BODY_BUDGET);
+    }
+}

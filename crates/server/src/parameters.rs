@@ -1,0 +1,114 @@
+//! From a request body to wire types, with errors that name the field.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError};
+
+use axum::http::StatusCode;
+use serde::de::{self, DeserializeOwned, Visitor};
+use serde_json::{Map, Value};
+use serde_path_to_error::Segment;
+
+use crate::error::{ApiError, Fault, Step};
+
+const MAX_IGNORED_NAMES: usize = 256;
+const MAX_NAME_CHARACTERS: usize = 64;
+
+/// The fields of a request body that are not null.
+pub type Parameters = Map<String, Value>;
+
+/// serde_json refuses more than 127 levels of nesting, which bounds all later recursion.
+pub fn parse(body: &[u8]) -> Result<Parameters, ApiError> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let problem = match serde_json::from_slice(body) {
+        Ok(Value::Object(mut parameters)) => {
+            parameters.retain(|_, value| !value.is_null());
+            return Ok(parameters);
+        }
+        Ok(_) => "The request body must be a JSON object.".into(),
+        Err(error) => format!("The request body is not valid JSON: {error}."),
+    };
+    Err(ApiError::new(StatusCode::BAD_REQUEST, problem))
+}
+
+/// Reads the fields that `T` declares.
+pub fn read<T: DeserializeOwned>(parameters: &Parameters) -> Result<T, ApiError> {
+    serde_path_to_error::deserialize(parameters).map_err(|error| {
+        let path = error.path().iter().filter_map(|segment| match segment {
+            Segment::Seq { index } => Some(Step::Index(*index)),
+            Segment::Map { key } => Some(Step::Key(key.clone())),
+            Segment::Enum { .. } | Segment::Unknown => None,
+        });
+        let problem = error.inner().to_string();
+        if let Some(name) = problem.strip_prefix("missing field `") {
+            let path = path.chain([name.trim_end_matches('`').into()]);
+            return ApiError::field(path, Fault::Missing, "this field is required");
+        }
+        let mistyped = problem.starts_with("invalid type");
+        ApiError::field(path, if mistyped { Fault::TypeError } else { Fault::ValueError }, problem)
+    })
+}
+
+/// The names of the fields that the struct `T` declares, which serde tells its deserializer.
+pub fn declared<T: DeserializeOwned>() -> &'static [&'static str] {
+    struct Probe<'a>(&'a mut &'static [&'static str]);
+
+    impl<'de> de::Deserializer<'de> for Probe<'_> {
+        type Error = de::value::Error;
+
+        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
+            Err(de::Error::custom("a probe holds no data"))
+        }
+
+        fn deserialize_struct<V: Visitor<'de>>(
+            self,
+            _: &'static str,
+            fields: &'static [&'static str],
+            visitor: V,
+        ) -> Result<V::Value, Self::Error> {
+            *self.0 = fields;
+            self.deserialize_any(visitor)
+        }
+
+        serde::forward_to_deserialize_any! {
+            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+            unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+        }
+    }
+
+    let mut fields: &[&str] = &[];
+    let _always_an_error = T::deserialize(Probe(&mut fields));
+    fields
+}
+
+/// The names of fields that were ignored, so that each is logged once.
+#[derive(Default)]
+pub struct IgnoredNames(Mutex<HashSet<String>>);
+
+impl IgnoredNames {
+    pub fn log(&self, name: &str) {
+        if let Some(name) = self.first_sight(name) {
+            tracing::warn!("ignoring the request field {name:?}");
+        }
+    }
+
+    fn first_sight(&self, name: &str) -> Option<String> {
+        let name: String = name.chars().take(MAX_NAME_CHARACTERS).collect();
+        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        (seen.len() < MAX_IGNORED_NAMES && seen.insert(name.clone())).then_some(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ignored_names_are_reported_once_and_within_bounds() {
+        let names = IgnoredNames::default();
+        assert_eq!(names.first_sight("colour").as_deref(), Some("colour"));
+        assert_eq!(names.first_sight("colour"), None);
+        assert_eq!(names.first_sight(&"x".repeat(1000)), Some("x".repeat(MAX_NAME_CHARACTERS)));
+        let reported = (0..1000).filter_map(|number| names.first_sight(&number.to_string()));
+        assert_eq!(reported.count(), MAX_IGNORED_NAMES - 2);
+    }
+}

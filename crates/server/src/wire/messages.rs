@@ -1,0 +1,81 @@
+//! The messages of a chat request.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokenmill_chat::prompt::Message;
+
+use super::unions::TextOrList;
+use crate::error::{ApiError, Fault, Step};
+
+#[derive(Deserialize)]
+#[serde(expecting = "a message object")]
+pub struct RequestMessage {
+    role: String,
+    content: Option<TextOrList<ContentPart>>,
+    name: Option<String>,
+    tool_calls: Option<Vec<Map<String, Value>>>,
+    tool_call_id: Option<String>,
+    function_call: Option<Map<String, Value>>,
+    reasoning_content: Option<String>,
+    reasoning: Option<String>,
+    audio: Option<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a content part object")]
+struct ContentPart {
+    r#type: String,
+    text: Option<String>,
+    refusal: Option<String>,
+}
+
+impl RequestMessage {
+    /// `index` is the message's place in the request, for errors.
+    pub fn into_message(self, index: usize) -> Result<Message, ApiError> {
+        if self.audio.is_some() {
+            let param = format!("messages[{index}].audio");
+            return Err(ApiError::unsupported(&param, "`audio` in messages"));
+        }
+        let content = match self.content {
+            Some(TextOrList::Text(text)) => Some(text),
+            Some(TextOrList::List(parts)) => {
+                let texts = parts.into_iter().enumerate().map(|(at, part)| part.text(index, at));
+                Some(texts.collect::<Result<String, _>>()?)
+            }
+            None if matches!(self.role.as_str(), "system" | "developer" | "user") => {
+                return Err(missing_content(index, []));
+            }
+            None => None,
+        };
+        // Templates test whether `tool_calls` is there, and some clients always send an empty list.
+        let tool_calls = self.tool_calls.filter(|calls| !calls.is_empty());
+        let extra = [
+            ("name", self.name.map(Value::from)),
+            ("tool_calls", tool_calls.map(Value::from)),
+            ("tool_call_id", self.tool_call_id.map(Value::from)),
+            ("function_call", self.function_call.map(Value::from)),
+            ("reasoning_content", self.reasoning_content.or(self.reasoning).map(Value::from)),
+        ];
+        let extra = extra.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        Ok(Message { role: self.role, content, extra: extra.collect() })
+    }
+}
+
+impl ContentPart {
+    fn text(self, message: usize, part: usize) -> Result<String, ApiError> {
+        let text = match self.r#type.as_str() {
+            "text" => self.text,
+            "refusal" => self.refusal,
+            other => {
+                let param = format!("messages[{message}].content[{part}].type");
+                return Err(ApiError::unsupported(&param, format_args!("`{other}` content")));
+            }
+        };
+        text.ok_or_else(|| missing_content(message, [Step::Index(part), Step::Key(self.r#type)]))
+    }
+}
+
+fn missing_content(message: usize, within: impl IntoIterator<Item = Step>) -> ApiError {
+    let content = ["messages".into(), Step::Index(message), "content".into()];
+    ApiError::field(content.into_iter().chain(within), Fault::Missing, "this field is required")
+}

@@ -1,0 +1,129 @@
+//! A server on loopback, and a client for it.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokenmill_server::Server;
+use tokio::runtime::{Builder, Runtime};
+use ureq::http::{Request, Response};
+use ureq::{Agent, Body};
+
+use crate::model::{GO, Setup};
+
+pub const CHAT: &str = "/v1/chat/completions";
+pub const COMPLETIONS: &str = "/v1/completions";
+/// How long a test waits for something that should happen at once.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Client {
+    pub server: Server,
+    pub address: SocketAddr,
+    agent: Agent,
+    _runtime: Runtime,
+}
+
+impl Client {
+    pub fn start() -> Self {
+        Self::with(Setup::default())
+    }
+
+    pub fn with(setup: Setup) -> Self {
+        let client = Self::without_model();
+        client.server.set_model("parrot".into(), setup.load());
+        client
+    }
+
+    pub fn without_model() -> Self {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (server, address) = (Server::new(), listener.local_addr().unwrap());
+        let serving = server.clone();
+        runtime.spawn(async move { serving.serve(listener, std::future::pending()).await });
+        let config = Agent::config_builder().proxy(None).http_status_as_error(false);
+        let agent = config.timeout_global(Some(PATIENCE)).build().into();
+        Self { server, address, agent, _runtime: runtime }
+    }
+
+    /// Sends no Content-Type, which the server must not need.
+    pub fn send(&self, method: &str, path: &str, body: impl ureq::AsSendBody) -> Response<Body> {
+        let request =
+            Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        self.agent.run(request.body(body).unwrap()).unwrap()
+    }
+
+    pub fn get(&self, path: &str) -> (u16, Value) {
+        read(self.send("GET", path, ()))
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> (u16, Value) {
+        read(self.send("POST", path, body.to_string()))
+    }
+
+    #[track_caller]
+    pub fn ok(&self, path: &str, body: &Value) -> Value {
+        let (status, reply) = self.post(path, body);
+        assert_eq!(status, 200, "{body} gave {reply}");
+        reply
+    }
+
+    /// The text of the first choice of a completion.
+    #[track_caller]
+    pub fn text(&self, body: &Value) -> String {
+        self.ok(COMPLETIONS, body)["choices"][0]["text"].as_str().unwrap().into()
+    }
+
+    /// The lines of a stream that are not blank, as they arrive.
+    pub fn lines(&self, path: &str, body: &Value) -> impl Iterator<Item = String> + use<> {
+        let response = self.send("POST", path, with(body, json!({"stream": true})).to_string());
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        let lines = BufReader::new(response.into_body().into_reader()).lines();
+        lines.map(Result::unwrap).filter(|line| !line.is_empty())
+    }
+
+    /// The chunks of a stream that ends well.
+    pub fn chunks(&self, path: &str, body: &Value) -> Vec<Value> {
+        let mut lines: Vec<_> =
+            self.lines(path, body).filter(|line| !line.starts_with(':')).collect();
+        assert_eq!(lines.pop().unwrap(), "data: [DONE]");
+        lines.iter().map(|line| frame(line)).collect()
+    }
+}
+
+pub fn read(response: Response<Body>) -> (u16, Value) {
+    assert_eq!(response.headers()["content-type"], "application/json");
+    let status = response.status().as_u16();
+    (status, serde_json::from_slice(&response.into_body().read_to_vec().unwrap()).unwrap())
+}
+
+pub fn frame(line: &str) -> Value {
+    serde_json::from_str(line.strip_prefix("data: ").unwrap()).unwrap()
+}
+
+/// `base` with the fields of `more`.
+pub fn with(base: &Value, more: Value) -> Value {
+    let mut fields = base.as_object().unwrap().clone();
+    fields.extend(more.as_object().unwrap().clone());
+    fields.into()
+}
+
+/// A completion request to which the model replies with `tokens`.
+pub fn script(tokens: &[impl Copy + Into<u32>]) -> Value {
+    let prompt: Vec<u32> = tokens.iter().map(|&token| token.into()).chain([GO]).collect();
+    json!({"prompt": prompt, "max_tokens": 100})
+}
+
+/// A chat request to which the model replies with `text`.
+pub fn say(text: &str) -> Value {
+    json!({"messages": [{"role": "user", "content": text}]})
+}
+
+/// The value at a JSON pointer in each item of a list.
+pub fn each<'a>(items: impl IntoIterator<Item = &'a Value>, pointer: &str) -> Value {
+    items.into_iter().map(|item| item.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}

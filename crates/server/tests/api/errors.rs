@@ -1,0 +1,225 @@
+//! Bad requests get the right status, and an error that names the cause.
+
+use serde_json::{Value, json};
+
+use crate::client::{CHAT, COMPLETIONS, Client, read, say, with};
+use crate::model::{Setup, VOCAB};
+
+fn routes() -> [(&'static str, Value); 2] {
+    [(CHAT, say("a")), (COMPLETIONS, json!({"prompt": "a<go>"}))]
+}
+
+#[track_caller]
+fn refused(client: &Client, path: &str, request: &Value, status: u16, param: &str) -> Value {
+    let (actual, body) = client.post(path, request);
+    assert_eq!((actual, &body["error"]["param"]), (status, &json!(param)), "{body}");
+    assert_eq!(body["error"]["type"], "invalid_request_error");
+    assert_eq!(body["detail"].is_array(), status == 422, "{body}");
+    body
+}
+
+fn message(body: &Value) -> &str {
+    body["error"]["message"].as_str().unwrap()
+}
+
+#[test]
+fn a_mistyped_or_out_of_range_field_is_a_422() {
+    let client = Client::start();
+    let cases = json!({
+        "model": [1], "user": [1], "stream": ["yes"], "ignore_eos": [1], "stream_options": [true],
+        "temperature": [-0.1, 2.1, "hot"], "top_p": [-0.1, 1.1], "min_p": [-0.1, 1.1],
+        "top_k": [-2, 1.5], "seed": [-2, "1"], "n": [0, -1, 129],
+        "frequency_penalty": [-2.1, 2.1], "presence_penalty": [-2.1, 2.1],
+        "repetition_penalty": [0, -1, 1e39], "repeat_penalty": [0],
+        "max_tokens": [-1, 1.5], "max_completion_tokens": [-1],
+        "stop": [1, vec!["a"; 257], "a".repeat(4097)], "stop_token_ids": [1, vec![1; 1025]],
+    });
+    for (path, request) in routes() {
+        for (name, values) in cases.as_object().unwrap() {
+            for value in values.as_array().unwrap() {
+                let body = refused(&client, path, &with(&request, json!({name: value})), 422, name);
+                assert_eq!(body["detail"][0]["loc"], json!(["body", name]));
+                assert!(message(&body).starts_with(name));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_422_leads_to_the_nested_field() {
+    let client = Client::start();
+    let user = |content: Value| json!({"messages": [{"role": "user", "content": content}]});
+    let top = |top: i64| with(&say("a"), json!({"logprobs": true, "top_logprobs": top}));
+    for (path, request, param, fault) in [
+        (CHAT, json!({"messages": null}), "messages", "missing"),
+        (CHAT, json!({"messages": "hi"}), "messages", "type_error"),
+        (CHAT, json!({"messages": ["hi"]}), "messages[0]", "type_error"),
+        (CHAT, json!({"messages": [1, {"role": "user"}]}), "messages", "type_error"),
+        (CHAT, json!({"messages": [{"content": "a"}]}), "messages[0].role", "missing"),
+        (CHAT, user(json!(null)), "messages[0].content", "missing"),
+        (CHAT, user(json!(5)), "messages[0].content", "type_error"),
+        (CHAT, user(json!([{"type": "text"}])), "messages[0].content[0].text", "missing"),
+        (CHAT, with(&say("a"), json!({"max_tokens": 0})), "max_tokens", "value_error"),
+        (CHAT, top(-2), "top_logprobs", "value_error"),
+        (CHAT, top(VOCAB as i64 + 1), "top_logprobs", "value_error"),
+        (COMPLETIONS, json!({}), "prompt", "missing"),
+        (COMPLETIONS, json!({"prompt": [1, "a"]}), "prompt", "type_error"),
+        (COMPLETIONS, json!({"prompt": [1, -1]}), "prompt[1]", "value_error"),
+        (COMPLETIONS, json!({"prompt": [1u64 << 32]}), "prompt[0]", "value_error"),
+        (COMPLETIONS, json!({"prompt": [[1], [2, 0.5]]}), "prompt[1][1]", "type_error"),
+        (COMPLETIONS, json!({"prompt": vec!["a"; 513], "n": 2}), "prompt", "value_error"),
+        (COMPLETIONS, json!({"prompt": "a", "logprobs": true}), "logprobs", "type_error"),
+    ] {
+        assert_eq!(
+            refused(&client, path, &request, 422, param)["detail"][0]["type"],
+            fault,
+            "{param}"
+        );
+    }
+    let (_, body) = client.post(CHAT, &user(json!(5)));
+    assert_eq!(body["detail"][0]["loc"], json!(["body", "messages", 0, "content"]));
+}
+
+#[test]
+fn other_mistakes_are_a_400() {
+    let client = Client::start();
+    let chat = |fields| with(&say("a"), fields);
+    let huge = json!({"prompt": "a", "max_tokens": 200, "logprobs": -1, "n": 128});
+    for (path, request, param) in [
+        (CHAT, chat(json!({"stream_options": {"include_usage": true}})), "stream_options"),
+        (CHAT, chat(json!({"top_logprobs": 1})), "top_logprobs"),
+        (CHAT, chat(json!({"repeat_penalty": 1.1, "repetition_penalty": 1.2})), "repeat_penalty"),
+        (CHAT, chat(json!({"stop_token_ids": [99_999_999]})), "stop_token_ids"),
+        (CHAT, json!({"messages": []}), "messages"),
+        (CHAT, json!({"messages": [99_999_999]}), "messages"),
+        (COMPLETIONS, json!({"prompt": ""}), "prompt"),
+        (COMPLETIONS, json!({"prompt": []}), "prompt"),
+        (COMPLETIONS, json!({"prompt": [[1], []]}), "prompt"),
+        (COMPLETIONS, json!({"prompt": [[1], [VOCAB]], "echo": true, "stream": true}), "prompt"),
+        (COMPLETIONS, huge, "logprobs"),
+    ] {
+        refused(&client, path, &request, 400, param);
+    }
+}
+
+#[test]
+fn a_prompt_one_token_too_long_gets_the_words_that_agents_match() {
+    let client = Client::start();
+    client.ok(COMPLETIONS, &json!({"prompt": "a".repeat(255)}));
+    client.ok(COMPLETIONS, &json!({"prompt": "a".repeat(256), "max_tokens": 0}));
+    for (path, request, param) in [
+        (COMPLETIONS, json!({"prompt": "a".repeat(256)}), "prompt"),
+        (CHAT, with(&say(&"a".repeat(255)), json!({"stream": true})), "messages"),
+    ] {
+        let body = refused(&client, path, &request, 400, param);
+        assert_eq!(body["error"]["code"], "context_length_exceeded");
+        assert!(message(&body).contains("maximum context length is 256 tokens"));
+    }
+}
+
+#[test]
+fn a_megabyte_of_one_character_is_counted_while_other_requests_go_on() {
+    let client = Client::start();
+    for character in ["a", " ", "\n"] {
+        std::thread::scope(|scope| {
+            let large = json!({"prompt": character.repeat(1 << 20)});
+            let client = &client;
+            let large = scope.spawn(move || refused(client, COMPLETIONS, &large, 400, "prompt"));
+            assert_eq!(client.text(&json!({"prompt": "a<go>"})), "a");
+            assert!(message(&large.join().unwrap()).contains("has 1048576 tokens"));
+        });
+    }
+}
+
+#[test]
+fn a_missing_or_objecting_template_is_a_400() {
+    for (template, words) in [
+        (None, "no chat template"),
+        (Some("{{ raise_exception('roles must alternate') }}"), "alternate"),
+    ] {
+        let client = Client::with(Setup { template, ..Setup::default() });
+        assert!(message(&refused(&client, CHAT, &say("a"), 400, "messages")).contains(words));
+    }
+}
+
+#[test]
+fn a_known_parameter_that_is_not_served_is_refused_unless_neutral() {
+    let client = Client::start();
+    let cases = json!({
+        "tools": [[], [{"type": "function"}]], "tool_choice": ["auto", "required"],
+        "response_format": [{"type": "text", "json_schema": null}, {"type": "json_object"}],
+        "logit_bias": [{}, {"1": 5}], "min_tokens": [0, 1], "best_of": [1, 2], "suffix": ["", "end"],
+        "guided_regex": [null, "a+"], "typical_p": [1.0, 0.5], "prompt_logprobs": [null, 0],
+        "add_generation_prompt": [true, false], "modalities": [["text"], ["text", "audio"]],
+    });
+    for (path, request) in routes() {
+        for (name, values) in cases.as_object().unwrap() {
+            client.ok(path, &with(&request, json!({name: values[0]})));
+            let body = refused(&client, path, &with(&request, json!({name: values[1]})), 400, name);
+            assert_eq!(body["error"]["code"], "unsupported_parameter");
+            assert!(message(&body).contains(name));
+        }
+        client.ok(path, &with(&request, json!({"n": 2, "best_of": 2})));
+    }
+    refused(&client, CHAT, &with(&say("a"), json!({"echo": true})), 400, "echo");
+    let image = json!({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]});
+    let body = refused(&client, CHAT, &image, 400, "messages[0].content[0].type");
+    assert!(message(&body).contains("image_url"));
+}
+
+#[test]
+fn metadata_is_opaque_unless_it_holds_parameters() {
+    let client = Client::start();
+    let request = |metadata: Value| with(&say("a"), json!({"metadata": metadata}));
+    client.ok(CHAT, &request(json!({"user": "ann", "priority": "high", "seed": "x", "run": 3})));
+    for (name, value) in [
+        ("top_k", json!(1)),
+        ("min_tokens", json!(5)),
+        ("stop", json!("a")),
+        ("raw_request", json!(false)),
+    ] {
+        refused(&client, CHAT, &request(json!({name: value})), 400, &format!("metadata.{name}"));
+    }
+}
+
+#[test]
+fn a_body_that_is_not_a_json_object_is_a_400() {
+    let client = Client::start();
+    let deep = format!(r#"{{"prompt":"a","x":{}{}}}"#, "[".repeat(50_000), "]".repeat(50_000));
+    let bodies: [&[u8]; 6] =
+        [b"", b"{", b"[]", b"{\"prompt\":\"\xff\"}", br#"{"prompt":"\ud800"}"#, deep.as_bytes()];
+    for body in bodies {
+        let (status, reply) = read(client.send("POST", COMPLETIONS, body));
+        assert_eq!(status, 400);
+        assert!(message(&reply).contains("JSON"), "{reply}");
+    }
+}
+
+#[test]
+fn a_body_over_the_limit_is_a_413() {
+    let client = Client::start();
+    let padded = |size: usize| {
+        let mut body = br#"{"prompt":"a<go>"}"#.to_vec();
+        body.resize(size, b' ');
+        read(client.send("POST", COMPLETIONS, body))
+    };
+    assert_eq!(padded(8 << 20).0, 200);
+    assert_eq!(padded((8 << 20) + 1).0, 413);
+    assert!(message(&padded(32 << 20).1).contains("8 MiB"));
+}
+
+#[test]
+fn an_error_does_not_quote_a_long_value_in_full() {
+    let request = with(&say("a"), json!({"n": "é".repeat(100_000)}));
+    assert!(refused(&Client::start(), CHAT, &request, 422, "n").to_string().len() < 5000);
+}
+
+#[test]
+fn unknown_routes_and_methods_get_json_errors() {
+    let client = Client::start();
+    for (path, expected) in [("/v1/nothing", 404), (CHAT, 405)] {
+        let (status, body) = client.get(path);
+        assert_eq!(status, expected);
+        assert!(message(&body).contains(path));
+    }
+}

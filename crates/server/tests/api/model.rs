@@ -1,0 +1,144 @@
+//! A model whose replies the tests choose.
+//!
+//! After [`GO`] it repeats the tokens that came before it, and then says [`END`]. Without [`GO`] it
+//! babbles lower-case letters, with logits that depend on everything so far.
+
+use std::fs;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use tokenmill_chat::prompt::ChatTemplate;
+use tokenmill_chat::reply::{Generator, SamplingOverrides};
+use tokenmill_engine::{Batch, Core, CoreError, Engine, EngineOptions, Memory, PAGE_TOKENS};
+use tokenmill_formats::Checkpoint;
+use tokenmill_tokenizer::Tokenizer;
+
+// Ids below 256 are bytes.
+pub const ANN: u32 = 256;
+pub const QUESTION_NEWLINE: u32 = 257;
+pub const END: u32 = 258;
+pub const GO: u32 = 259;
+pub const MARK: u32 = 260;
+pub const VOCAB: usize = 261;
+
+/// Runs before each step, to delay or fail it.
+type Hook = Box<dyn FnMut() -> Result<(), CoreError> + Send>;
+
+pub struct Setup {
+    pub options: EngineOptions,
+    pub template: Option<&'static str>,
+    pub generation_config: Value,
+    pub hook: Hook,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            options: EngineOptions { context: 256, ..EngineOptions::default() },
+            template: Some("{% for message in messages %}{{ message.content }}{% endfor %}<go>"),
+            generation_config: json!({}),
+            hook: Box::new(|| Ok(())),
+        }
+    }
+}
+
+impl Setup {
+    /// Writes the model's files and loads them as a real model's are.
+    pub fn load(mut self) -> Generator {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
+        self.generation_config["eos_token_id"] = END.into();
+        write("config.json", b"{}");
+        write("generation_config.json", self.generation_config.to_string().as_bytes());
+        write("tokenizer.json", tokenizer_json().to_string().as_bytes());
+        write("model.safetensors", b"\x02\0\0\0\0\0\0\0{}");
+        let checkpoint = Checkpoint::open(folder.path()).unwrap();
+        let tokenizer = Tokenizer::from_checkpoint(&checkpoint).unwrap();
+        let template = self.template.map(|source| ChatTemplate::new(source, &tokenizer).unwrap());
+        let defaults = SamplingOverrides::from_checkpoint(&checkpoint).unwrap();
+
+        let pages = 8 * self.options.context.div_ceil(PAGE_TOKENS);
+        let (memory, pages) = (Memory::new(pages), vec![[0; PAGE_TOKENS]; pages]);
+        let core = Scripted { memory, pages, logits: Vec::new(), hook: self.hook };
+        let engine = Engine::start(core, self.options).unwrap();
+        Generator::new(engine, Arc::new(tokenizer), template, defaults)
+    }
+}
+
+/// Byte-level BPE with no merges, so that text encodes to its bytes.
+fn tokenizer_json() -> Value {
+    let mut stand_ins = (256..).filter_map(char::from_u32);
+    let mut vocab: Map<String, Value> = (0..=255u8)
+        .map(|byte| match byte {
+            33..=126 | 161..=172 | 174.. => (char::from(byte).to_string(), byte.into()),
+            _ => (stand_ins.next().unwrap().to_string(), byte.into()),
+        })
+        .collect();
+    vocab.extend([("ĠAnn".into(), ANN.into()), ("?Ċ".into(), QUESTION_NEWLINE.into())]);
+    let added = [(END, "<end>"), (GO, "<go>"), (MARK, "<mark>")].map(|(id, content)| {
+        json!({"id": id, "content": content, "special": true, "normalized": false,
+               "single_word": false, "lstrip": false, "rstrip": false})
+    });
+    let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false});
+    json!({
+        "added_tokens": added, "pre_tokenizer": byte_level, "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": vocab, "merges": []},
+    })
+}
+
+pub fn logits(history: &[u32]) -> Vec<f32> {
+    let mut logits = vec![-60.0; VOCAB];
+    if let Some(go) = history.iter().position(|&token| token == GO) {
+        let next = *history[..go].get(history.len() - go - 1).unwrap_or(&END);
+        // Two runners-up that both print as U+FFFD.
+        (logits[0x80], logits[0x81]) = (-40.0, -45.0);
+        logits[next as usize] = 0.0;
+    } else {
+        let seed =
+            history.iter().fold(1u64, |hash, &token| hash.wrapping_mul(263) ^ u64::from(token));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        logits[b'a'.into()..=b'z'.into()].fill_with(|| 1.0 + rng.f32());
+    }
+    logits
+}
+
+struct Scripted {
+    memory: Memory,
+    /// Each slot holds its token.
+    pages: Vec<[u32; PAGE_TOKENS]>,
+    logits: Vec<f32>,
+    hook: Hook,
+}
+
+impl Core for Scripted {
+    fn vocab_size(&self) -> usize {
+        VOCAB
+    }
+
+    fn memory(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
+    fn step(&mut self, batch: &Batch) -> Result<&[f32], CoreError> {
+        for (from, to) in self.memory.take_copies() {
+            self.pages[to as usize] = self.pages[from as usize];
+        }
+        (self.hook)()?;
+        self.logits.clear();
+        for span in batch.spans() {
+            let table = self.memory.page_table(span.sequence);
+            let stored = table.iter().flat_map(|&page| self.pages[page as usize]);
+            let mut history: Vec<u32> = stored.take(self.memory.len(span.sequence)).collect();
+            for row in span.rows.clone() {
+                let (slot, token) = (history.len(), batch.tokens()[row]);
+                self.pages[table[slot / PAGE_TOKENS] as usize][slot % PAGE_TOKENS] = token;
+                history.push(token);
+                if batch.logit_rows().contains(&(row as u32)) {
+                    self.logits.extend(logits(&history));
+                }
+            }
+            self.memory.advance(span.sequence, span.rows.len());
+        }
+        Ok(&self.logits)
+    }
+}

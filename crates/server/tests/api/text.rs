@@ -1,0 +1,123 @@
+//! Tokens to text: stop strings, stop tokens and broken characters.
+
+use serde_json::{Value, json};
+
+use crate::client::{COMPLETIONS, Client, each, list, script, with};
+use crate::model::{ANN, END, MARK, QUESTION_NEWLINE};
+
+/// Checks the text of every chunk, and that the whole reply is those joined.
+#[track_caller]
+fn check(request: Value, deltas: &[&str], finish: &str, tokens: usize) {
+    let client = Client::start();
+    let chunks = client.chunks(COMPLETIONS, &request);
+    assert_eq!(each(&chunks, "/choices/0/text"), json!(deltas));
+    assert_eq!(chunks.last().unwrap()["choices"][0]["finish_reason"], finish);
+    let whole = client.ok(COMPLETIONS, &request);
+    assert_eq!(whole["choices"][0]["text"], deltas.concat());
+    assert_eq!(whole["choices"][0]["finish_reason"], finish);
+    assert_eq!(whole["usage"]["completion_tokens"], tokens);
+}
+
+#[test]
+fn no_piece_of_a_stop_string_is_sent() {
+    let request = with(&script(b"aEND, and more"), json!({"stop": ["never", "END"]}));
+    check(request, &["a", "", "", ""], "stop", 4);
+}
+
+#[test]
+fn text_that_only_looked_like_a_stop_string_is_sent_once() {
+    let request = with(&script(&[ANN, b'!'.into()]), json!({"stop": "Ann:"}));
+    check(request, &[" ", "Ann!", "", ""], "stop", 3);
+}
+
+#[test]
+fn the_part_of_a_token_before_a_stop_string_is_sent() {
+    check(with(&script(&[QUESTION_NEWLINE, ANN]), json!({"stop": "\n"})), &["?"], "stop", 1);
+}
+
+#[test]
+fn held_back_text_is_released_at_the_limit() {
+    let request = with(&script(b"END"), json!({"stop": "END", "max_tokens": 2}));
+    check(request, &["", "", "EN"], "length", 2);
+}
+
+#[test]
+fn a_stop_string_in_the_last_allowed_token_is_a_stop() {
+    check(with(&script(b"ab"), json!({"stop": "b", "max_tokens": 2})), &["a", ""], "stop", 2);
+}
+
+#[test]
+fn an_empty_stop_string_never_matches() {
+    check(with(&script(b"a"), json!({"stop": [""]})), &["a", "", ""], "stop", 2);
+}
+
+#[test]
+fn a_character_of_four_tokens_arrives_whole() {
+    check(script("🙂".as_bytes()), &["", "", "", "🙂", "", ""], "stop", 5);
+}
+
+#[test]
+fn bytes_that_cannot_complete_become_replacement_characters() {
+    check(script(b"a\x85b"), &["a", "\u{fffd}", "b", "", ""], "stop", 4);
+    let cut = with(&script("🙂".as_bytes()), json!({"max_tokens": 2}));
+    check(cut, &["", "", "\u{fffd}"], "length", 2);
+}
+
+#[test]
+fn a_control_token_gives_no_text_but_can_be_a_stop_string() {
+    let request = script(&[ANN, MARK, ANN]);
+    check(request.clone(), &[" Ann", "", " Ann", "", ""], "stop", 4);
+    check(with(&request, json!({"stop": "<mark>"})), &[" Ann", ""], "stop", 2);
+}
+
+#[test]
+fn a_stop_token_is_counted_but_gives_no_text() {
+    let request = with(&script(b"abc"), json!({"stop_token_ids": [b'b'], "ignore_eos": true}));
+    check(request, &["a", "", ""], "stop", 2);
+}
+
+#[test]
+fn ignore_eos_goes_past_the_end_token() {
+    let request = with(&script(&[END, ANN]), json!({"max_tokens": 2}));
+    check(request.clone(), &["", ""], "stop", 1);
+    check(with(&request, json!({"ignore_eos": true})), &["", " Ann", ""], "length", 2);
+}
+
+#[test]
+fn stop_strings_do_not_match_in_an_echo() {
+    let request = with(&script(b"abc"), json!({"stop": "c", "echo": true}));
+    check(request, &["abc<go>a", "b", ""], "stop", 3);
+}
+
+#[test]
+fn joined_deltas_equal_the_whole_reply() {
+    let client = Client::start();
+    let mut rng = fastrand::Rng::with_seed(7);
+    let alphabet = [97, 97, 110, 10, 0xc3, 0xa9, 0xf0, 0x9f, 0x85, ANN, QUESTION_NEWLINE, MARK];
+    let stops = ["aa", "nn?", "Anna", "\n", "é", "aé", "\u{fffd}a", "n A", "?\na"];
+    for _ in 0..200 {
+        let tokens: Vec<u32> =
+            (0..rng.usize(..16)).map(|_| rng.choice(alphabet).unwrap()).collect();
+        let stop: Vec<&str> = (0..rng.usize(..3)).map(|_| rng.choice(stops).unwrap()).collect();
+        let (echo, n) = (rng.bool(), rng.usize(1..3));
+        let fields = json!({"stop": stop, "max_tokens": rng.usize(..20), "echo": echo, "n": n, "logprobs": 1});
+        let request = with(&script(&tokens), fields);
+        let whole = client.ok(COMPLETIONS, &request);
+        let mut chunks = client.chunks(COMPLETIONS, &with(&request, json!({"stream_options": {}})));
+        let usage = chunks.pop().unwrap()["usage"].take();
+        assert_eq!(usage["total_tokens"], whole["usage"]["total_tokens"], "{request}");
+
+        for choice in list(&whole["choices"]) {
+            let pieces = chunks.iter().map(|chunk| &chunk["choices"][0]);
+            let pieces: Vec<_> = pieces.filter(|piece| piece["index"] == choice["index"]).collect();
+            let text: String = pieces.iter().map(|piece| piece["text"].as_str().unwrap()).collect();
+            assert_eq!(choice["text"], text, "{request}");
+            assert!(echo || !stop.iter().any(|stop| text.contains(stop)), "{request}");
+            assert_eq!(choice["finish_reason"], pieces.last().unwrap()["finish_reason"]);
+            for (name, expected) in choice["logprobs"].as_object().into_iter().flatten() {
+                let lists = pieces.iter().filter_map(|piece| piece["logprobs"][name].as_array());
+                assert_eq!(lists.flatten().cloned().collect::<Value>(), *expected, "{request}");
+            }
+        }
+    }
+}
