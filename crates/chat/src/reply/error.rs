@@ -17,6 +17,9 @@ pub enum GenerateError {
     Template(#[from] PromptError),
     #[error(transparent)]
     Tokenizer(#[from] tokenmill_tokenizer::TokenizerError),
+    /// The prompt's size alone rules it out, so it was not tokenized.
+    #[error("the maximum context length is {context} tokens, and the prompt has at least {tokens}")]
+    FarTooLong { tokens: usize, context: usize },
     #[error("stop token {token} is outside the vocabulary of {vocab_size} tokens")]
     UnknownStopToken { token: u32, vocab_size: usize },
     #[error(

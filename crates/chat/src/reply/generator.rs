@@ -91,10 +91,15 @@ impl Generator {
         let (tokens, source) = match prompt {
             Prompt::Conversation(conversation) => {
                 let template = self.template.as_ref().ok_or(GenerateError::NoTemplate)?;
-                let encoded = template.encode(&conversation, &self.tokenizer)?;
+                let rendered = template.render(&conversation)?;
+                self.check_size(rendered.text())?;
+                let encoded = rendered.encode(&self.tokenizer)?;
                 (encoded.tokens, Some(encoded.text))
             }
-            Prompt::Text(text) => (self.tokenizer.encode(&text, true)?, Some(text)),
+            Prompt::Text(text) => {
+                self.check_size(&text)?;
+                (self.tokenizer.encode(&text, true)?, Some(text))
+            }
             Prompt::Tokens(tokens) => (tokens, None),
         };
         // The engine checks this too, but only after the other prompts have been paid for.
@@ -103,6 +108,12 @@ impl Generator {
             return Err(SubmitError::TooLong { tokens: tokens.len(), context }.into());
         }
         Ok(Encoded { tokens: tokens.into(), source, starts_message })
+    }
+
+    /// Spares the time and memory of tokenizing megabytes that cannot fit.
+    fn check_size(&self, text: &str) -> Result<(), GenerateError> {
+        let (tokens, context) = (self.tokenizer.min_tokens(text), self.engine.context());
+        if tokens > context { Err(GenerateError::FarTooLong { tokens, context }) } else { Ok(()) }
     }
 
     fn check_reply_size(

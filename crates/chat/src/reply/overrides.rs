@@ -135,6 +135,31 @@ mod tests {
     }
 
     #[test]
+    fn a_gguf_file_gives_defaults_if_they_are_in_range() {
+        const INT32: u32 = 5;
+        const FLOAT32: u32 = 6;
+        let read = |top_p: f32| {
+            let entries = [
+                ("general.sampling.temp", FLOAT32, 0.5f32.to_le_bytes()),
+                ("general.sampling.top_k", INT32, 40i32.to_le_bytes()),
+                ("general.sampling.top_p", FLOAT32, top_p.to_le_bytes()),
+            ];
+            // Version 3, no tensors, three entries.
+            let mut bytes = [&b"GGUF\x03\0\0\0"[..], &[0; 8], &3u64.to_le_bytes()].concat();
+            for (key, kind, value) in entries {
+                let length = (key.len() as u64).to_le_bytes();
+                bytes.extend([&length[..], key.as_bytes(), &kind.to_le_bytes(), &value].concat());
+            }
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            SamplingOverrides::from_checkpoint(&Checkpoint::open(file.path()).unwrap())
+        };
+        let SamplingOverrides { temperature, top_k, top_p, min_p, .. } = read(0.9).unwrap();
+        assert_eq!((temperature, top_k, top_p, min_p), (Some(0.5), Some(40), Some(0.9), None));
+        assert!(read(1.5).unwrap_err().to_string().ends_with("top_p must be between 0 and 1"));
+    }
+
+    #[test]
     fn nan_is_out_of_range() {
         let overrides = SamplingOverrides { temperature: Some(f32::NAN), ..Default::default() };
         assert_eq!(overrides.validate().unwrap_err().field, "temperature");

@@ -1,5 +1,6 @@
 //! From a request body to a running reply, for every route that generates text.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -66,12 +67,10 @@ fn refusal<P: Protocol>(error: GenerateError, penalty_field: &str) -> ApiError {
         GenerateError::UnknownStopToken { .. } => ApiError::bad_request("stop_token_ids", error),
         GenerateError::ReplyTooLarge { .. } => ApiError::bad_request(P::TOP_LOGPROBS_FIELD, error),
         GenerateError::Submit(SubmitError::TooLong { tokens, context }) => {
-            // Agents look for these words to know that they should shorten their history.
-            let message = format!(
-                "This model's maximum context length is {context} tokens, for the prompt and the \
-                 reply together. However, the prompt alone has {tokens} tokens."
-            );
-            ApiError::bad_request(P::PROMPT_FIELD, message).code("context_length_exceeded")
+            too_long::<P>(tokens, context)
+        }
+        GenerateError::FarTooLong { tokens, context } => {
+            too_long::<P>(format_args!("at least {tokens}"), context)
         }
         GenerateError::Submit(SubmitError::QueueFull) => ApiError::busy(),
         GenerateError::Submit(SubmitError::Stopped) => ApiError::unavailable(error),
@@ -80,4 +79,13 @@ fn refusal<P: Protocol>(error: GenerateError, penalty_field: &str) -> ApiError {
         | GenerateError::Template(_)
         | GenerateError::Tokenizer(_) => ApiError::bad_request(P::PROMPT_FIELD, error),
     }
+}
+
+/// Agents look for these words to know that they should shorten their history.
+fn too_long<P: Protocol>(tokens: impl Display, context: usize) -> ApiError {
+    let message = format!(
+        "This model's maximum context length is {context} tokens, for the prompt and the reply \
+         together. However, the prompt alone has {tokens} tokens."
+    );
+    ApiError::bad_request(P::PROMPT_FIELD, message).code("context_length_exceeded")
 }

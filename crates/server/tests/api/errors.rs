@@ -1,6 +1,7 @@
 //! Bad requests get the right status, and an error that names the cause.
 
 use serde_json::{Value, json};
+use tokenmill_engine::EngineOptions;
 
 use crate::client::{CHAT, COMPLETIONS, Client, read, say, with};
 use crate::model::{Setup, VOCAB};
@@ -119,15 +120,28 @@ fn a_prompt_one_token_too_long_gets_the_words_that_agents_match() {
 
 #[test]
 fn a_megabyte_of_one_character_is_counted_while_other_requests_go_on() {
-    let client = Client::start();
+    // So large a context that only tokenizing can tell whether the prompt fits.
+    let options = EngineOptions { context: 1 << 18, ..EngineOptions::default() };
+    let client = &Client::with(Setup { options, ..Setup::default() });
     for character in ["a", " ", "\n"] {
         std::thread::scope(|scope| {
             let large = json!({"prompt": character.repeat(1 << 20)});
-            let client = &client;
             let large = scope.spawn(move || refused(client, COMPLETIONS, &large, 400, "prompt"));
             assert_eq!(client.text(&json!({"prompt": "a<go>"})), "a");
             assert!(message(&large.join().unwrap()).contains("has 1048576 tokens"));
         });
+    }
+}
+
+#[test]
+fn a_prompt_far_too_long_is_refused_without_tokenizing() {
+    let (client, text) = (Client::start(), "a".repeat(100_000));
+    for (path, request, param) in
+        [(COMPLETIONS, json!({"prompt": text}), "prompt"), (CHAT, say(&text), "messages")]
+    {
+        let body = refused(&client, path, &request, 400, param);
+        assert_eq!(body["error"]["code"], "context_length_exceeded");
+        assert!(message(&body).contains("has at least"));
     }
 }
 

@@ -26,6 +26,7 @@ type Hook = Box<dyn FnMut() -> Result<(), CoreError> + Send>;
 
 pub struct Setup {
     pub options: EngineOptions,
+    pub tokenizer: Value,
     pub template: Option<&'static str>,
     pub generation_config: Value,
     pub hook: Hook,
@@ -35,6 +36,7 @@ impl Default for Setup {
     fn default() -> Self {
         Self {
             options: EngineOptions { context: 256, ..EngineOptions::default() },
+            tokenizer: byte_level_tokenizer(),
             template: Some("{% for message in messages %}{{ message.content }}{% endfor %}<go>"),
             generation_config: json!({}),
             hook: Box::new(|| Ok(())),
@@ -50,7 +52,7 @@ impl Setup {
         self.generation_config["eos_token_id"] = END.into();
         write("config.json", b"{}");
         write("generation_config.json", self.generation_config.to_string().as_bytes());
-        write("tokenizer.json", tokenizer_json().to_string().as_bytes());
+        write("tokenizer.json", self.tokenizer.to_string().as_bytes());
         write("model.safetensors", b"\x02\0\0\0\0\0\0\0{}");
         let checkpoint = Checkpoint::open(folder.path()).unwrap();
         let tokenizer = Tokenizer::from_checkpoint(&checkpoint).unwrap();
@@ -66,7 +68,7 @@ impl Setup {
 }
 
 /// Byte-level BPE with no merges, so that text encodes to its bytes.
-fn tokenizer_json() -> Value {
+fn byte_level_tokenizer() -> Value {
     let mut stand_ins = (256..).filter_map(char::from_u32);
     let mut vocab: Map<String, Value> = (0..=255u8)
         .map(|byte| match byte {
@@ -83,6 +85,24 @@ fn tokenizer_json() -> Value {
     json!({
         "added_tokens": added, "pre_tokenizer": byte_level, "decoder": byte_level,
         "model": {"type": "BPE", "vocab": vocab, "merges": []},
+    })
+}
+
+/// The same ids in SentencePiece's manner: [`MARK`] and a space are put before each text.
+pub fn sentencepiece_tokenizer() -> Value {
+    let mut vocab: Map<String, Value> =
+        (0..=255u8).map(|byte| (format!("<0x{byte:02X}>"), byte.into())).collect();
+    vocab.extend([("▁Ann".into(), ANN.into()), ("▁".into(), QUESTION_NEWLINE.into())]);
+    let marks = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"});
+    let single = json!([{"SpecialToken": {"id": "<mark>", "type_id": 0}},
+                        {"Sequence": {"id": "A", "type_id": 0}}]);
+    let mark = json!({"<mark>": {"id": "<mark>", "ids": [MARK], "tokens": ["<mark>"]}});
+    json!({
+        "added_tokens": byte_level_tokenizer()["added_tokens"], "pre_tokenizer": marks,
+        "decoder": {"type": "Sequence", "decoders": [marks, {"type": "ByteFallback"}]},
+        "post_processor":
+            {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": mark},
+        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true},
     })
 }
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::client::{COMPLETIONS, Client, each, list, script, with};
-use crate::model::{ANN, END, MARK, QUESTION_NEWLINE};
+use crate::client::{CHAT, COMPLETIONS, Client, each, list, say, script, with};
+use crate::model::{ANN, END, MARK, QUESTION_NEWLINE, Setup, sentencepiece_tokenizer};
 
 /// Checks the text of every chunk, and that the whole reply is those joined.
 #[track_caller]
@@ -87,6 +87,20 @@ fn ignore_eos_goes_past_the_end_token() {
 fn stop_strings_do_not_match_in_an_echo() {
     let request = with(&script(b"abc"), json!({"stop": "c", "echo": true}));
     check(request, &["abc<go>a", "b", ""], "stop", 3);
+}
+
+#[test]
+fn what_a_tokenizer_puts_before_a_text_starts_neither_a_message_nor_an_echo() {
+    let client = Client::with(Setup { tokenizer: sentencepiece_tokenizer(), ..Setup::default() });
+    assert_eq!(client.ok(CHAT, &say("hi"))["choices"][0]["message"]["content"], "hi");
+    // A completion continues its prompt, so it keeps its space.
+    assert_eq!(client.text(&script(&[ANN])), " Ann");
+
+    let request = json!({"prompt": "h i", "echo": true, "logprobs": 0, "max_tokens": 0});
+    let choice = client.ok(COMPLETIONS, &request)["choices"][0].take();
+    assert_eq!(choice["text"], "h i");
+    assert_eq!(choice["logprobs"]["tokens"], json!(["<mark>", " ", "h", " ", "i"]));
+    assert_eq!(choice["logprobs"]["text_offset"], json!([0, 0, 0, 1, 2]));
 }
 
 #[test]
