@@ -1,1 +1,90 @@
 //! The operations that a device provides to tokenmill's models.
+//!
+//! The boundary is coarse on purpose: a model names whole operations on buffers that the device
+//! owns, so a device may record a step and read back once. Weights live in a [`Backend`] and are
+//! shared; each context runs its steps through an [`Executor`] of its own.
+
+mod attention;
+mod handle;
+mod weights;
+
+pub use attention::{CacheShape, PAGE_TOKENS, Page, Pairing, Placement, Rotary, Span};
+pub use handle::{Buffer, Cache, Matrix, Vector};
+pub use weights::MatrixSource;
+
+use tokenmill_formats::FormatError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BackendError {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error("cannot allocate {bytes} bytes for {purpose}")]
+    OutOfMemory { bytes: usize, purpose: String },
+}
+
+/// A device that holds weights.
+pub trait Backend: Send + Sync {
+    /// Reads a matrix into the device's own layout.
+    fn matrix(&self, source: &MatrixSource) -> Result<Matrix, BackendError>;
+
+    fn vector(&self, values: Vec<f32>) -> Vector;
+
+    fn executor(&self) -> Box<dyn Executor>;
+}
+
+/// One result of a [`Executor::matmul`]: `input x weight^T + bias`.
+pub struct Product<'a> {
+    pub weight: &'a Matrix,
+    pub bias: Option<&'a Vector>,
+    pub out: &'a mut Buffer,
+    /// Add to what `out` holds instead of replacing it.
+    pub accumulate: bool,
+}
+
+/// Runs operations in order. An operation gives its output buffer the right shape.
+///
+/// On a CPU each output row has the same bits whatever rows accompany it.
+pub trait Executor: Send {
+    fn buffer(&mut self) -> Buffer;
+
+    /// One layer's keys and values. A page takes up memory once it is written.
+    fn cache(&mut self, shape: CacheShape, pages: usize) -> Result<Cache, BackendError>;
+
+    fn copy_page(&mut self, cache: &mut Cache, from: Page, to: Page);
+
+    /// Looks up one row of `table` per token.
+    fn embed(&mut self, table: &Matrix, tokens: &[u32], out: &mut Buffer);
+
+    /// Drops all but `rows`, which ascend.
+    fn keep_rows(&mut self, buffer: &mut Buffer, rows: &[u32]);
+
+    fn rms_norm(&mut self, input: &Buffer, weight: &Vector, epsilon: f32, out: &mut Buffer);
+
+    /// Multiplies one input by several weights, preparing it once.
+    fn matmul(&mut self, input: &Buffer, products: &mut [Product<'_>]);
+
+    /// `gate = silu(gate) * up`
+    fn swiglu(&mut self, gate: &mut Buffer, up: &Buffer);
+
+    /// Fills `angles` with what [`Self::rotate`] needs for rows at these positions.
+    fn rotary_angles(&mut self, rotary: &Rotary, positions: &[u32], angles: &mut Buffer);
+
+    /// Rotates every head of `heads` in place.
+    fn rotate(&mut self, rotary: &Rotary, angles: &Buffer, heads: &mut Buffer);
+
+    /// Writes each row's keys and values to its slot.
+    fn store(&mut self, keys: &Buffer, values: &Buffer, placement: &Placement, cache: &mut Cache);
+
+    /// Causal attention of each row over the stored slots of its sequence, its own included.
+    fn attend(
+        &mut self,
+        queries: &Buffer,
+        cache: &Cache,
+        placement: &Placement,
+        scale: f32,
+        out: &mut Buffer,
+    );
+
+    /// Waits for the recorded work and lends the buffer's rows.
+    fn read<'a>(&'a mut self, buffer: &'a Buffer) -> Result<&'a [f32], BackendError>;
+}

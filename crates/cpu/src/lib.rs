@@ -1,1 +1,73 @@
 //! tokenmill's CPU kernels.
+//!
+//! Drivers ([`matmul`], [`attention`]) divide an operation among threads and call the inner loops
+//! of one instruction set ([`kernels`]). Each output is summed in one fixed order by one thread, so
+//! its bits do not depend on how the work was divided or on what else is in the batch.
+
+mod attention;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod cache;
+mod executor;
+mod input;
+mod kernels;
+mod layout;
+mod matmul;
+mod matrix;
+mod pool;
+mod region;
+mod rows;
+mod rowwise;
+mod scalar;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use tokenmill_backend::{Backend, BackendError, Executor, Matrix, MatrixSource, Vector};
+
+use executor::CpuExecutor;
+use kernels::Kernels;
+use matrix::PackedMatrix;
+use pool::Pool;
+
+/// The processor as a back end. Clones share their threads.
+#[derive(Clone)]
+pub struct Cpu {
+    pool: Arc<Pool>,
+    kernels: &'static dyn Kernels,
+}
+
+impl Cpu {
+    /// Uses the best instructions that this processor has. The calling thread is one of `threads`.
+    pub fn new(threads: usize) -> Self {
+        Self { pool: Arc::new(Pool::new(threads)), kernels: kernels::available()[0] }
+    }
+
+    /// Uses the plain reference loops, which are slow and run anywhere.
+    pub fn scalar(threads: usize) -> Self {
+        Self { kernels: &scalar::Scalar, ..Self::new(threads) }
+    }
+
+    pub fn description(&self) -> String {
+        let threads = self.pool.threads();
+        let plural = if threads == 1 { "" } else { "s" };
+        format!("CPU, {} kernels, {threads} thread{plural}", self.kernels.name())
+    }
+}
+
+impl Backend for Cpu {
+    fn matrix(&self, source: &MatrixSource) -> Result<Matrix, BackendError> {
+        let shape = (source.rows(), source.columns());
+        let read = |first, out: &mut [u8]| source.read_rows(first, out);
+        PackedMatrix::load(source.weight_type, shape, &self.pool, read).map(Matrix::new)
+    }
+
+    fn vector(&self, values: Vec<f32>) -> Vector {
+        Vector::new(values)
+    }
+
+    fn executor(&self) -> Box<dyn Executor> {
+        Box::new(CpuExecutor::new(self.clone()))
+    }
+}

@@ -1,1 +1,21 @@
 //! tokenmill's architectures, paged memory and synchronous core.
+//!
+//! A [`Model`] is weights, shared and read-only. A [`Context`] adds a cache and computes one
+//! ragged [`Batch`] per step.
+
+mod architectures;
+mod batch;
+mod blocks;
+mod config;
+mod context;
+mod error;
+mod memory;
+mod model;
+mod weights;
+
+pub use batch::{Batch, BatchSpan};
+pub use context::Context;
+pub use error::{LoadError, StepError};
+pub use memory::{Memory, NoRoom, SequenceId};
+pub use model::{LoadOptions, Model, ModelInfo};
+pub use tokenmill_backend::{PAGE_TOKENS, Page};

@@ -1,0 +1,70 @@
+//! What attention needs to know about a step.
+
+use std::ops::Range;
+
+/// Slots in a page of the cache.
+pub const PAGE_TOKENS: usize = 32;
+
+/// A page's number, the same in every layer's cache.
+pub type Page = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheShape {
+    pub heads: usize,
+    pub head_size: usize,
+}
+
+impl CacheShape {
+    /// Heads are stored padded to whole vectors.
+    pub fn padded_head_size(&self) -> usize {
+        self.head_size.next_multiple_of(16)
+    }
+
+    /// Keys and values of one page in one layer, as f16.
+    pub fn page_bytes(&self) -> usize {
+        2 * self.heads * self.padded_head_size() * PAGE_TOKENS * 2
+    }
+}
+
+/// Consecutive rows of a step that continue one sequence.
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub rows: Range<usize>,
+    /// Slots that the sequence filled before these rows.
+    pub past: usize,
+    /// Where the sequence's page table lies in [`Placement::pages`].
+    pub pages: Range<usize>,
+}
+
+/// Where the rows of a step go in the cache.
+#[derive(Default)]
+pub struct Placement {
+    pub spans: Vec<Span>,
+    pub pages: Vec<Page>,
+}
+
+impl Placement {
+    pub fn page_table(&self, span: &Span) -> &[Page] {
+        &self.pages[span.pages.clone()]
+    }
+}
+
+/// Which two values of a head rotate together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    /// `i` with `i + half`
+    Halves,
+    /// `2i` with `2i + 1`
+    Adjacent,
+}
+
+/// Rotary position embedding.
+#[derive(Clone, Debug)]
+pub struct Rotary {
+    pub head_size: usize,
+    /// Radians per position for each pair. Values beyond the pairs are left alone.
+    pub frequencies: Vec<f32>,
+    /// Multiplies both sine and cosine.
+    pub magnitude: f32,
+    pub pairing: Pairing,
+}

@@ -1,0 +1,224 @@
+//! The two ways through a group's weights: as they stream from memory, or from an unpacked panel.
+
+use std::arch::x86_64::*;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::forms::{Form, Weights};
+use super::math::{prefetch, prefetch_far};
+use super::unpack::Packed;
+use crate::input::Input;
+use crate::kernels::{MAX_STREAMS, Sums};
+use crate::matrix::PackedMatrix;
+
+/// How far ahead of its use a stream is fetched.
+const STREAM_LEAD: usize = 1024;
+
+/// Vectors in a panel: it shares the first-level cache with the input that passes over it.
+const PANEL_VECTORS: usize = 640;
+
+/// Lines of the next panel's weights that are fetched with each block of each tile.
+const PANEL_FETCHES: usize = 3;
+
+type Block<W> = <<W as Weights>::Form as Form>::Block;
+
+/// Runs the body for each block of a slab with a constant number, so that unpackers do not branch.
+macro_rules! for_each_block {
+    ($packed:ty, $first:expr, |$block:ident| $body:block) => {
+        for_each_block!($packed, $first, |$block| $body, 0 1 2 3 4 5 6 7)
+    };
+    ($packed:ty, $first:expr, |$block:ident| $body:block, $($number:literal)+) => {
+        $(if $number < <$packed>::BLOCKS {
+            let $block = $first + $number;
+            $body
+        })+
+    };
+}
+
+/// # Safety
+/// `W` must be the unpacker of the matrix's type.
+pub(super) unsafe fn streams<W: Packed>(
+    matrix: &PackedMatrix,
+    groups: &[usize],
+    input: &Input,
+    sums: &mut [Sums],
+) {
+    let mut starts = [std::ptr::null(); MAX_STREAMS];
+    starts.iter_mut().zip(groups).for_each(|(start, &group)| *start = matrix.group(group).as_ptr());
+    let (starts, tokens) = (&starts[..groups.len()], sums.len() / groups.len());
+    let input = &W::Form::blocks(input)[..tokens * matrix.blocks()];
+    match tokens {
+        1 => stream_tile::<W, 1>(starts, input, sums),
+        2 => stream_tile::<W, 2>(starts, input, sums),
+        3 => stream_tile::<W, 3>(starts, input, sums),
+        4 => stream_tile::<W, 4>(starts, input, sums),
+        _ => unreachable!("more tokens take the panel"),
+    }
+}
+
+#[target_feature(enable = "avx2,fma,f16c")]
+unsafe fn stream_tile<W: Packed, const T: usize>(
+    groups: &[*const u8],
+    input: &[Block<W>],
+    sums: &mut [Sums],
+) {
+    let blocks = input.len() / T;
+    for slab in 0..blocks / W::BLOCKS {
+        for_each_block!(W, slab * W::BLOCKS, |block| {
+            let input = token_blocks::<_, T>(input.as_ptr().add(block), blocks);
+            for (stream, &group) in groups.iter().enumerate() {
+                let ahead = group.wrapping_add(block * W::BLOCK_BYTES + STREAM_LEAD);
+                for line in 0..W::BLOCK_BYTES.div_ceil(64) {
+                    prefetch(ahead.wrapping_add(64 * line));
+                }
+                let place = sums.as_mut_ptr().add(stream * T).cast::<[[__m256; 2]; T]>();
+                let mut sums = *place;
+                W::Form::accumulate(W::at(group, block), input, &mut sums);
+                *place = sums;
+            }
+        });
+    }
+}
+
+#[inline(always)]
+unsafe fn token_blocks<B, const T: usize>(first: *const B, stride: usize) -> [*const B; T] {
+    let mut blocks = [first; T];
+    for token in 0..T {
+        blocks[token] = first.add(token * stride);
+    }
+    blocks
+}
+
+/// A block of a panel: its values, then its factors.
+struct Unpacked<F>(*const __m256i, PhantomData<F>);
+
+impl<F: Form> Unpacked<F> {
+    const VECTORS: usize = 2 * (F::STEPS + F::FACTORS);
+}
+
+impl<F> Clone for Unpacked<F> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<F> Copy for Unpacked<F> {}
+
+impl<F: Form> Weights for Unpacked<F> {
+    type Form = F;
+
+    #[inline(always)]
+    unsafe fn values(self, step: usize, half: usize) -> __m256i {
+        *self.0.add(2 * step + half)
+    }
+
+    #[inline(always)]
+    unsafe fn factors(self, index: usize, half: usize) -> __m256 {
+        _mm256_castsi256_ps(self.values(F::STEPS + index, half))
+    }
+}
+
+#[repr(align(64))]
+struct Panel([__m256i; PANEL_VECTORS]);
+
+/// Some tokens' pass over a panel.
+struct Pass<F: Form> {
+    panel: *const __m256i,
+    blocks: usize,
+    input: *const F::Block,
+    /// Blocks from one token's input to the next one's.
+    stride: usize,
+    /// The next panel's weights are fetched a little at a time, so that memory works meanwhile.
+    fetch: *const u8,
+    fetch_step: usize,
+}
+
+/// # Safety
+/// `W` must be the unpacker of the matrix's type.
+#[target_feature(enable = "avx2,fma,f16c")]
+pub(super) unsafe fn panel<W: Packed>(
+    matrix: &PackedMatrix,
+    group: usize,
+    input: &Input,
+    tokens: Range<usize>,
+    sums: &mut [Sums],
+) {
+    let (stride, group) = (matrix.blocks(), matrix.group(group).as_ptr());
+    let input = &W::Form::blocks(input)[tokens.start * stride..tokens.end * stride];
+    let sums = &mut sums[..tokens.len()];
+    let vectors = Unpacked::<W::Form>::VECTORS;
+    let (slabs, most_slabs) = (stride / W::BLOCKS, PANEL_VECTORS / vectors / W::BLOCKS);
+    let panel_blocks = slabs.div_ceil(slabs.div_ceil(most_slabs)) * W::BLOCKS;
+    let tiles = tokens.len().div_ceil(W::Form::TILE);
+    let mut storage = MaybeUninit::<Panel>::uninit();
+    let panel = (&raw mut (*storage.as_mut_ptr()).0).cast::<__m256i>();
+
+    for first in (0..stride).step_by(panel_blocks) {
+        let blocks = panel_blocks.min(stride - first);
+        for slab in first / W::BLOCKS..(first + blocks) / W::BLOCKS {
+            for_each_block!(W, slab * W::BLOCKS, |block| {
+                unpack(W::at(group, block), panel.add((block - first) * vectors));
+            });
+        }
+        let mut pass = Pass::<W::Form> {
+            panel,
+            blocks,
+            input: input.as_ptr().add(first),
+            stride,
+            fetch: group.add((first + blocks) * W::BLOCK_BYTES),
+            fetch_step: W::BLOCK_BYTES.div_ceil(tiles * PANEL_FETCHES).min(64),
+        };
+        let mut rest = &mut *sums;
+        for tiles_left in (1..=tiles).rev() {
+            // Tiles of even size: a last one with a single token would run at half speed.
+            let sums;
+            (sums, rest) = rest.split_at_mut(rest.len().div_ceil(tiles_left));
+            match sums.len() {
+                1 => pass.tile::<1>(sums),
+                2 => pass.tile::<2>(sums),
+                3 => pass.tile::<3>(sums),
+                4 => pass.tile::<4>(sums),
+                5 if W::Form::TILE >= 5 => pass.tile::<5>(sums),
+                6 if W::Form::TILE >= 6 => pass.tile::<6>(sums),
+                _ => unreachable!("no form has a larger tile"),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn unpack<W: Weights>(weights: W, out: *mut __m256i) {
+    for step in 0..W::Form::STEPS {
+        for half in 0..2 {
+            out.add(2 * step + half).write(weights.values(step, half));
+        }
+    }
+    for index in 0..W::Form::FACTORS {
+        for half in 0..2 {
+            let factors = _mm256_castps_si256(weights.factors(index, half));
+            out.add(2 * (W::Form::STEPS + index) + half).write(factors);
+        }
+    }
+}
+
+impl<F: Form> Pass<F> {
+    /// Adds the panel's products to the next `T` tokens' sums.
+    #[target_feature(enable = "avx2,fma,f16c")]
+    #[inline(never)]
+    unsafe fn tile<const T: usize>(&mut self, sums: &mut [Sums]) {
+        let place = sums.as_mut_ptr().cast::<[[__m256; 2]; T]>();
+        let mut sums = *place;
+        let Self { panel, blocks, input, stride, mut fetch, fetch_step } = *self;
+        for block in 0..blocks {
+            for _ in 0..PANEL_FETCHES {
+                prefetch_far(fetch);
+                fetch = fetch.wrapping_add(fetch_step);
+            }
+            let weights = Unpacked::<F>(panel.add(block * Unpacked::<F>::VECTORS), PhantomData);
+            F::accumulate(weights, token_blocks::<_, T>(input.add(block), stride), &mut sums);
+        }
+        *place = sums;
+        (self.input, self.fetch) = (input.wrapping_add(T * stride), fetch);
+    }
+}

@@ -1,0 +1,60 @@
+//! Rounding a matmul's input to integers, a block at a time.
+
+use std::arch::x86_64::*;
+
+use crate::input::{NarrowBlock, SMALLEST_PEAK, WideBlock};
+use crate::layout::BLOCK;
+
+/// The scale that maps a block's largest value to `limit`, and the block in units of it.
+#[inline(always)]
+unsafe fn quantize(values: &[f32; BLOCK], limit: f32) -> (f32, [__m256i; 4]) {
+    // Compared as integers, NaN is the largest magnitude, so it reaches the scale.
+    let mut peaks = _mm256_setzero_si256();
+    for part in 0..4 {
+        let bits = _mm256_loadu_si256(values.as_ptr().add(8 * part).cast());
+        peaks = _mm256_max_epi32(peaks, _mm256_and_si256(bits, _mm256_set1_epi32(i32::MAX)));
+    }
+    let four = _mm_max_epi32(_mm256_castsi256_si128(peaks), _mm256_extracti128_si256::<1>(peaks));
+    let two = _mm_max_epi32(four, _mm_shuffle_epi32::<0b1110>(four));
+    let largest = _mm_cvtss_f32(_mm_castsi128_ps(_mm_max_epi32(two, _mm_shuffle_epi32::<1>(two))));
+
+    let inverse = _mm256_set1_ps(limit / largest.max(SMALLEST_PEAK));
+    let mut rounded = [_mm256_setzero_si256(); 4];
+    for part in 0..4 {
+        let scaled = _mm256_mul_ps(_mm256_loadu_ps(values.as_ptr().add(8 * part)), inverse);
+        rounded[part] = _mm256_cvtps_epi32(scaled);
+    }
+    (largest / limit, rounded)
+}
+
+#[target_feature(enable = "avx2,fma,f16c")]
+pub(super) unsafe fn narrow(row: &[f32], out: &mut [NarrowBlock]) {
+    for (values, out) in row.as_chunks().0.iter().zip(out) {
+        let (scale, [a, b, c, d]) = quantize(values, i8::MAX.into());
+        // Packing works within each half of a register, which the permutation undoes.
+        let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+        let bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+        _mm256_storeu_si256(out.values.as_mut_ptr().cast(), bytes);
+
+        let unsigned = _mm256_xor_si256(bytes, _mm256_set1_epi8(i8::MIN));
+        let quarters: [i64; 4] = bytemuck::cast(_mm256_sad_epu8(unsigned, _mm256_setzero_si256()));
+        let first = (quarters[0] + quarters[1] - 16 * 128) as f32;
+        let second = (quarters[2] + quarters[3] - 16 * 128) as f32;
+        out.scale = scale;
+        out.sum = scale * (first + second);
+        out.half_sums = [scale * first, scale * second];
+    }
+}
+
+#[target_feature(enable = "avx2,fma,f16c")]
+pub(super) unsafe fn wide(row: &[f32], out: &mut [WideBlock]) {
+    for (values, out) in row.as_chunks().0.iter().zip(out) {
+        let (scale, rounded) = quantize(values, i16::MAX.into());
+        for half in 0..2 {
+            let words = _mm256_packs_epi32(rounded[2 * half], rounded[2 * half + 1]);
+            let words = _mm256_permute4x64_epi64::<0b11_01_10_00>(words);
+            _mm256_storeu_si256(out.values.as_mut_ptr().add(16 * half).cast(), words);
+        }
+        out.scale = scale;
+    }
+}

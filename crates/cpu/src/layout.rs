@@ -1,0 +1,120 @@
+//! How weights lie in memory.
+//!
+//! Sixteen rows make a *group*. Their file blocks for one run of columns make a *slab*, in which
+//! each field is interleaved a few bytes at a time. One vector then holds the same columns of eight
+//! rows, and no kernel needs a horizontal sum. Packing only moves bytes, so it is exact, it keeps
+//! the file's size, and it can be undone.
+
+use tokenmill_formats::WeightType;
+
+/// Rows in a group.
+pub(crate) const GROUP: usize = 16;
+
+/// Columns that share a scale in the prepared input.
+pub(crate) const BLOCK: usize = 32;
+
+/// The arithmetic that a weight type unpacks into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Small unsigned integers, times 8-bit input.
+    Narrow,
+    /// Signed 8-bit integers, times 16-bit input: 8-bit input would saturate, and is no faster.
+    Wide,
+    Float,
+}
+
+/// A field of a file block.
+struct Field {
+    offset: usize,
+    len: usize,
+    /// Bytes taken from one row before the next row's turn.
+    unit: usize,
+}
+
+pub(crate) struct Layout {
+    pub form: Form,
+    /// Columns in a slab.
+    pub columns: usize,
+    /// One row's bytes in a slab.
+    pub row_bytes: usize,
+    /// In slab order.
+    fields: &'static [Field],
+}
+
+macro_rules! fields {
+    ($($range:expr => $unit:expr),+) => {
+        const { &[$(Field { offset: $range.start, len: $range.end - $range.start, unit: $unit }),+] }
+    };
+}
+
+impl Layout {
+    pub fn of(weight_type: WeightType) -> Self {
+        let (form, fields): (_, &[_]) = match weight_type {
+            WeightType::F32 => (Form::Float, fields![0..128 => 4]),
+            WeightType::F16 => (Form::Float, fields![0..64 => 2]),
+            WeightType::BF16 => (Form::Float, fields![0..64 => 4]),
+            WeightType::Q8_0 => (Form::Wide, fields![0..34 => 2]),
+            WeightType::Q4_0 => (Form::Narrow, fields![0..2 => 2, 2..18 => 4]),
+            WeightType::Q4K => (Form::Narrow, fields![0..4 => 2, 4..16 => 1, 16..144 => 4]),
+            // Scales first, then each half's high and low bits, in the order of their use.
+            WeightType::Q6K => (
+                Form::Narrow,
+                fields![208..210 => 2, 192..208 => 1, 128..160 => 4, 0..64 => 4, 160..192 => 4, 64..128 => 4],
+            ),
+        };
+        let columns = weight_type.block_len().max(BLOCK);
+        Self { form, columns, row_bytes: weight_type.row_bytes(columns), fields }
+    }
+
+    pub fn slab_bytes(&self) -> usize {
+        GROUP * self.row_bytes
+    }
+
+    /// Packs a group from sixteen rows of whole slabs' worth of columns.
+    pub fn pack(&self, rows: &[u8], group: &mut [u8]) {
+        let stride = rows.len() / GROUP;
+        for (index, mut slab) in group.chunks_exact_mut(self.slab_bytes()).enumerate() {
+            for field in self.fields {
+                let from = &rows[index * self.row_bytes + field.offset..];
+                let to;
+                (to, slab) = slab.split_at_mut(GROUP * field.len);
+                match field.unit {
+                    1 => interleave::<1>(from, stride, to),
+                    2 => interleave::<2>(from, stride, to),
+                    _ => interleave::<4>(from, stride, to),
+                }
+            }
+        }
+    }
+
+    /// Gives one row of a group back as it was in the file.
+    pub fn unpack_row(&self, group: &[u8], row: usize, out: &mut [u8]) {
+        for (mut slab, out) in group.chunks(self.slab_bytes()).zip(out.chunks_mut(self.row_bytes)) {
+            for field in self.fields {
+                let to = &mut out[field.offset..][..field.len];
+                match field.unit {
+                    1 => pick::<1>(slab, row, to),
+                    2 => pick::<2>(slab, row, to),
+                    _ => pick::<4>(slab, row, to),
+                }
+                slab = &slab[GROUP * field.len..];
+            }
+        }
+    }
+}
+
+fn interleave<const UNIT: usize>(rows: &[u8], stride: usize, out: &mut [u8]) {
+    let (out, _) = out.as_chunks_mut::<UNIT>().0.as_chunks_mut::<GROUP>();
+    for row in 0..GROUP {
+        for (units, unit) in out.iter_mut().zip(rows[row * stride..].as_chunks::<UNIT>().0) {
+            units[row] = *unit;
+        }
+    }
+}
+
+fn pick<const UNIT: usize>(field: &[u8], row: usize, out: &mut [u8]) {
+    let (all, _) = field.as_chunks::<UNIT>().0.as_chunks::<GROUP>();
+    for (unit, units) in out.as_chunks_mut::<UNIT>().0.iter_mut().zip(all) {
+        *unit = units[row];
+    }
+}

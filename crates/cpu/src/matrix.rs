@@ -1,0 +1,82 @@
+//! A weight matrix in the kernels' layout.
+
+use std::sync::OnceLock;
+
+use tokenmill_backend::BackendError;
+use tokenmill_formats::{FormatError, WeightType, dequantize};
+
+use crate::layout::{BLOCK, GROUP, Layout};
+use crate::pool::Pool;
+use crate::region::Region;
+
+/// Roughly what one thread reads and packs at a time.
+const LOAD_BYTES: usize = 128 << 10;
+
+/// Rows are padded with zeros to whole groups, and columns to whole slabs.
+pub(crate) struct PackedMatrix {
+    pub weight_type: WeightType,
+    pub layout: Layout,
+    pub rows: usize,
+    pub columns: usize,
+    group_bytes: usize,
+    data: Region,
+}
+
+impl PackedMatrix {
+    /// `read` fills a buffer with whole rows from the given one on. The file is read a piece at a
+    /// time rather than mapped, so the weights are in memory only once.
+    pub fn load(
+        weight_type: WeightType,
+        (rows, columns): (usize, usize),
+        pool: &Pool,
+        read: impl Fn(usize, &mut [u8]) -> Result<(), FormatError> + Sync,
+    ) -> Result<Self, BackendError> {
+        let layout = Layout::of(weight_type);
+        let group_bytes = columns.div_ceil(layout.columns) * layout.slab_bytes();
+        let mut data = Region::dense(rows.div_ceil(GROUP) * group_bytes, "weights")?;
+        let (row_bytes, stride) = (weight_type.row_bytes(columns), group_bytes / GROUP);
+        let groups = LOAD_BYTES.div_ceil(group_bytes);
+        let failure = OnceLock::new();
+        pool.for_each_chunk(&mut data, groups * group_bytes, |index, packed| {
+            let first = index * groups * GROUP;
+            let count = (rows - first).min(groups * GROUP);
+            let mut plain = vec![0; packed.len()];
+            if let Err(error) = read(first, &mut plain[..count * row_bytes]) {
+                return drop(failure.set(error));
+            }
+            if row_bytes < stride {
+                for row in (0..count).rev() {
+                    plain.copy_within(row * row_bytes..(row + 1) * row_bytes, row * stride);
+                    plain[row * stride + row_bytes..(row + 1) * stride].fill(0);
+                }
+            }
+            for (plain, group) in plain.chunks(group_bytes).zip(packed.chunks_mut(group_bytes)) {
+                layout.pack(plain, group);
+            }
+        });
+        match failure.into_inner() {
+            Some(error) => Err(error.into()),
+            None => Ok(Self { weight_type, layout, rows, columns, group_bytes, data }),
+        }
+    }
+
+    pub fn groups(&self) -> usize {
+        self.rows.div_ceil(GROUP)
+    }
+
+    /// Input blocks in a row.
+    pub fn blocks(&self) -> usize {
+        self.columns.div_ceil(BLOCK)
+    }
+
+    pub fn group(&self, index: usize) -> &[u8] {
+        &self.data[index * self.group_bytes..][..self.group_bytes]
+    }
+
+    /// One row's exact values. `scratch` is any reusable buffer.
+    pub fn row(&self, index: usize, scratch: &mut Vec<u8>, out: &mut [f32]) {
+        scratch.resize(self.group_bytes / GROUP, 0);
+        self.layout.unpack_row(self.group(index / GROUP), index % GROUP, scratch);
+        dequantize(self.weight_type, &scratch[..self.weight_type.row_bytes(self.columns)], out);
+    }
+}

@@ -1,0 +1,224 @@
+//! Persistent threads that spin between the operations of a step and sleep between requests.
+
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// Spins before a waiting thread starts to offer its core to others.
+const SPINS: u32 = 256;
+
+/// Longer than the sampling between two steps.
+const AWAKE: Duration = Duration::from_millis(2);
+
+/// Takes a task's number and the number of the thread that runs it.
+type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
+
+/// One thread's tasks, on a cache line of their own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Share {
+    next: AtomicUsize,
+    end: AtomicUsize,
+}
+
+struct Board {
+    /// Odd while workers may join the current job.
+    round: AtomicUsize,
+    /// Workers that may be looking at `task`.
+    joined: AtomicUsize,
+    task: UnsafeCell<&'static Task<'static>>,
+    shares: Box<[Share]>,
+    sleepers: AtomicUsize,
+    stop: AtomicBool,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+// SAFETY: `task` is written only while the round is even and no worker has joined an open one, and
+// read only by workers that joined an odd round.
+unsafe impl Sync for Board {}
+
+pub(crate) struct Pool {
+    board: Arc<Board>,
+    workers: Vec<JoinHandle<()>>,
+    /// Contexts that share the pool take turns.
+    turn: Mutex<()>,
+}
+
+impl Pool {
+    pub fn new(threads: usize) -> Self {
+        let board = Arc::new(Board {
+            round: AtomicUsize::new(0),
+            joined: AtomicUsize::new(0),
+            task: UnsafeCell::new(&|_, _| ()),
+            shares: (0..threads.max(1)).map(|_| Share::default()).collect(),
+            sleepers: AtomicUsize::new(0),
+            stop: AtomicBool::new(false),
+            panic: Mutex::new(None),
+        });
+        // A worker that cannot start only costs speed: the others take its share.
+        let spawn = |thread| {
+            let board = board.clone();
+            let builder = thread::Builder::new().name(format!("kernels-{thread}"));
+            builder.spawn(move || board.serve(thread)).ok()
+        };
+        let workers = (1..threads).map_while(spawn).collect();
+        Self { board, workers, turn: Mutex::new(()) }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.workers.len() + 1
+    }
+
+    /// Runs tasks `0..count`. Each thread starts on a run of neighbouring tasks and then helps the
+    /// others, so nobody waits for a thread that has lost its core between tasks.
+    pub fn run(&self, count: usize, task: impl Fn(usize, usize) + Sync) {
+        if count <= 1 || self.workers.is_empty() {
+            return (0..count).for_each(|index| task(index, 0));
+        }
+        let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let board = &*self.board;
+        let shares = board.shares.len();
+        for (index, share) in board.shares.iter().enumerate() {
+            share.next.store((count * index).div_ceil(shares), Relaxed);
+            share.end.store((count * (index + 1)).div_ceil(shares), Relaxed);
+        }
+        // SAFETY: no round is open, so nobody reads `task`. The borrow outlasts its use, since this
+        // function does not return or unwind before every worker has left the round.
+        unsafe { *board.task.get() = std::mem::transmute::<&Task<'_>, &Task<'static>>(&task) };
+        board.round.fetch_add(1, SeqCst);
+        if board.sleepers.load(SeqCst) > 0 {
+            self.workers.iter().for_each(|worker| worker.thread().unpark());
+        }
+        board.work(0, &task);
+        board.round.fetch_add(1, SeqCst);
+        let mut spins = 0;
+        while board.joined.load(SeqCst) > 0 {
+            pause(&mut spins);
+        }
+        let panic = board.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        drop(turn);
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
+    }
+
+    /// Runs `task` on each piece of `items`, with the piece's number.
+    pub fn for_each_chunk<T: Send>(
+        &self,
+        items: &mut [T],
+        chunk: usize,
+        task: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        let (len, items) = (items.len(), Disjoint::new(items));
+        self.run(len.div_ceil(chunk), |index, _| {
+            // SAFETY: each task takes its own piece.
+            task(index, unsafe { items.slice(index * chunk..len.min((index + 1) * chunk)) });
+        });
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.board.stop.store(true, SeqCst);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            // Workers catch their tasks' panics and have none of their own.
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Board {
+    fn serve(&self, thread: usize) {
+        let mut seen = 0;
+        while let Some(round) = self.next_round(seen) {
+            self.joined.fetch_add(1, SeqCst);
+            if self.round.load(SeqCst) == round {
+                // SAFETY: this worker joined while the round was open, so its caller is waiting.
+                self.work(thread, unsafe { *self.task.get() });
+            }
+            self.joined.fetch_sub(1, SeqCst);
+            seen = round;
+        }
+    }
+
+    fn next_round(&self, seen: usize) -> Option<usize> {
+        let open =
+            || Some(self.round.load(SeqCst)).filter(|&round| round % 2 == 1 && round != seen);
+        let (mut spins, mut since) = (0, None);
+        while !self.stop.load(Relaxed) {
+            if let Some(round) = open() {
+                return Some(round);
+            }
+            pause(&mut spins);
+            if spins == SPINS && since.get_or_insert_with(Instant::now).elapsed() > AWAKE {
+                self.sleepers.fetch_add(1, SeqCst);
+                if open().is_none() {
+                    thread::park();
+                }
+                self.sleepers.fetch_sub(1, SeqCst);
+                since = None;
+            }
+        }
+        None
+    }
+
+    fn work(&self, thread: usize, task: &Task<'_>) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            for share in self.shares[thread..].iter().chain(&self.shares[..thread]) {
+                let end = share.end.load(Relaxed);
+                while share.next.load(Relaxed) < end {
+                    let index = share.next.fetch_add(1, Relaxed);
+                    if index < end {
+                        task(index, thread);
+                    }
+                }
+            }
+        }));
+        if let Err(panic) = outcome {
+            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+        }
+    }
+}
+
+fn pause(spins: &mut u32) {
+    if *spins < SPINS {
+        *spins += 1;
+        std::hint::spin_loop();
+    } else {
+        thread::yield_now();
+    }
+}
+
+/// A slice whose parts are written by different tasks at once.
+pub(crate) struct Disjoint<'a, T> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: sharing it only hands out parts, and `slice` makes callers keep them apart.
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+
+impl<'a, T> Disjoint<'a, T> {
+    pub fn new(items: &'a mut [T]) -> Self {
+        Self { start: items.as_mut_ptr(), len: items.len(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// No other live slice may overlap `range`.
+    #[allow(clippy::mut_from_ref)]
+    #[inline]
+    pub unsafe fn slice(&self, range: Range<usize>) -> &mut [T] {
+        assert!(range.start <= range.end && range.end <= self.len);
+        // SAFETY: in bounds as just checked, and exclusive by the caller's word.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
+    }
+}

@@ -1,0 +1,114 @@
+//! The reference: plain loops that every other instruction set is tested against.
+
+use std::ops::Range;
+
+use tokenmill_backend::PAGE_TOKENS;
+
+use crate::input::{Input, NarrowBlock, WideBlock};
+use crate::kernels::{Kernels, Segment, Sums, partial_len};
+use crate::layout::{BLOCK, Form, GROUP};
+use crate::matrix::PackedMatrix;
+
+pub(crate) struct Scalar;
+
+/// The scale that maps a block's largest value to `limit`, and the block in units of it.
+fn quantize(values: &[f32; BLOCK], limit: f32) -> (f32, [f32; BLOCK]) {
+    let largest = values.iter().fold(0.0f32, |largest, value| largest.max(value.abs()));
+    let inverse = limit / largest.max(crate::input::SMALLEST_PEAK);
+    // `max` skips NaN, which must not vanish into the integers.
+    let scale = if values.iter().any(|value| value.is_nan()) { f32::NAN } else { largest / limit };
+    (scale, values.map(|value| (value * inverse).round_ties_even()))
+}
+
+fn dot<T: Copy + Into<f32>>(weights: &[f32], values: &[T; BLOCK]) -> f32 {
+    weights.iter().zip(values).map(|(weight, &value)| weight * value.into()).sum()
+}
+
+impl Kernels for Scalar {
+    fn name(&self) -> &'static str {
+        "scalar"
+    }
+
+    fn narrow(&self, row: &[f32], out: &mut [NarrowBlock]) {
+        for (values, out) in row.as_chunks().0.iter().zip(out) {
+            let (scale, values) = quantize(values, i8::MAX.into());
+            let sum = |values: &[f32]| scale * values.iter().sum::<f32>();
+            *out = NarrowBlock {
+                values: values.map(|value| value as i8),
+                scale,
+                sum: sum(&values),
+                half_sums: [sum(&values[..BLOCK / 2]), sum(&values[BLOCK / 2..])],
+            };
+        }
+    }
+
+    fn wide(&self, row: &[f32], out: &mut [WideBlock]) {
+        for (values, out) in row.as_chunks().0.iter().zip(out) {
+            let (scale, values) = quantize(values, i16::MAX.into());
+            *out = WideBlock { values: values.map(|value| value as i16), scale };
+        }
+    }
+
+    fn multiply_streams(
+        &self,
+        matrix: &PackedMatrix,
+        groups: &[usize],
+        input: &Input,
+        sums: &mut [Sums],
+    ) {
+        let tokens = sums.len() / groups.len();
+        for (&group, sums) in groups.iter().zip(sums.chunks_mut(tokens)) {
+            self.multiply_panel(matrix, group, input, 0..tokens, sums);
+        }
+    }
+
+    fn multiply_panel(
+        &self,
+        matrix: &PackedMatrix,
+        group: usize,
+        input: &Input,
+        tokens: Range<usize>,
+        sums: &mut [Sums],
+    ) {
+        let (mut scratch, mut weights) = (Vec::new(), vec![0.0; matrix.columns]);
+        for row in 0..GROUP {
+            matrix.row(group * GROUP + row, &mut scratch, &mut weights);
+            for (token, sums) in tokens.clone().zip(&mut *sums) {
+                for (at, weights) in (token * matrix.blocks()..).zip(weights.chunks(BLOCK)) {
+                    sums.0[row] += match matrix.layout.form {
+                        Form::Narrow => {
+                            input.narrow[at].scale * dot(weights, &input.narrow[at].values)
+                        }
+                        Form::Wide => input.wide[at].scale * dot(weights, &input.wide[at].values),
+                        Form::Float => dot(weights, &input.float[at]),
+                    };
+                }
+            }
+        }
+    }
+
+    fn swiglu(&self, gate: &mut [f32], up: &[f32]) {
+        for (gate, up) in gate.iter_mut().zip(up) {
+            *gate = *gate / (1.0 + (-*gate).exp()) * up;
+        }
+    }
+
+    fn attend(&self, segment: &Segment, queries: &[f32], visible: &[usize], partials: &mut [f32]) {
+        let size = segment.head_size;
+        let page = |slot: usize| segment.pages[slot / PAGE_TOKENS];
+        let key = |slot, at: usize| page(slot)[at * PAGE_TOKENS + slot % PAGE_TOKENS].to_f32();
+        let value = |slot, at| page(slot)[(PAGE_TOKENS + slot % PAGE_TOKENS) * size + at];
+        let results = partials.chunks_mut(partial_len(size));
+        for ((query, &visible), partial) in queries.chunks(size).zip(visible).zip(results) {
+            let score = |slot| (0..size).map(|at| query[at] * key(slot, at)).sum();
+            let scores: Vec<f32> = (0..visible).map(score).collect();
+            partial.fill(0.0);
+            partial[size] = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+            for (slot, score) in scores.iter().enumerate() {
+                let weight = (score - partial[size]).exp();
+                partial[size + 1] += weight;
+                (0..size).for_each(|at: usize| partial[at] += weight * f32::from(value(slot, at)));
+            }
+        }
+    }
+}

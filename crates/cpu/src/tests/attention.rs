@@ -1,0 +1,133 @@
+use fastrand::Rng;
+use half::f16;
+use tokenmill_backend::{Backend, CacheShape, PAGE_TOKENS, Placement, Span};
+
+use super::{assert_close, buffer, cpus, noise, values};
+use crate::Cpu;
+
+const SLOTS: usize = 530;
+const SCALE: f32 = 0.9;
+
+struct Case {
+    shape: CacheShape,
+    group: usize,
+    queries: Vec<f32>,
+    keys: Vec<f32>,
+    values: Vec<f32>,
+    pages: Vec<u32>,
+}
+
+impl Case {
+    fn all() -> Vec<Self> {
+        let rng = &mut Rng::with_seed(7);
+        let case = |(heads, group, head_size)| {
+            let mut pages: Vec<u32> = (0..SLOTS.div_ceil(PAGE_TOKENS) as u32).collect();
+            rng.shuffle(&mut pages);
+            Self {
+                shape: CacheShape { heads, head_size },
+                group,
+                queries: noise(rng, SLOTS * heads * group * head_size),
+                keys: noise(rng, SLOTS * heads * head_size),
+                values: noise(rng, SLOTS * heads * head_size),
+                pages,
+            }
+        };
+        [(2, 1, 64), (1, 3, 48), (2, 2, 20), (1, 7, 16)].map(case).into()
+    }
+
+    /// Feeds the sequence in chunks of the given lengths, over and over, into pages full of junk.
+    fn run(&self, cpu: &Cpu, chunks: &[usize]) -> Vec<f32> {
+        let width = self.shape.heads * self.shape.head_size;
+        let mut executor = cpu.executor();
+        let mut cache = executor.cache(self.shape, self.pages.len()).unwrap();
+        let place = |past, rows| Placement {
+            spans: vec![Span { rows: 0..rows, past, pages: 0..self.pages.len() }],
+            pages: self.pages.clone(),
+        };
+        let junk = buffer(&vec![f32::NAN; self.pages.len() * PAGE_TOKENS * width], width);
+        executor.store(&junk, &junk, &place(0, self.pages.len() * PAGE_TOKENS), &mut cache);
+
+        let (mut all, mut past, mut out) = (Vec::new(), 0, buffer(&[], 1));
+        for &chunk in chunks.iter().cycle() {
+            let rows = chunk.min(SLOTS - past);
+            let part = |all: &[f32], width| buffer(&all[past * width..][..rows * width], width);
+            let placement = place(past, rows);
+            executor.store(
+                &part(&self.keys, width),
+                &part(&self.values, width),
+                &placement,
+                &mut cache,
+            );
+            executor.attend(
+                &part(&self.queries, width * self.group),
+                &cache,
+                &placement,
+                SCALE,
+                &mut out,
+            );
+            all.extend(values(&out));
+            past += rows;
+            if past == SLOTS {
+                break;
+            }
+        }
+        all
+    }
+
+    fn exact(&self) -> Vec<f32> {
+        let CacheShape { heads, head_size } = self.shape;
+        let mut out = Vec::new();
+        for (index, query) in self.queries.chunks(head_size).enumerate() {
+            let (row, head) = (index / (heads * self.group), index / self.group % heads);
+            let stored = |all: &[f32], slot: usize, at: usize| {
+                f16::from_f32(all[(slot * heads + head) * head_size + at]).to_f64()
+            };
+            let weight = |slot| {
+                let terms =
+                    (0..head_size).map(|at| f64::from(query[at]) * stored(&self.keys, slot, at));
+                (terms.sum::<f64>() * f64::from(SCALE)).exp()
+            };
+            let weights: Vec<f64> = (0..=row).map(weight).collect();
+            let total: f64 = weights.iter().sum();
+            out.extend((0..head_size).map(|at| {
+                let terms = (0..=row).map(|slot| weights[slot] * stored(&self.values, slot, at));
+                (terms.sum::<f64>() / total) as f32
+            }));
+        }
+        out
+    }
+}
+
+#[test]
+fn attention_matches_the_reference_and_the_reference_matches_a_plain_softmax() {
+    for case in Case::all() {
+        let reference = case.run(&Cpu::scalar(2), &[SLOTS]);
+        assert_close(&reference, &case.exact(), 1e-5, "scalar");
+        for [cpu, _] in cpus() {
+            assert_close(&case.run(&cpu, &[SLOTS]), &reference, 1e-5, &cpu.description());
+        }
+    }
+}
+
+#[test]
+fn chunking_and_threads_do_not_change_a_bit() {
+    for case in Case::all() {
+        for [one, three] in cpus() {
+            let whole = case.run(&one, &[SLOTS]);
+            for chunks in [&[1][..], &[5], &[2, 3, 4, 9, 61]] {
+                assert!(case.run(&three, chunks) == whole, "{chunks:?} on {}", three.description());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_value_beyond_f16_does_not_reach_earlier_rows() {
+    let mut case = Case::all().remove(0);
+    let width = case.shape.heads * case.shape.head_size;
+    let before = case.run(&Cpu::new(1), &[SLOTS]);
+    case.values[4 * width] = 1e9;
+    let after = case.run(&Cpu::new(1), &[SLOTS]);
+    assert_eq!(after[..4 * width], before[..4 * width]);
+    assert!(after.iter().all(|value| value.is_finite()));
+}

@@ -1,0 +1,29 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use crate::pool::Pool;
+
+#[test]
+fn every_task_runs_once_whether_workers_spin_or_sleep() {
+    let pool = Pool::new(4);
+    for round in 0..2000 {
+        let mut counts = vec![0; round % 23];
+        pool.for_each_chunk(&mut counts, 1 + round % 3, |_, chunk| {
+            chunk.iter_mut().for_each(|count| *count += 1);
+        });
+        assert!(counts.iter().all(|&count| count == 1));
+        if round % 500 == 0 {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+#[test]
+fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
+    let pool = Pool::new(3);
+    let outcome = catch_unwind(AssertUnwindSafe(|| pool.run(50, |task, _| assert!(task != 40))));
+    assert!(outcome.is_err());
+    let mut numbers = [0; 9];
+    pool.for_each_chunk(&mut numbers, 1, |index, chunk| chunk[0] = index);
+    assert_eq!(numbers, [0, 1, 2, 3, 4, 5, 6, 7, 8]);
+}

@@ -1,0 +1,67 @@
+use bytemuck::Zeroable;
+use fastrand::Rng;
+use tokenmill_backend::{Backend, Pairing, Rotary};
+
+use super::{assert_close, buffer, cpus, noise, values};
+use crate::Cpu;
+use crate::input::{NarrowBlock, WideBlock};
+
+#[test]
+fn inputs_are_rounded_exactly_as_the_reference_rounds_them() {
+    let mut row = noise(&mut Rng::with_seed(8), 256);
+    row[..32].fill(0.0);
+    row[32..64].iter_mut().for_each(|value| *value *= 1e-36);
+    row[70] = -3e4;
+    let rounded = |cpu: &Cpu| {
+        let (mut narrow, mut wide) = ([NarrowBlock::zeroed(); 8], [WideBlock::zeroed(); 8]);
+        cpu.kernels.narrow(&row, &mut narrow);
+        cpu.kernels.wide(&row, &mut wide);
+        let narrow = narrow.map(|block| (block.values, block.scale, block.sum, block.half_sums));
+        (narrow, wide.map(|block| (block.values, block.scale)))
+    };
+    for [cpu, _] in cpus() {
+        assert_eq!(rounded(&cpu), rounded(&Cpu::scalar(1)));
+    }
+}
+
+#[test]
+fn swiglu_is_accurate_over_the_whole_range() {
+    let mut gate: Vec<f32> = (-2000..=2000).map(|step| step as f32 / 50.0).collect();
+    gate.extend([-1e4, 1e4, -100.0, 100.0]);
+    let up = noise(&mut Rng::with_seed(9), gate.len());
+    for [cpu, _] in cpus() {
+        let mut out = buffer(&gate, gate.len());
+        cpu.executor().swiglu(&mut out, &buffer(&up, up.len()));
+        for ((actual, &gate), &up) in values(&out).into_iter().zip(&gate).zip(&up) {
+            let exact = f64::from(gate) / (1.0 + f64::from(-gate).exp()) * f64::from(up);
+            assert!((f64::from(actual) - exact).abs() <= 1e-6 * exact.abs() + 1e-20, "{gate}");
+        }
+    }
+}
+
+#[test]
+fn rms_norm_divides_by_the_root_mean_square() {
+    let cpu = Cpu::new(1);
+    let mut out = buffer(&[], 1);
+    let input = [vec![3.0; 18], vec![-4.0; 18]].concat();
+    cpu.executor().rms_norm(&buffer(&input, 18), &cpu.vector(vec![2.0; 18]), 16.0, &mut out);
+    let expected = [vec![1.2; 18], vec![-std::f32::consts::SQRT_2; 18]].concat();
+    assert_close(&values(&out), &expected, 1e-6, "norm");
+}
+
+#[test]
+fn each_pairing_turns_its_own_pairs() {
+    let quarter_turn = std::f32::consts::FRAC_PI_2;
+    for (pairing, expected) in [
+        (Pairing::Halves, [-6.0, 4.0, 2.0, 8.0, 5.0]),
+        (Pairing::Adjacent, [-4.0, 2.0, 6.0, 8.0, 5.0]),
+    ] {
+        let frequencies = vec![quarter_turn / 3.0, 0.0];
+        let rotary = Rotary { head_size: 5, frequencies, magnitude: 2.0, pairing };
+        let (mut angles, mut head) = (buffer(&[], 1), buffer(&[1.0, 2.0, 3.0, 4.0, 5.0], 5));
+        let mut executor = Cpu::new(1).executor();
+        executor.rotary_angles(&rotary, &[3], &mut angles);
+        executor.rotate(&rotary, &angles, &mut head);
+        assert_close(&values(&head), &expected, 1e-6, "rotation");
+    }
+}

@@ -1,0 +1,32 @@
+//! The model families. Each is one file over [`crate::blocks`], and one line of [`REGISTRY`].
+
+mod llama;
+
+use tokenmill_backend::CacheShape;
+
+use crate::blocks::Workspace;
+use crate::config::Config;
+use crate::weights::Weights;
+use crate::{Batch, LoadError};
+
+type Load = fn(Config, Weights) -> Result<Box<dyn Architecture>, LoadError>;
+
+/// By `model_type`, or GGUF's `general.architecture`.
+const REGISTRY: &[(&str, Load)] = &[("llama", llama::load)];
+
+pub(crate) trait Architecture: Send + Sync {
+    fn vocab_size(&self) -> usize;
+
+    /// What each layer keeps per token.
+    fn caches(&self) -> Vec<CacheShape>;
+
+    /// Fills the caches, and leaves the wanted rows' logits in the workspace.
+    fn forward(&self, batch: &Batch, work: &mut Workspace);
+}
+
+pub(crate) fn find(name: &str) -> Result<(&'static str, Load), LoadError> {
+    REGISTRY.iter().copied().find(|(known, _)| *known == name).ok_or_else(|| {
+        let supported: Vec<_> = REGISTRY.iter().map(|(name, _)| *name).collect();
+        LoadError::UnsupportedArchitecture { name: name.into(), supported: supported.join(", ") }
+    })
+}

@@ -1,0 +1,127 @@
+//! RoPE's frequencies, with the scalings that stretch them over a longer context.
+
+use std::f64::consts::TAU;
+
+use tokenmill_backend::{Pairing, Rotary};
+
+use crate::LoadError;
+use crate::config::{Config, Names};
+use crate::weights::Weights;
+
+/// A setting that transformers keeps under either of two names.
+macro_rules! scaling {
+    ($folder:literal, $gguf:literal) => {
+        [concat!("rope_scaling.", $folder, "|rope_parameters.", $folder), $gguf]
+    };
+}
+
+const KIND: Names = [
+    "rope_scaling.rope_type|rope_scaling.type|rope_parameters.rope_type|rope_parameters.type",
+    "rope.scaling.type",
+];
+const BASE: Names =
+    ["rope_scaling.rope_theta|rope_parameters.rope_theta|rope_theta", "rope.freq_base"];
+const FACTOR: Names = scaling!("factor", "rope.scaling.factor");
+const ORIGINAL_CONTEXT: Names =
+    scaling!("original_max_position_embeddings", "rope.scaling.original_context_length");
+
+/// GGUF stores Llama 3's scaling as one divisor per frequency.
+const DIVISORS: Names = ["", "rope_freqs"];
+
+pub(crate) fn rotary(
+    config: Config,
+    weights: Weights,
+    head_size: usize,
+    pairing: Pairing,
+) -> Result<Rotary, LoadError> {
+    let partial = "rope_parameters.partial_rotary_factor|partial_rotary_factor";
+    config.require([partial, ""], &[1.into()])?;
+    config.require(["", "rope.dimension_count"], &[head_size.into()])?;
+    config.require(["", "rope.scaling.attn_factor"], &[1.into()])?;
+    let base = config.positive(BASE)?.unwrap_or(10_000.0);
+    let pairs = head_size / 2;
+    let mut frequencies: Vec<f64> =
+        (0..pairs).map(|i| base.powf(-(i as f64) / pairs as f64)).collect();
+
+    let old_factor = config.positive(["", "rope.scale_linear"])?;
+    let factor = config.positive(FACTOR)?.or(old_factor);
+    // A GGUF file that gives a factor and no type means linear.
+    let unnamed = if config.is_gguf() && factor.is_some() { "linear" } else { "default" };
+    let factor = factor.ok_or_else(|| config.invalid(FACTOR, "is missing"));
+    let mut magnitude = 1.0;
+    match config.text(KIND)?.as_deref().unwrap_or(unnamed) {
+        "default" | "none" => {}
+        "linear" => stretch(&mut frequencies, factor?, |_, _| 1.0),
+        "llama3" => llama3(config, &mut frequencies, factor?)?,
+        "yarn" => magnitude = yarn(config, &mut frequencies, factor?, base)?,
+        other => {
+            let problem = format!("is {other:?}; supported: default, linear, llama3, yarn");
+            return Err(config.invalid(KIND, problem));
+        }
+    }
+    if weights.has(DIVISORS, "weight")? {
+        let divisors = weights.floats(DIVISORS, "weight", pairs)?;
+        frequencies
+            .iter_mut()
+            .zip(divisors)
+            .for_each(|(frequency, by)| *frequency /= f64::from(by));
+    }
+    let frequencies = frequencies.into_iter().map(|frequency| frequency as f32).collect();
+    Ok(Rotary { head_size, frequencies, magnitude: magnitude as f32, pairing })
+}
+
+/// Slows each frequency by `factor`, to the extent (0 to 1) that `share` gives for it.
+fn stretch(frequencies: &mut [f64], factor: f64, share: impl Fn(f64, f64) -> f64) {
+    for (index, frequency) in frequencies.iter_mut().enumerate() {
+        let share = share(index as f64, *frequency).clamp(0.0, 1.0);
+        *frequency *= 1.0 - share + share / factor;
+    }
+}
+
+fn original_context(config: Config) -> Result<f64, LoadError> {
+    let served = || config.size(["max_position_embeddings", "context_length"]);
+    Ok(config.optional_size(ORIGINAL_CONTEXT)?.map_or_else(served, Ok)? as f64)
+}
+
+fn llama3(config: Config, frequencies: &mut [f64], factor: f64) -> Result<(), LoadError> {
+    const HIGH: Names = scaling!("high_freq_factor", "");
+    let low = config.positive(scaling!("low_freq_factor", ""))?.unwrap_or(1.0);
+    let high = config.positive(HIGH)?.unwrap_or(4.0);
+    if high < low {
+        return Err(config.invalid(HIGH, "is below `low_freq_factor`"));
+    }
+    let context = original_context(config)?;
+    stretch(frequencies, factor, |_, frequency| (high - context * frequency / TAU) / (high - low));
+    Ok(())
+}
+
+/// Gives the magnitude that makes up for the flatter attention.
+fn yarn(config: Config, frequencies: &mut [f64], factor: f64, base: f64) -> Result<f64, LoadError> {
+    config.require(["", "rope.scaling.yarn_ext_factor"], &[1.into(), (-1).into()])?;
+    let (context, pairs) = (original_context(config)?, frequencies.len() as f64);
+    let pair_that_turns = |turns: f64| pairs * (context / (turns * TAU)).ln() / base.ln();
+    let fast = config.positive(scaling!("beta_fast", "rope.scaling.yarn_beta_fast"))?;
+    let slow = config.positive(scaling!("beta_slow", "rope.scaling.yarn_beta_slow"))?;
+    let mut low = pair_that_turns(fast.unwrap_or(32.0));
+    let mut high = pair_that_turns(slow.unwrap_or(1.0));
+    if config.flag(scaling!("truncate", ""))?.unwrap_or(true) {
+        (low, high) = (low.floor(), high.ceil());
+    }
+    let (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));
+    let width = if high == low { 0.001 } else { high - low };
+    stretch(frequencies, factor, |pair, _| (pair - low) / width);
+
+    let gain = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
+    config.require(["", "rope.scaling.yarn_log_multiplier"], &[0.into()])?;
+    let strengths = (
+        config.positive(scaling!("mscale", ""))?,
+        config.positive(scaling!("mscale_all_dim", ""))?,
+    );
+    let derived = match strengths {
+        (Some(own), Some(all)) => gain(own) / gain(all),
+        _ => gain(1.0),
+    };
+    Ok(config
+        .positive(scaling!("attention_factor", "rope.scaling.yarn_attn_factor"))?
+        .unwrap_or(derived))
+}

@@ -1,0 +1,34 @@
+use tokenmill_backend::BackendError;
+use tokenmill_formats::FormatError;
+
+use crate::NoRoom;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+    #[error("the architecture {name:?} is not supported; supported: {supported}")]
+    UnsupportedArchitecture { name: String, supported: String },
+    #[error("the model's setting `{key}` {problem}")]
+    Setting { key: String, problem: String },
+    #[error("the model has no tensor `{0}`")]
+    MissingTensor(String),
+    #[error("tensor `{name}` has shape {found:?}, but the model's settings call for {expected:?}")]
+    Shape { name: String, found: Vec<usize>, expected: Vec<usize> },
+    #[error(
+        "tensor {name:?} has no place in the {architecture} architecture, so results would be wrong"
+    )]
+    UnusedTensor { name: String, architecture: &'static str },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error("bad batch: {0}")]
+    BadBatch(String),
+    #[error(transparent)]
+    NoRoom(#[from] NoRoom),
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+}

@@ -1,0 +1,143 @@
+//! Tiny checkpoints against transformers, and against themselves however they are batched.
+
+mod support;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use support::{fixture, load};
+use tokenmill_cpu::Cpu;
+use tokenmill_formats::WeightType;
+use tokenmill_model::{Batch, Context, LoadOptions, Model, SequenceId, StepError};
+
+const FAMILIES: [&str; 4] = ["llama", "llama3", "llama-linear", "llama-yarn"];
+
+struct Expected {
+    tokens: Vec<u32>,
+    logprobs: Vec<f64>,
+    last_logits: Vec<f64>,
+}
+
+fn expected(family: &str) -> Expected {
+    let text = std::fs::read(fixture(family).join("expected.json")).unwrap();
+    let json: Value = serde_json::from_slice(&text).unwrap();
+    let numbers = |key| serde_json::from_value::<Vec<f64>>(json[key].clone()).unwrap();
+    let tokens = numbers("tokens").into_iter().map(|id| id as u32).collect();
+    Expected { tokens, logprobs: numbers("logprobs"), last_logits: numbers("last_logits") }
+}
+
+fn model(path: &str, cpu: Cpu, quantize: Option<WeightType>) -> Arc<Model> {
+    load(&fixture(path), cpu, &LoadOptions { quantize }).unwrap()
+}
+
+fn feed(context: &mut Context, sequence: SequenceId, tokens: &[u32]) -> Vec<f32> {
+    let mut batch = Batch::default();
+    batch.push(sequence, context.memory().len(sequence), tokens, tokens.len());
+    context.step(&batch).unwrap().to_vec()
+}
+
+fn all_logits(model: Arc<Model>, tokens: &[u32]) -> Vec<f32> {
+    let mut context = Context::new(model, tokens.len()).unwrap();
+    let sequence = context.memory().create(&[], 0);
+    feed(&mut context, sequence, tokens)
+}
+
+fn mean_error(logits: &[f32], expected: &Expected) -> f64 {
+    let rows = logits.chunks(expected.last_logits.len());
+    let errors =
+        rows.zip(&expected.tokens[1..]).zip(&expected.logprobs).map(|((row, &next), wanted)| {
+            let total: f64 = row.iter().map(|&logit| f64::from(logit).exp()).sum();
+            (f64::from(row[next as usize]) - total.ln() - wanted).abs()
+        });
+    errors.sum::<f64>() / expected.logprobs.len() as f64
+}
+
+#[test]
+fn every_format_matches_transformers() {
+    let files = FAMILIES.into_iter().flat_map(|family| [(family, "hf"), (family, "model.gguf")]);
+    for (family, file) in files.chain([("llama", "split-00001-of-00003.gguf")]) {
+        let expected = expected(family);
+        for cpu in [Cpu::new(2), Cpu::scalar(2)] {
+            let logits =
+                all_logits(model(&format!("{family}/{file}"), cpu, None), &expected.tokens);
+            let error = mean_error(&logits, &expected);
+            assert!(error < 0.002, "{family}/{file}: mean logprob error {error}");
+            let last = logits.iter().rev().zip(expected.last_logits.iter().rev());
+            assert!(
+                last.into_iter().all(|(&ours, theirs)| (f64::from(ours) - theirs).abs() < 0.02)
+            );
+        }
+    }
+}
+
+#[test]
+fn quantising_at_load_trades_accuracy_for_size() {
+    let expected = expected("llama");
+    let [plain, eight, four] =
+        [None, Some(WeightType::Q8_0), Some(WeightType::Q4_0)].map(|quantize| {
+            let model = model("llama/hf", Cpu::new(2), quantize);
+            assert_eq!(model.info().weight_type, quantize.unwrap_or(WeightType::BF16));
+            (model.info().weight_bytes, mean_error(&all_logits(model, &expected.tokens), &expected))
+        });
+    assert!(plain.0 > eight.0 && eight.0 > four.0);
+    assert!(plain.1 < eight.1 && eight.1 < 0.1 && eight.1 < four.1, "{plain:?} {eight:?} {four:?}");
+}
+
+#[test]
+fn batching_chunking_and_threads_do_not_change_a_bit() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for quantize in [None, Some(WeightType::Q8_0), Some(WeightType::Q4_0)] {
+        let alone = model("llama/hf", Cpu::new(1), quantize);
+        let vocab = alone.info().vocab_size;
+        let texts =
+            [600, 300, 40].map(|len| (0..len).map(|_| rng.u32(..vocab as u32)).collect::<Vec<_>>());
+        let wanted = texts.each_ref().map(|tokens| all_logits(alone.clone(), tokens));
+
+        let mut context = Context::new(model("llama/hf", Cpu::new(3), quantize), 1024).unwrap();
+        let sequences = [(); 3].map(|()| context.memory().create(&[], 0));
+        while context.memory().len(sequences[0]) < texts[0].len() {
+            let (mut batch, mut expected) = (Batch::default(), Vec::<f32>::new());
+            for ((&sequence, tokens), wanted) in sequences.iter().zip(&texts).zip(&wanted) {
+                let start = context.memory().len(sequence);
+                let end = tokens.len().min(start + [0, 1, 1, 1, 3, 7, 50][rng.usize(..7)]);
+                let logits = rng.usize(..=end - start);
+                batch.push(sequence, start, &tokens[start..end], logits);
+                expected.extend(&wanted[(end - logits) * vocab..end * vocab]);
+            }
+            assert!(context.step(&batch).unwrap() == expected, "{quantize:?}");
+        }
+    }
+}
+
+#[test]
+fn forks_and_truncations_continue_as_if_computed_afresh() {
+    let (model, tokens) = (model("llama/hf", Cpu::new(2), None), expected("llama").tokens);
+    let vocab = model.info().vocab_size;
+    let mut context = Context::new(model.clone(), 512).unwrap();
+    let parent = context.memory().create(&[], 0);
+    feed(&mut context, parent, &tokens[..70]);
+    let child = context.memory().fork(parent);
+    context.memory().truncate(child, 41);
+
+    let diverged = [&tokens[..41], &tokens[200..230]].concat();
+    let afresh = all_logits(model.clone(), &diverged);
+    assert!(feed(&mut context, child, &tokens[200..230]) == afresh[41 * vocab..]);
+    let afresh = all_logits(model, &tokens[..80]);
+    assert!(feed(&mut context, parent, &tokens[70..80]) == afresh[70 * vocab..]);
+}
+
+#[test]
+fn a_bad_or_oversized_batch_changes_nothing() {
+    let mut context = Context::new(model("llama/hf", Cpu::new(1), None), 64).unwrap();
+    let [first, second] = [(); 2].map(|()| context.memory().create(&[], 0));
+    let mut refusal = |spans: &[(SequenceId, &[u32])]| {
+        let mut batch = Batch::default();
+        spans.iter().for_each(|&(sequence, tokens)| batch.push(sequence, 0, tokens, 1));
+        let error = context.step(&batch).unwrap_err();
+        assert_eq!((context.memory().len(first), context.memory().free_pages()), (0, 2));
+        error
+    };
+    assert!(refusal(&[(first, &[99_999_999])]).to_string().contains("99999999"));
+    assert!(matches!(refusal(&[(first, &[1]), (first, &[2])]), StepError::BadBatch(_)));
+    assert!(matches!(refusal(&[(first, &[1]), (second, &[2; 33])]), StepError::NoRoom(_)));
+}
