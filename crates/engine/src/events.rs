@@ -1,0 +1,175 @@
+//! The way back from the engine to whoever submitted the jobs.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::thread::Thread;
+
+use futures::Stream;
+use tokenmill_sampling::TokenScores;
+
+/// Unread tokens and scores at which a submission's jobs are set aside until it is read again.
+const MAX_BACKLOG: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finish {
+    Stop,
+    Length,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The first step is done. `cached_tokens` of the prompt did not need computing.
+    Started {
+        cached_tokens: usize,
+    },
+    /// Scores of the next prompt tokens; the very first token has none.
+    PromptScores(Vec<TokenScores>),
+    /// A generated token. A stop token is sent too.
+    Token {
+        token: u32,
+        scores: Option<TokenScores>,
+    },
+    Finished(Finish),
+    Failed(String),
+}
+
+impl Event {
+    fn is_last(&self) -> bool {
+        matches!(self, Self::Finished(_) | Self::Failed(_))
+    }
+
+    fn weight(&self) -> usize {
+        match self {
+            Self::PromptScores(all) => all.iter().map(|scores| 1 + scores.top.len()).sum(),
+            Self::Token { scores: Some(scores), .. } => 1 + scores.top.len(),
+            _ => 1,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    events: VecDeque<(usize, Event)>,
+    reader: Option<Waker>,
+}
+
+struct Channel {
+    queue: Mutex<Queue>,
+    backlog: AtomicUsize,
+    /// Per job: the reader has seen its end or lost interest.
+    closed: Box<[AtomicBool]>,
+    engine: Thread,
+}
+
+impl Channel {
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The events of one submission, each with its job's index. Dropping it cancels the jobs.
+pub struct Events {
+    channel: Arc<Channel>,
+    open: usize,
+}
+
+impl Events {
+    /// `engine` is unparked when the reader's doings give it work.
+    pub(crate) fn new(jobs: usize, engine: Thread) -> (Self, Vec<Outbox>) {
+        let channel = Arc::new(Channel {
+            queue: Mutex::default(),
+            backlog: AtomicUsize::new(0),
+            closed: (0..jobs).map(|_| AtomicBool::new(false)).collect(),
+            engine,
+        });
+        let outbox = |index| Outbox { channel: channel.clone(), index, ended: false };
+        let outboxes = (0..jobs).map(outbox).collect();
+        (Self { channel, open: jobs }, outboxes)
+    }
+
+    /// Ends one job; no more of its events arrive.
+    pub fn cancel(&mut self, index: usize) {
+        if !self.channel.closed[index].swap(true, Relaxed) {
+            self.open -= 1;
+            self.channel.engine.unpark();
+        }
+    }
+}
+
+impl Stream for Events {
+    type Item = (usize, Event);
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        while self.open > 0 {
+            let mut queue = self.channel.queue();
+            let Some((index, event)) = queue.events.pop_front() else {
+                queue.reader = Some(context.waker().clone());
+                return Poll::Pending;
+            };
+            drop(queue);
+            if self.channel.backlog.fetch_sub(event.weight(), Relaxed) >= MAX_BACKLOG {
+                self.channel.engine.unpark();
+            }
+            if !self.channel.closed[index].load(Relaxed) {
+                if event.is_last() {
+                    self.cancel(index);
+                }
+                return Poll::Ready(Some((index, event)));
+            }
+        }
+        Poll::Ready(None)
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        (0..self.channel.closed.len()).for_each(|index| self.cancel(index));
+    }
+}
+
+/// The engine's end for one job. Whatever happens to it, the reader gets a last event.
+pub(crate) struct Outbox {
+    channel: Arc<Channel>,
+    index: usize,
+    ended: bool,
+}
+
+impl Outbox {
+    /// Queues an event. The reader may not notice before [`Self::wake_reader`].
+    pub fn send(&mut self, event: Event) {
+        self.ended |= event.is_last();
+        self.channel.backlog.fetch_add(event.weight(), Relaxed);
+        self.channel.queue().events.push_back((self.index, event));
+    }
+
+    pub fn wake_reader(&self) {
+        let reader = self.channel.queue().reader.take();
+        if let Some(reader) = reader {
+            reader.wake();
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.channel.closed[self.index].load(Relaxed)
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.channel.backlog.load(Relaxed) >= MAX_BACKLOG
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        if !self.ended && !self.is_cancelled() {
+            self.send(Event::Failed("the engine stopped before the reply was complete".into()));
+        }
+        self.wake_reader();
+    }
+}

@@ -1,0 +1,98 @@
+//! What the engine is asked to do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokenmill_sampling::SamplingParams;
+
+/// One continuation of one prompt.
+#[derive(Clone)]
+pub struct Job {
+    pub prompt: Arc<[u32]>,
+    /// Clamped to the context. With 0 the prompt is only computed and scored.
+    pub max_tokens: usize,
+    pub sampling: SamplingParams,
+    /// Jobs that differ only in this draw different tokens.
+    pub choice: u32,
+    pub stop_tokens: Vec<u32>,
+    /// Score each generated token, with this many alternatives.
+    pub logprobs: Option<usize>,
+    /// Score each prompt token but the first, with this many alternatives.
+    pub prompt_logprobs: Option<usize>,
+    /// Lower goes first.
+    pub priority: i64,
+    /// Jobs share cached prefixes only if their salts are equal.
+    pub cache_salt: Option<Arc<str>>,
+}
+
+impl Job {
+    pub fn new(prompt: impl Into<Arc<[u32]>>) -> Self {
+        Self {
+            prompt: prompt.into(),
+            max_tokens: usize::MAX,
+            sampling: SamplingParams::default(),
+            choice: 0,
+            stop_tokens: Vec::new(),
+            logprobs: None,
+            prompt_logprobs: None,
+            priority: 0,
+            cache_salt: None,
+        }
+    }
+
+    pub(crate) fn check(&self, context: usize, vocab_size: usize) -> Result<(), SubmitError> {
+        let tokens = self.prompt.len();
+        if tokens == 0 {
+            return Err(SubmitError::EmptyPrompt);
+        }
+        if tokens + self.max_tokens.min(1) > context {
+            return Err(SubmitError::TooLong { tokens, context });
+        }
+        let mut ids = self.prompt.iter().chain(&self.stop_tokens);
+        match ids.find(|&&id| id as usize >= vocab_size) {
+            Some(&token) => Err(SubmitError::UnknownToken { token, vocab_size }),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SubmitError {
+    #[error("the prompt is empty")]
+    EmptyPrompt,
+    /// The prompt exceeds the context, or fills it and leaves no room for a reply.
+    #[error("the maximum context length is {context} tokens, and the prompt alone has {tokens}")]
+    TooLong { tokens: usize, context: usize },
+    #[error("token id {token} is outside the vocabulary of {vocab_size}")]
+    UnknownToken { token: u32, vocab_size: usize },
+    #[error("too many requests are waiting")]
+    QueueFull,
+    #[error("the engine has stopped")]
+    Stopped,
+}
+
+#[derive(Clone, Debug)]
+pub struct EngineOptions {
+    /// Most tokens in a prompt and its reply together.
+    pub context: usize,
+    /// Most jobs that take part in steps at once.
+    pub max_running: usize,
+    /// Submissions are refused while this many jobs wait beyond `max_running`.
+    pub max_waiting: usize,
+    /// Most prompt tokens in a step.
+    pub max_prefill: usize,
+    /// How long prompt tokens may lengthen a step while some reply is being generated.
+    pub prefill_pause: Duration,
+}
+
+impl Default for EngineOptions {
+    fn default() -> Self {
+        Self {
+            context: 4096,
+            max_running: 64,
+            max_waiting: 1024,
+            max_prefill: 256,
+            prefill_pause: Duration::from_millis(250),
+        }
+    }
+}

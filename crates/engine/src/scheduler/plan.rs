@@ -1,0 +1,191 @@
+//! Choosing the rows of a step, and finding pages for them.
+//!
+//! Every running reply gets its next token. A budget of prompt rows then goes to the oldest prompts
+//! on even steps and to the shortest on odd ones, so neither kind can shut the other out.
+
+use tokenmill_model::{PAGE_TOKENS, SequenceId};
+
+use super::{Scheduler, Work};
+use crate::Core;
+use crate::prefix::common_len;
+
+/// Prompt rows that may ask for logits in one step; each is as large as the vocabulary.
+const MAX_SCORED_ROWS: usize = 64;
+
+/// Starts of better priority that the longest-waiting task sits through before it joins them.
+const PATIENCE: usize = 64;
+
+impl<C: Core> Scheduler<C> {
+    pub(super) fn plan(&mut self) {
+        self.plan.clear();
+        self.steps += 1;
+        for index in 0..self.tasks.len() {
+            if self.tasks[index].generated() > 0 && self.remaining(index) == Some(1) {
+                self.add_work(index, 1);
+            }
+        }
+        self.plan_prefill();
+    }
+
+    fn plan_prefill(&mut self) {
+        let mut budget = self.options.max_prefill;
+        if !self.plan.is_empty() {
+            budget = budget.min(self.pace.rows_within(self.options.prefill_pause));
+        }
+        let mut scored_budget = MAX_SCORED_ROWS;
+        let mut order: Vec<usize> = (0..self.tasks.len())
+            .filter(|&index| !self.is_planned(index) && !self.tasks[index].outbox.is_backed_up())
+            .collect();
+        if self.steps % 2 == 1 && !self.congested {
+            order.sort_by_cached_key(|&index| {
+                let left = self.remaining(index).unwrap_or(self.tasks[index].tokens.len());
+                (self.tasks[index].rank.priority, left)
+            });
+        }
+        self.congested = false;
+        for index in order {
+            let scoring = self.tasks[index].is_scoring();
+            let allowed = if scoring { budget.min(scored_budget) } else { budget };
+            if allowed == 0 || !self.prepare(index) {
+                continue;
+            }
+            let rows = allowed.min(self.remaining(index).unwrap_or(0));
+            if self.add_work(index, rows) {
+                budget -= rows;
+                scored_budget -= if scoring { rows } else { 0 };
+            }
+        }
+    }
+
+    /// Gives a task the longest cached prefix, starting it if it waits. False if it cannot or
+    /// should not compute in this step.
+    fn prepare(&mut self, index: usize) -> bool {
+        let task = &self.tasks[index];
+        if task.sequence.is_none() && self.congested {
+            return false;
+        }
+        let hit = self.index.find(task.root, task.reusable());
+        let memory = self.core.memory();
+        let computed = task.sequence.map(|sequence| memory.len(sequence));
+        if self.is_being_computed(index, hit.len.max(computed.unwrap_or(0))) {
+            return false;
+        }
+        if computed.is_some_and(|computed| computed >= hit.len) {
+            return true;
+        }
+        let memory = self.core.memory();
+        let sequence = memory.create(&hit.pages, hit.len);
+        if let Some(shorter) = self.tasks[index].sequence {
+            memory.remove(shorter);
+        } else if self.make_way(index, sequence) {
+            self.note_start(index);
+        } else {
+            self.core.memory().remove(sequence);
+            self.congested = true;
+            return false;
+        }
+        self.tasks[index].sequence = Some(sequence);
+        true
+    }
+
+    /// Whether another task computes, in this very step, the row that this one needs next.
+    fn is_being_computed(&self, index: usize, next: usize) -> bool {
+        let task = &self.tasks[index];
+        self.plan.iter().any(|work| {
+            let other = &self.tasks[work.task];
+            work.rows.contains(&next)
+                && other.root == task.root
+                && other.generated() == 0
+                && common_len(&other.tokens, task.reusable()) > next
+        })
+    }
+
+    /// Whether a waiting task may start on `sequence`, if need be by suspending tasks of worse priority.
+    fn make_way(&mut self, index: usize, sequence: SequenceId) -> bool {
+        while !self.has_room(index, sequence) {
+            let priority = self.tasks[index].rank.priority;
+            match self.worst_running().filter(|&worst| self.tasks[worst].rank.priority > priority) {
+                Some(worst) => self.preempt(worst),
+                None => return false,
+            }
+        }
+        true
+    }
+
+    /// Room for the rest of every started prompt and of this one, and a page to grow into for each.
+    fn has_room(&mut self, index: usize, sequence: SequenceId) -> bool {
+        let memory = self.core.memory();
+        let needed = |tokens: &[u32], sequence| {
+            memory.pages_needed(sequence, tokens.len() - memory.len(sequence) + PAGE_TOKENS)
+        };
+        let (mut running, mut pages) = (0, needed(&self.tasks[index].tokens, sequence));
+        for task in &self.tasks {
+            if let Some(sequence) = task.sequence {
+                running += 1;
+                pages += needed(&task.tokens, sequence);
+            }
+        }
+        let fits = memory.pages_in_use() + pages <= memory.capacity();
+        running == 0 || (running < self.options.max_running && fits)
+    }
+
+    fn note_start(&mut self, index: usize) {
+        let rank = self.tasks[index].rank;
+        self.turn = self.turn.max(rank.turn);
+        let passed = self.tasks.iter_mut().filter(|task| {
+            task.sequence.is_none()
+                && task.rank.priority > rank.priority
+                && task.rank.turn < rank.turn
+        });
+        if let Some(longest) = passed.min_by_key(|task| task.rank.turn) {
+            longest.overtaken += 1;
+            if longest.overtaken >= PATIENCE {
+                longest.rank.priority = rank.priority;
+            }
+        }
+    }
+
+    /// Plans a running task's next rows, unless it has to give up its own pages.
+    fn add_work(&mut self, index: usize, rows: usize) -> bool {
+        while let Some(sequence) = self.tasks[index].sequence {
+            let memory = self.core.memory();
+            if memory.reserve(sequence, rows).is_ok() {
+                let start = memory.len(sequence);
+                self.plan.push(Work { task: index, rows: start..start + rows });
+                return true;
+            }
+            if self.index.evict(memory) {
+                continue;
+            }
+            let running = self.tasks.iter().filter(|task| task.sequence.is_some()).count();
+            match self.worst_running() {
+                Some(worst) if running > 1 => self.preempt(worst),
+                // Alone, it lacks only the room to copy a page that it shares with the index.
+                _ => {
+                    self.clear_cache();
+                    assert!(self.core.memory().reserve(sequence, rows).is_ok(), "a context fits");
+                }
+            }
+        }
+        false
+    }
+
+    fn preempt(&mut self, index: usize) {
+        self.plan.retain(|work| work.task != index);
+        self.suspend(index);
+    }
+
+    fn worst_running(&self) -> Option<usize> {
+        self.tasks.iter().rposition(|task| task.sequence.is_some())
+    }
+
+    fn is_planned(&self, index: usize) -> bool {
+        self.tasks[index].sequence.is_some() && self.plan.iter().any(|work| work.task == index)
+    }
+
+    /// Tokens that a running task has yet to compute.
+    fn remaining(&mut self, index: usize) -> Option<usize> {
+        let task = &self.tasks[index];
+        Some(task.tokens.len() - self.core.memory().len(task.sequence?))
+    }
+}
