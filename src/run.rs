@@ -1,0 +1,187 @@
+//! `tokenmill run`.
+
+use std::io::{self, IsTerminal, Read};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::StreamExt;
+use tokenmill_chat::prompt::{Conversation, Message};
+use tokenmill_chat::reply::{
+    Finish, GenerateError, Generator, Prompt, Reply, Request, SamplingOverrides, SubmitError,
+};
+use tokio::signal::ctrl_c;
+
+use crate::load::{LoadArgs, Loaded, MODEL_HELP, at_least_one};
+use crate::terminal::{note, print};
+
+const MAX_PIPED_BYTES: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[arg(help = MODEL_HELP)]
+    model: String,
+    /// What to answer [default: piped input, or a chat on a terminal]
+    prompt: Option<String>,
+    /// A system message
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// From 0, which always takes the likeliest token, to 2 [default: the model's own, or 1]
+    #[arg(long, value_parser = temperature, allow_negative_numbers = true)]
+    temperature: Option<f32>,
+    /// The same seed gives the same answer [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Most tokens in an answer [default: until the context is full]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    max_tokens: Option<usize>,
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+fn temperature(text: &str) -> Result<f32, &'static str> {
+    text.parse().ok().filter(|value| (0.0..=2.0).contains(value)).ok_or("give a number from 0 to 2")
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    let prompt = match args.prompt.take() {
+        None if !io::stdin().is_terminal() => Some(piped_prompt()?),
+        prompt => prompt,
+    };
+    ensure!(
+        prompt.as_ref().is_none_or(|prompt| !prompt.trim().is_empty()),
+        "the prompt is empty. Give one after the model's name, or pipe one in"
+    );
+
+    let loaded = Loaded::new(&args.model, &args.load)?;
+    let templated = loaded.has_chat_template();
+    if prompt.is_none() {
+        note(format_args!("Loaded {loaded}"));
+    }
+    if !templated {
+        ensure!(args.system.is_none(), "this model has no chat template. Leave out --system");
+        note("note: this model has no chat template, so it continues the text that it is given");
+    }
+    let mut chat = Chat { generator: loaded.start()?, templated, turns: Vec::new(), args };
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async {
+        let Some(prompt) = prompt else { return chat.converse().await };
+        let reply = chat.ask(&prompt, "Shorten the prompt, or raise --ctx if the model allows")?;
+        chat.show(reply, &mut String::new()).await
+    });
+    // A thread may still be waiting for a line.
+    runtime.shutdown_background();
+    result
+}
+
+fn piped_prompt() -> Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin()
+        .take(MAX_PIPED_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .context("cannot read the prompt")?;
+    ensure!(
+        bytes.len() as u64 <= MAX_PIPED_BYTES,
+        "the piped prompt is over {} MiB. Send less of it",
+        MAX_PIPED_BYTES >> 20
+    );
+    let text = str::from_utf8(&bytes).context("the piped prompt must be UTF-8 text")?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+}
+
+struct Chat {
+    generator: Generator,
+    args: Args,
+    templated: bool,
+    /// Each question so far, with its answer.
+    turns: Vec<(String, String)>,
+}
+
+impl Chat {
+    async fn converse(&mut self) -> Result<()> {
+        note(
+            "Ctrl-C stops an answer, /clear forgets the conversation, and /exit or Ctrl-D leaves.",
+        );
+        loop {
+            print("\n> ")?;
+            let read_line = || io::stdin().lines().next().transpose();
+            let line = tokio::select! {
+                line = tokio::task::spawn_blocking(read_line) => line?,
+                _ = ctrl_c() => Ok(None),
+            };
+            match line {
+                Ok(None) => return Ok(print("\n")?),
+                Ok(Some(line)) => match line.trim() {
+                    "" => {}
+                    "/exit" => return Ok(()),
+                    "/clear" => self.turns.clear(),
+                    question => self.take_turn(question).await?,
+                },
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    note("error: that line is not UTF-8 text");
+                }
+                Err(error) => return Err(error).context("cannot read from the terminal"),
+            }
+        }
+    }
+
+    async fn take_turn(&mut self, question: &str) -> Result<()> {
+        match self.ask(question, "Type /clear to start again, or send a shorter message") {
+            Ok(reply) => {
+                let mut answer = String::new();
+                tokio::select! {
+                    shown = self.show(reply, &mut answer) => shown?,
+                    _ = ctrl_c() => print("\n")?,
+                }
+                self.turns.push((question.into(), answer));
+            }
+            Err(error) => note(format_args!("error: {error}")),
+        }
+        Ok(())
+    }
+
+    fn ask(&self, question: &str, if_too_long: &str) -> Result<Reply> {
+        let Args { temperature, seed, max_tokens, .. } = self.args;
+        let sampling = SamplingOverrides { temperature, seed, ..SamplingOverrides::default() };
+        let request = Request { sampling, max_tokens, ..Request::new(self.prompt(question)) };
+        self.generator.generate(request).map_err(|error| match error {
+            GenerateError::Submit(SubmitError::TooLong { .. }) => anyhow!("{error}. {if_too_long}"),
+            error => error.into(),
+        })
+    }
+
+    fn prompt(&self, question: &str) -> Prompt {
+        if !self.templated {
+            return Prompt::Text(question.into());
+        }
+        let message = |role: &str, content: &str| Message {
+            role: role.into(),
+            content: Some(content.into()),
+            extra: serde_json::Map::new(),
+        };
+        let mut messages =
+            Vec::from_iter(self.args.system.iter().map(|text| message("system", text)));
+        for (question, answer) in &self.turns {
+            messages.extend([message("user", question), message("assistant", answer)]);
+        }
+        messages.push(message("user", question));
+        Prompt::Conversation(Conversation { messages, ..Conversation::default() })
+    }
+
+    /// Prints a reply as it arrives. `answer` has what was printed, even if this is cancelled.
+    async fn show(&self, mut reply: Reply, answer: &mut String) -> Result<()> {
+        let mut finish = None;
+        while let Some(delta) = reply.next().await.transpose()? {
+            print(&delta.text)?;
+            answer.push_str(&delta.text);
+            finish = delta.finish;
+        }
+        print("\n")?;
+        if finish == Some(Finish::Length) {
+            let at_limit = self.args.max_tokens == Some(reply.usage().completion_tokens);
+            let limit = if at_limit { "--max-tokens" } else { "the end of the context" };
+            note(format_args!("note: the answer was cut off by {limit}"));
+        }
+        Ok(())
+    }
+}

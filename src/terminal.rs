@@ -1,0 +1,93 @@
+//! What the user sees. Results go to standard output, and everything else to standard error.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+/// Smaller downloads are over before anyone could read about them.
+const QUIET_DOWNLOAD_BYTES: u64 = 1 << 20;
+
+pub fn start_logging() {
+    let filter = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse().ok());
+    let filter = filter.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO));
+    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
+    tracing_subscriber::registry().with(format.log_internal_errors(false)).with(filter).init();
+}
+
+/// A line for the user. Unlike `eprintln!`, this survives a closed standard error.
+pub fn note(message: impl Display) {
+    let _ = io::stderr().write_all(printable(&format!("{message}\n")).as_bytes());
+}
+
+/// Writes a result at once.
+pub fn print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(printable(text).as_bytes())?;
+    stdout.flush()
+}
+
+/// Text from a model, its files or the hub must not move the cursor or command the terminal. A pipe
+/// may end in a terminal too.
+fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\r' => {}
+            '\n' | '\t' => safe.push(character),
+            _ if character.is_control() => safe.extend(character.escape_unicode()),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
+/// A progress bar on a terminal, and one line for each transfer anywhere else.
+#[derive(Default)]
+pub struct Downloads(RefCell<Option<ProgressBar>>);
+
+impl tokenmill_hub::Progress for Downloads {
+    fn start(&self, file: &str, done: u64, total: u64) {
+        if total < QUIET_DOWNLOAD_BYTES {
+            return;
+        }
+        let verb = if done == 0 { "Downloading" } else { "Resuming" };
+        note(format_args!("{verb} {file} ({})", HumanBytes(total)));
+        let style =
+            ProgressStyle::with_template("{wide_bar} {bytes} at {bytes_per_sec}, {eta} left")
+                .expect("the template is valid");
+        let bar = ProgressBar::new(total).with_style(style).with_position(done);
+        bar.reset_eta();
+        self.0.replace(Some(bar));
+    }
+
+    fn advance(&self, done: u64) {
+        if let Some(bar) = &*self.0.borrow() {
+            bar.set_position(done);
+        }
+    }
+
+    fn finish(&self) {
+        if let Some(bar) = self.0.take() {
+            bar.finish_and_clear();
+        }
+    }
+
+    fn note(&self, message: &str) {
+        note(format_args!("note: {message}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::printable;
+
+    #[test]
+    fn control_characters_are_shown_and_text_is_kept() {
+        assert_eq!(printable("é\t👩‍🔬\r\n"), "é\t👩‍🔬\n");
+        assert_eq!(printable("\x1b[2J\u{9b}\x08\x7f"), r"\u{1b}[2J\u{9b}\u{8}\u{7f}");
+    }
+}

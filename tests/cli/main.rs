@@ -1,0 +1,7 @@
+//! The `tokenmill` binary, run as a user would on the toy checkpoints.
+
+mod bench;
+mod loading;
+mod run;
+mod serve;
+mod support;
