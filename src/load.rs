@@ -59,6 +59,7 @@ pub struct Loaded {
     pub name: String,
     pub model: Arc<Model>,
     pub threads: usize,
+    /// The device, its instruction set and its threads, in words.
     pub kernels: String,
     pub budget: Budget,
     text: TextParts,
@@ -118,7 +119,7 @@ impl Loaded {
 
 impl fmt::Display for Loaded {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, threads, kernels, budget, .. } = self;
+        let Self { name, kernels, budget, .. } = self;
         let info = self.model.info();
         write!(
             f,
@@ -126,7 +127,7 @@ impl fmt::Display for Loaded {
             info.weight_type,
             HumanBytes(info.weight_bytes as u64)
         )?;
-        write!(f, "context {}, threads {threads}, {kernels}", budget.context)
+        write!(f, "context {}, {kernels}", budget.context)
     }
 }
 

@@ -28,7 +28,7 @@ fn it_says_what_it_serves_and_holds_requests_to_the_context() {
     let mut served =
         Served::listening(&mut tokenmill(&["serve", FOLDER, "--ctx=40", "--threads=1"]));
     let said = served.wait_for("Ready");
-    for fact in ["hf: BF16", "context 40", "threads 1"] {
+    for fact in ["hf: BF16", "context 40", "1 thread"] {
         assert!(said.contains(fact), "{said}");
     }
     assert_eq!(served.get("/health").0, 200);
