@@ -24,7 +24,8 @@ pub struct Delta {
 }
 
 impl Delta {
-    pub(super) fn empty(choice: usize) -> Self {
+    /// A delta that adds nothing.
+    pub fn empty(choice: usize) -> Self {
         Self { choice, text: String::new(), tokens: Vec::new(), finish: None }
     }
 }

@@ -1,5 +1,6 @@
 //! Sending a reply, whole or as server-sent events.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -47,7 +48,14 @@ impl<P: Protocol> Writer<P> {
 
     pub fn stream(self, reply: Reply, final_usage: bool, running_usage: bool) -> Response {
         let begun = vec![false; reply.choice_count()];
-        let chunks = Chunks { writer: Arc::new(self), reply, begun, final_usage, running_usage };
+        let chunks = Chunks {
+            writer: Arc::new(self),
+            reply,
+            due: VecDeque::new(),
+            begun,
+            final_usage,
+            running_usage,
+        };
         let events = futures::stream::unfold(Some(chunks), |chunks| async {
             let mut chunks = chunks?;
             let (data, rest) = match chunks.next().await {
@@ -80,6 +88,8 @@ impl<P: Protocol> Writer<P> {
 struct Chunks<P> {
     writer: Arc<Writer<P>>,
     reply: Reply,
+    /// Deltas to send before any more from `reply`.
+    due: VecDeque<Delta>,
     /// For each choice, whether it has had a chunk.
     begun: Vec<bool>,
     /// Whether a last chunk with only usage is still due.
@@ -89,7 +99,7 @@ struct Chunks<P> {
 
 impl<P: Protocol> Chunks<P> {
     async fn next(&mut self) -> Result<Option<String>, ApiError> {
-        let Some(delta) = self.reply.next().await.transpose()? else {
+        let Some(delta) = self.next_delta().await? else {
             let usage = std::mem::take(&mut self.final_usage).then(|| self.reply.usage());
             let chunk = |usage| self.writer.json(P::CHUNK_OBJECT, &[(); 0], Some(usage));
             return usage.map(chunk).transpose();
@@ -102,6 +112,18 @@ impl<P: Protocol> Chunks<P> {
             writer.json(P::CHUNK_OBJECT, &[choice], usage)
         });
         chunk.await.map(Some)
+    }
+
+    async fn next_delta(&mut self) -> Result<Option<Delta>, ApiError> {
+        if self.due.is_empty()
+            && let Some(delta) = self.reply.next().await.transpose()?
+        {
+            if P::OPENS_CHOICES && self.begun.len() > 1 && !self.begun[0] {
+                self.due.extend((0..self.begun.len()).map(Delta::empty));
+            }
+            self.due.push_back(delta);
+        }
+        Ok(self.due.pop_front())
     }
 }
 

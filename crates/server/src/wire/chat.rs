@@ -56,6 +56,7 @@ impl Protocol for ChatRequest {
     const CHUNK_OBJECT: &str = "chat.completion.chunk";
     const PROMPT_FIELD: &str = "messages";
     const TOP_LOGPROBS_FIELD: &str = "top_logprobs";
+    const OPENS_CHOICES: bool = true;
 
     fn into_request(
         self,

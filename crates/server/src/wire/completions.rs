@@ -37,6 +37,7 @@ impl Protocol for CompletionRequest {
     const CHUNK_OBJECT: &str = "text_completion";
     const PROMPT_FIELD: &str = "prompt";
     const TOP_LOGPROBS_FIELD: &str = "logprobs";
+    const OPENS_CHOICES: bool = false;
 
     fn into_request(
         self,

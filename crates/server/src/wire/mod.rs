@@ -31,6 +31,10 @@ pub trait Protocol: DeserializeOwned + 'static {
     const PROMPT_FIELD: &str;
     /// The field that says how many alternatives to list for each token.
     const TOP_LOGPROBS_FIELD: &str;
+    /// Whether a stream of several choices opens them in order, with an empty chunk each, when its
+    /// first token is ready. The openai SDK's chat helper fails on choices that start out of order,
+    /// and doubles the log probabilities in the first chunk of every choice but the first.
+    const OPENS_CHOICES: bool;
 
     fn into_request(self, shared: GenerationFields, vocab_size: usize)
     -> Result<Request, ApiError>;

@@ -9,19 +9,28 @@ use crate::model::Setup;
 
 #[test]
 fn a_chat_stream_sends_the_role_once_with_the_first_token() {
-    let chunks = Client::start().chunks(CHAT, &with(&say("Hi"), json!({"n": 2})));
-    for index in 0..2 {
-        let own = || chunks.iter().filter(|chunk| chunk["choices"][0]["index"] == index);
-        let deltas =
-            json!([{"role": "assistant", "content": "H"}, {"content": "i"}, {"content": ""}, {}]);
-        assert_eq!(each(own(), "/choices/0/delta"), deltas);
-        assert_eq!(each(own(), "/choices/0/finish_reason"), json!([null, null, null, "stop"]));
-    }
+    let chunks = Client::start().chunks(CHAT, &say("Hi"));
+    let deltas =
+        json!([{"role": "assistant", "content": "H"}, {"content": "i"}, {"content": ""}, {}]);
+    assert_eq!(each(&chunks, "/choices/0/delta"), deltas);
+    assert_eq!(each(&chunks, "/choices/0/finish_reason"), json!([null, null, null, "stop"]));
     for chunk in &chunks {
         assert_eq!(
             (&chunk["id"], &chunk["object"]),
             (&chunks[0]["id"], &json!("chat.completion.chunk"))
         );
+    }
+}
+
+#[test]
+fn several_chat_choices_are_opened_in_order_and_without_logprobs() {
+    let chunks = Client::start().chunks(CHAT, &with(&say("a"), json!({"n": 3, "logprobs": true})));
+    for index in 0..3 {
+        let opening = json!({"index": index, "delta": {"role": "assistant", "content": ""},
+                             "logprobs": null, "finish_reason": null});
+        assert_eq!(chunks[index]["choices"][0], opening);
+        let rest = chunks[3..].iter().filter(|chunk| chunk["choices"][0]["index"] == index);
+        assert_eq!(each(rest, "/choices/0/delta"), json!([{"content": "a"}, {"content": ""}, {}]));
     }
 }
 
