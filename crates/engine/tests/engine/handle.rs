@@ -1,0 +1,72 @@
+//! The engine on its own thread.
+
+use futures::executor::block_on_stream;
+use tokenmill_engine::{Engine, EngineOptions, Event, Finish, Job, PAGE_TOKENS, SubmitError};
+
+use crate::support::{HashCore, POISON, VOCAB};
+
+const CONTEXT: usize = 16 * PAGE_TOKENS;
+
+fn engine() -> Engine {
+    let options =
+        EngineOptions { context: CONTEXT, max_running: 1, max_waiting: 1, ..Default::default() };
+    Engine::start(HashCore::new(16), options).unwrap()
+}
+
+fn last_event(engine: &Engine, job: Job) -> Event {
+    block_on_stream(engine.submit(vec![job]).unwrap()).last().unwrap().1
+}
+
+/// A job that soon waits for its reader.
+fn wordy() -> Vec<Job> {
+    vec![Job { logprobs: Some(VOCAB), ..Job::new([1]) }]
+}
+
+#[test]
+fn bad_jobs_are_refused() {
+    let engine = engine();
+    let refusal = |job| engine.submit(vec![Job::new([1]), job]).err().unwrap();
+    assert_eq!(refusal(Job::new([])), SubmitError::EmptyPrompt);
+    let too_long = SubmitError::TooLong { tokens: CONTEXT, context: CONTEXT };
+    assert_eq!(refusal(Job::new([1; CONTEXT])), too_long);
+    let unknown = SubmitError::UnknownToken { token: 99_999_999, vocab_size: VOCAB };
+    assert_eq!(refusal(Job::new([99_999_999])), unknown);
+    assert_eq!(refusal(Job { stop_tokens: vec![99_999_999], ..Job::new([1]) }), unknown);
+    let scored = Job { max_tokens: 0, ..Job::new([1; CONTEXT]) };
+    assert_eq!(last_event(&engine, scored), Event::Finished(Finish::Length));
+}
+
+#[test]
+fn a_cache_smaller_than_the_context_is_refused() {
+    let options = EngineOptions { context: CONTEXT + 1, ..Default::default() };
+    let error = Engine::start(HashCore::new(16), options).err().unwrap();
+    assert_eq!(error.to_string(), "the cache holds 512 tokens, fewer than the context of 513");
+}
+
+#[test]
+fn the_queue_is_bounded() {
+    let engine = engine();
+    let held = [engine.submit(wordy()).unwrap(), engine.submit(wordy()).unwrap()];
+    assert_eq!(engine.submit(wordy()).err(), Some(SubmitError::QueueFull));
+    for events in held {
+        assert_eq!(block_on_stream(events).last().unwrap().1, Event::Finished(Finish::Length));
+    }
+    assert!(engine.submit(wordy()).is_ok());
+}
+
+#[test]
+fn a_panic_fails_its_own_job_and_the_engine_goes_on() {
+    let engine = engine();
+    assert_eq!(
+        last_event(&engine, Job::new([POISON])),
+        Event::Failed("internal error: poisoned".into())
+    );
+    assert_eq!(last_event(&engine, Job::new([1])), Event::Finished(Finish::Length));
+    assert!(engine.is_healthy());
+}
+
+#[test]
+fn dropping_the_engine_ends_its_streams() {
+    let events = engine().submit(wordy()).unwrap();
+    assert!(matches!(block_on_stream(events).last(), Some((0, Event::Failed(_)))));
+}

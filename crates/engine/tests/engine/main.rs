@@ -1,0 +1,7 @@
+//! The scheduler over a stand-in model.
+
+mod handle;
+mod policy;
+mod prefixes;
+mod simulation;
+mod support;

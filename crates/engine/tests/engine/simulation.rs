@@ -1,0 +1,103 @@
+//! Random arrivals, cancels, slow readers and memory pressure must change no output and leak no page.
+
+use fastrand::Rng;
+use tokenmill_engine::{Core, EngineOptions, Job, PAGE_TOKENS, Scheduler};
+use tokenmill_sampling::SamplingParams;
+
+use crate::support::{Client, HashCore, POISON, VOCAB, expected, text};
+
+const CONTEXT: usize = 6 * PAGE_TOKENS;
+const ARRIVAL_STEPS: usize = 300;
+
+/// Prompts branch off earlier prompts and replies at any offset, so that pages are shared in part.
+fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>) -> Vec<Job> {
+    let mut prompt = history[rng.usize(..history.len())].clone();
+    prompt.truncate(if rng.bool() { CONTEXT } else { rng.usize(..CONTEXT) });
+    let more = rng.usize(usize::from(prompt.is_empty())..50);
+    prompt.extend(text(rng, more));
+    prompt.truncate(CONTEXT - 1);
+    if rng.usize(..40) == 0 {
+        *prompt.last_mut().unwrap() = POISON;
+    }
+    let job = Job {
+        max_tokens: [0, 1, 5, 40, usize::MAX][rng.usize(..5)],
+        sampling: SamplingParams {
+            temperature: [0.0, 1.0][rng.usize(..2)],
+            frequency_penalty: [0.0, 0.1][rng.usize(..2)],
+            seed: rng.u64(..3),
+            ..SamplingParams::default()
+        },
+        stop_tokens: text(rng, 1).repeat(rng.usize(..2)),
+        logprobs: [None, Some(VOCAB)][rng.usize(..2)],
+        prompt_logprobs: (rng.usize(..5) == 0).then_some(VOCAB),
+        priority: rng.i64(-1..=1),
+        cache_salt: (rng.usize(..8) == 0).then(|| "tenant".into()),
+        ..Job::new(prompt)
+    };
+    if !job.prompt.contains(&POISON) {
+        let reply = expected(&job, CONTEXT).tokens.into_iter().map(|(token, _)| token);
+        history.push(job.prompt.iter().copied().chain(reply).collect());
+    }
+    (0..rng.u32(1..4)).map(|choice| Job { choice, ..job.clone() }).collect()
+}
+
+fn check(jobs: &[Job], client: &Client, complete: bool) {
+    for (job, outcome) in jobs.iter().zip(&client.outcomes) {
+        let expected = expected(job, CONTEXT);
+        assert!(expected.prompt_scores.starts_with(&outcome.prompt_scores));
+        assert!(expected.tokens.starts_with(&outcome.tokens));
+        if complete && job.prompt.contains(&POISON) {
+            assert_eq!(outcome.finish, Some(Err("internal error: poisoned".into())));
+        } else if complete {
+            assert_eq!(*outcome, expected);
+        }
+    }
+}
+
+fn simulate(seed: u64) {
+    let rng = &mut Rng::with_seed(seed);
+    let pages = [6, 7, 10, 40][rng.usize(..4)];
+    let options = EngineOptions {
+        context: CONTEXT,
+        max_running: [1, 3, 64][rng.usize(..3)],
+        max_prefill: [7, 16][rng.usize(..2)],
+        ..EngineOptions::default()
+    };
+    let mut scheduler = Scheduler::new(HashCore::new(pages), options);
+    let (mut history, mut clients) = (vec![Vec::new()], Vec::new());
+    for step in 0.. {
+        if step < ARRIVAL_STEPS && rng.usize(..10) == 0 {
+            let jobs = random_jobs(rng, &mut history);
+            let read_every = [1, 1, 200][rng.usize(..3)];
+            clients.push((Client::submit(&mut scheduler, &jobs), jobs, read_every));
+        }
+        if step < ARRIVAL_STEPS && !clients.is_empty() && rng.usize(..50) == 0 {
+            let (client, jobs, _) = clients.swap_remove(rng.usize(..clients.len()));
+            check(&jobs, &client, false);
+        }
+        scheduler.step();
+        clients.retain_mut(|(client, jobs, read_every)| {
+            let ended = step % *read_every == 0 && client.read();
+            if ended {
+                check(jobs, client, true);
+            }
+            !ended
+        });
+        if step >= ARRIVAL_STEPS && clients.is_empty() {
+            break;
+        }
+        assert!(step < 20_000, "{} submissions are starved", clients.len());
+    }
+    assert!(!scheduler.step());
+    assert_eq!((scheduler.jobs(), scheduler.core().memory().pages_in_use()), (0, 0));
+    scheduler.clear_cache();
+    assert_eq!(scheduler.core().memory().free_pages(), pages);
+}
+
+#[test]
+fn no_output_changes_no_page_leaks_and_nobody_starves() {
+    for seed in 0..60 {
+        println!("seed {seed}");
+        simulate(seed);
+    }
+}

@@ -1,0 +1,150 @@
+//! A stand-in for a model whose logits depend on every token that its pages hold.
+
+use futures::{FutureExt, StreamExt};
+use tokenmill_engine::{
+    Batch, Core, CoreError, Event, Events, Finish, Job, Memory, PAGE_TOKENS, Scheduler,
+};
+use tokenmill_sampling::{Candidates, Sampler, TokenScores, score};
+
+pub const VOCAB: usize = 24;
+
+/// Computing this token panics.
+pub const POISON: u32 = VOCAB as u32 - 1;
+
+pub struct HashCore {
+    memory: Memory,
+    /// Each slot holds a hash of the prefix that ends there, as real keys depend on their prefix.
+    pages: Vec<[u64; PAGE_TOKENS]>,
+    logits: Vec<f32>,
+    /// The number of rows in each step so far.
+    pub steps: Vec<usize>,
+}
+
+impl HashCore {
+    pub fn new(pages: usize) -> Self {
+        Self {
+            memory: Memory::new(pages),
+            pages: vec![[0; PAGE_TOKENS]; pages],
+            logits: Vec::new(),
+            steps: Vec::new(),
+        }
+    }
+}
+
+pub fn mix(state: u64, value: u64) -> u64 {
+    fastrand::Rng::with_seed(state.rotate_left(7) ^ value).u64(..)
+}
+
+pub fn logits_after(state: u64) -> Vec<f32> {
+    let mut rng = fastrand::Rng::with_seed(state);
+    (0..VOCAB as u32).map(|id| if id == POISON { -100.0 } else { rng.f32() * 4.0 }).collect()
+}
+
+impl Core for HashCore {
+    fn vocab_size(&self) -> usize {
+        VOCAB
+    }
+
+    fn memory(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
+    fn step(&mut self, batch: &Batch) -> Result<&[f32], CoreError> {
+        for (from, to) in self.memory.take_copies() {
+            self.pages[to as usize] = self.pages[from as usize];
+        }
+        assert!(!batch.tokens().contains(&POISON), "poisoned");
+        self.logits.clear();
+        for span in batch.spans() {
+            let table = self.memory.page_table(span.sequence);
+            for (slot, row) in (self.memory.len(span.sequence)..).zip(span.rows.clone()) {
+                assert_eq!(batch.positions()[row] as usize, slot);
+                let at = |slot: usize| (table[slot / PAGE_TOKENS] as usize, slot % PAGE_TOKENS);
+                let past = (0..slot).map(at).map(|(page, offset)| self.pages[page][offset]);
+                let state = mix(past.fold(0, u64::wrapping_add), batch.tokens()[row].into());
+                self.pages[at(slot).0][at(slot).1] = state;
+                if batch.logit_rows().contains(&(row as u32)) {
+                    self.logits.extend(logits_after(state));
+                }
+            }
+            self.memory.advance(span.sequence, span.rows.len());
+        }
+        self.steps.push(batch.tokens().len());
+        Ok(&self.logits)
+    }
+}
+
+/// The events that a job must give, worked out with no cache, batch or page.
+pub fn expected(job: &Job, context: usize) -> Outcome {
+    let mut sum = 0u64;
+    let mut advance = |token: u32| {
+        let state = mix(sum, token.into());
+        sum = sum.wrapping_add(state);
+        logits_after(state)
+    };
+    let mut outcome = Outcome { finish: Some(Ok(Finish::Length)), ..Outcome::default() };
+    let mut logits = advance(job.prompt[0]);
+    for &token in &job.prompt[1..] {
+        outcome.prompt_scores.extend(job.prompt_logprobs.map(|top| score(&logits, token, top)));
+        logits = advance(token);
+    }
+    let mut sampler = Sampler::new(&job.sampling, job.choice, &job.prompt);
+    for _ in 0..job.max_tokens.min(context - job.prompt.len()) {
+        let token = sampler.sample(&logits, &mut Candidates::default()).unwrap();
+        sampler.accept(token);
+        outcome.tokens.push((token, job.logprobs.map(|top| score(&logits, token, top))));
+        if job.stop_tokens.contains(&token) {
+            outcome.finish = Some(Ok(Finish::Stop));
+            break;
+        }
+        logits = advance(token);
+    }
+    outcome
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    pub prompt_scores: Vec<TokenScores>,
+    pub tokens: Vec<(u32, Option<TokenScores>)>,
+    pub finish: Option<Result<Finish, String>>,
+}
+
+/// A submission and what has been read of it.
+pub struct Client {
+    pub events: Events,
+    pub outcomes: Vec<Outcome>,
+    pub cached: Vec<Option<usize>>,
+}
+
+impl Client {
+    pub fn submit(scheduler: &mut Scheduler<HashCore>, jobs: &[Job]) -> Self {
+        let events = scheduler.submit(jobs.to_vec()).unwrap();
+        Self {
+            events,
+            outcomes: vec![Outcome::default(); jobs.len()],
+            cached: vec![None; jobs.len()],
+        }
+    }
+
+    /// Takes what has arrived. True once the stream has ended.
+    pub fn read(&mut self) -> bool {
+        while let Some(next) = self.events.next().now_or_never() {
+            let Some((index, event)) = next else { return true };
+            let outcome = &mut self.outcomes[index];
+            match event {
+                Event::Started { cached_tokens } => {
+                    assert_eq!(self.cached[index].replace(cached_tokens), None);
+                }
+                Event::PromptScores(scores) => outcome.prompt_scores.extend(scores),
+                Event::Token { token, scores } => outcome.tokens.push((token, scores)),
+                Event::Finished(finish) => outcome.finish = Some(Ok(finish)),
+                Event::Failed(reason) => outcome.finish = Some(Err(reason)),
+            }
+        }
+        false
+    }
+}
+
+pub fn text(rng: &mut fastrand::Rng, len: usize) -> Vec<u32> {
+    (0..len).map(|_| rng.u32(..POISON)).collect()
+}
