@@ -10,6 +10,8 @@ use serde_path_to_error::Segment;
 
 use crate::error::{ApiError, Fault, Step};
 
+/// Parsed, even `[1]` takes hundreds of bytes, so the size of a body alone is a poor bound.
+const MAX_CONTAINERS: usize = 250_000;
 const MAX_IGNORED_NAMES: usize = 256;
 const MAX_NAME_CHARACTERS: usize = 64;
 
@@ -19,6 +21,10 @@ pub type Parameters = Map<String, Value>;
 /// serde_json refuses more than 127 levels of nesting, which bounds all later recursion.
 pub fn parse(body: &[u8]) -> Result<Parameters, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    if count_containers(body) > MAX_CONTAINERS {
+        let message = format!("The request has more than {MAX_CONTAINERS} JSON lists and objects.");
+        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+    }
     let problem = match serde_json::from_slice(body) {
         Ok(Value::Object(mut parameters)) => {
             parameters.retain(|_, value| !value.is_null());
@@ -28,6 +34,19 @@ pub fn parse(body: &[u8]) -> Result<Parameters, ApiError> {
         Err(error) => format!("The request body is not valid JSON: {error}."),
     };
     Err(ApiError::new(StatusCode::BAD_REQUEST, problem))
+}
+
+fn count_containers(json: &[u8]) -> usize {
+    let (mut bytes, mut in_string, mut count) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 /// Reads the fields that `T` declares.

@@ -223,6 +223,14 @@ fn a_body_over_the_limit_is_a_413() {
 }
 
 #[test]
+fn too_many_lists_are_a_413_but_brackets_in_text_are_not() {
+    let client = Client::start();
+    let padded = |padding: Value| with(&say("a"), json!({"path": "C:\\", "padding": padding}));
+    client.ok(CHAT, &padded(json!(format!("\"{}", "[".repeat(300_000)))));
+    assert_eq!(client.post(CHAT, &padded(json!(vec![[1]; 300_000]))).0, 413);
+}
+
+#[test]
 fn an_error_does_not_quote_a_long_value_in_full() {
     let request = with(&say("a"), json!({"n": "é".repeat(100_000)}));
     assert!(refused(&Client::start(), CHAT, &request, 422, "n").to_string().len() < 5000);
