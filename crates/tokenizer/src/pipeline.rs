@@ -6,7 +6,7 @@ use std::ops::Range;
 use tokenizers::normalizer::Range::Normalized;
 use tokenizers::{
     AddedToken, Model as _, ModelWrapper, NormalizedString, Normalizer, NormalizerWrapper,
-    OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, PreTokenizerWrapper, Result,
+    PreTokenizedString, PreTokenizer, PreTokenizerWrapper, Result,
 };
 
 use crate::added::AddedTokens;
@@ -97,51 +97,60 @@ impl Pipeline {
         if let Some(normalizer) = &self.normalizer {
             normalizer.normalize(&mut stretch)?;
         }
-        let trusted_before_normalizing = |found: Range<usize>| {
-            stretch.convert_offsets(Normalized(found)).is_some_and(|found| {
+        let trusted = |part: &NormalizedString, found: Range<usize>| {
+            part.convert_offsets(Normalized(found)).is_some_and(|found| {
+                let end = range.start - lead + part.offsets_original().0 + found.end;
                 // The normalized form of a token can include the space before it.
-                let spelled = stretch.get_original().get(found.clone()).unwrap_or_default();
-                let end = range.start + found.end;
-                trusted(end - spelled.trim_start().len()..end)
+                let spelled = part.get_original().get(found).map(str::trim_start);
+                spelled.is_some_and(|spelled| trusted(end - spelled.len()..end))
             })
         };
-        for (piece, id) in self.normalized_tokens.split(stretch.get(), trusted_before_normalizing) {
-            match id {
-                Some(id) => ids.push(id),
-                None => self.encode_words(slice(&stretch, piece)?, ids)?,
+        let pieces = self.normalized_tokens.split(stretch.get(), |found| trusted(&stretch, found));
+        for (piece, id) in pieces {
+            if let Some(id) = id {
+                ids.push(id);
+                continue;
             }
-        }
-        Ok(())
-    }
-
-    fn encode_words(&self, text: NormalizedString, ids: &mut Vec<u32>) -> Result<()> {
-        let mut words = PreTokenizedString::from(text);
-        if let Some(pre_tokenizer) = &self.pre_tokenizer {
-            pre_tokenizer.pre_tokenize(&mut words)?;
-        }
-        for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
-            match &self.model {
-                Model::Library(model) => self.encode_word(model, word, ids)?,
-                Model::SentencePiece(model) => model.tokenize(word, ids),
+            let mut words = PreTokenizedString::from(slice(&stretch, piece)?);
+            if let Some(pre_tokenizer) = &self.pre_tokenizer {
+                pre_tokenizer.pre_tokenize(&mut words)?;
             }
+            // Of the ways to visit words, only this one shows where their characters came from.
+            words.split(|_, word| {
+                match &self.model {
+                    Model::Library(model) => {
+                        self.encode_word(model, word.get(), &|found| trusted(&word, found), ids)?;
+                    }
+                    Model::SentencePiece(model) => model.tokenize(word.get(), ids),
+                }
+                Ok(None::<NormalizedString>)
+            })?;
         }
         Ok(())
     }
 
     /// Control tokens are often in the model's own vocabulary too, where merges or a whole-word
-    /// lookup can reach them. Such a token is spelled out with smaller ones.
-    fn encode_word(&self, model: &ModelWrapper, word: &str, ids: &mut Vec<u32>) -> Result<()> {
+    /// lookup can reach them. Unless it is trusted, such a token is spelled out with smaller ones.
+    fn encode_word(
+        &self,
+        model: &ModelWrapper,
+        word: &str,
+        trusted: &dyn Fn(Range<usize>) -> bool,
+        ids: &mut Vec<u32>,
+    ) -> Result<()> {
         for token in model.tokenize(word)? {
-            let spelled = word.get(token.offsets.0..token.offsets.1) == Some(&token.value);
-            if !self.is_control(token.id) || (Some(token.id) == self.unknown && !spelled) {
+            let place = token.offsets.0..token.offsets.1;
+            let is_unknown =
+                Some(token.id) == self.unknown && word.get(place.clone()) != Some(&token.value);
+            if !self.is_control(token.id) || is_unknown || trusted(place) {
                 ids.push(token.id);
                 continue;
             }
             let Some((second, _)) = token.value.char_indices().nth(1) else {
                 return Err(format!("{:?} exists only as a control token", token.value).into());
             };
-            self.encode_word(model, &token.value[..second], ids)?;
-            self.encode_word(model, &token.value[second..], ids)?;
+            self.encode_word(model, &token.value[..second], &|_| false, ids)?;
+            self.encode_word(model, &token.value[second..], &|_| false, ids)?;
         }
         Ok(())
     }

@@ -14,17 +14,6 @@ pub const MAX_TEXT_BYTES: usize = 8 << 20;
 /// Sixteen times the largest vocabularies in use.
 pub(crate) const MAX_VOCABULARY: usize = 1 << 22;
 
-/// Control tokens that end a reply even where a model's files forget to list them.
-const END_MARKERS: [&str; 7] = [
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end_of_text|>",
-    "<|endoftext|>",
-    "<end_of_turn>",
-    "<|EOT|>",
-];
-
 /// A tokenizer as a model's files describe it.
 pub(crate) struct Description {
     pub steps: Steps,
@@ -38,17 +27,6 @@ pub(crate) struct Description {
     /// Tokens by their role, under the names that templates use, such as `bos_token`.
     pub named: Vec<(String, u32)>,
     pub end_tokens: Vec<u32>,
-}
-
-impl Description {
-    /// For GGUF, which has room for few end tokens and often lacks the one that ends a turn.
-    pub fn add_usual_end_tokens(&mut self) {
-        let usual =
-            self.steps.added.iter().filter(|(_, token)| {
-                token.special && END_MARKERS.contains(&token.content.as_str())
-            });
-        self.end_tokens.extend(usual.map(|(id, _)| *id));
-    }
 }
 
 /// A model's tokenizer.

@@ -6,7 +6,7 @@ use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
 use super::limits::{self, BoundedOutput};
-use super::{PromptError, python_json, syntax};
+use super::{PromptError, python_json, python_text, syntax};
 
 const NAME: &str = "template";
 
@@ -29,11 +29,7 @@ impl Program {
         let mut environment = Environment::new();
         environment.set_syntax(syntax::config().map_err(invalid)?);
         environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_unknown_method_callback(|state, value, name, args| {
-            limits::check_method(state, value, name, args)?;
-            minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args)
-        });
-        limits::install(&mut environment);
+        python_text::install(&mut environment);
         python_json::install(&mut environment, verbatim);
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
@@ -51,10 +47,9 @@ impl Program {
         Ok(Self(environment))
     }
 
-    /// `strings` is the size of the conversation, which decides how long the template may run.
-    pub fn render(&self, context: Value, strings: usize) -> Result<String, PromptError> {
+    pub fn render(&self, context: Value, fuel: u64) -> Result<String, PromptError> {
         let mut environment = self.0.clone();
-        limits::set_fuel(&mut environment, strings);
+        environment.set_fuel(Some(fuel));
         let mut output = BoundedOutput::default();
         let template = environment.get_template(NAME).map_err(explain)?;
         template.render_captured_to(context, &mut output).map_err(explain)?;
@@ -68,7 +63,7 @@ fn explain(error: Error) -> PromptError {
         return PromptError::Refused(message.clone());
     }
     PromptError::Render(match error.kind() {
-        ErrorKind::OutOfFuel => "it runs for too long".into(),
+        ErrorKind::OutOfFuel => "it runs for too long or builds too much text".into(),
         ErrorKind::WriteFailure => limits::too_large().to_string(),
         _ => error.to_string(),
     })

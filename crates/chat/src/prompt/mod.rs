@@ -9,6 +9,7 @@ mod jinja;
 mod limits;
 mod markers;
 mod python_json;
+mod python_text;
 mod sources;
 mod syntax;
 mod template;

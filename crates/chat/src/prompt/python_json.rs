@@ -5,6 +5,7 @@ use minijinja::{Environment, Error, ErrorKind, Value};
 use tokenmill_tokenizer::MAX_TEXT_BYTES;
 
 use super::limits::too_large;
+use super::python_text;
 
 /// Above the nesting that a conversation may have; it stops a namespace that holds itself.
 const MAX_DEPTH: usize = 160;
@@ -155,22 +156,9 @@ fn scalar(value: &Value) -> Result<String, Error> {
     match value.kind() {
         ValueKind::None => Ok("null".into()),
         ValueKind::Bool => Ok(value.is_true().to_string()),
-        ValueKind::Number if value.is_integer() => Ok(value.to_string()),
-        ValueKind::Number => Ok(float(f64::try_from(value.clone())?)),
+        ValueKind::Number => Ok(python_text::float(value)
+            .map_or_else(|| value.to_string(), |text| text.replace("inf", "Infinity"))),
         kind => Err(invalid(&format!("a value of type {kind} has no JSON form"))),
-    }
-}
-
-/// Python's `repr`, which switches to an exponent below 1e-4 and from 1e16 on, as Rust's `Debug`
-/// does, but gives the exponent a sign and two digits.
-pub fn float(number: f64) -> String {
-    let text = format!("{number:?}");
-    match text.split_once('e') {
-        None => text.replace("inf", "Infinity"),
-        Some((digits, exponent)) => match exponent.strip_prefix('-') {
-            Some(exponent) => format!("{digits}e-{exponent:0>2}"),
-            None => format!("{digits}e+{exponent:0>2}"),
-        },
     }
 }
 

@@ -7,12 +7,8 @@ use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
 use super::PromptError;
-use super::limits::CHECK_FILTER;
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
-
-/// Words that an operand follows, so that a `+` or `*` after them is not a binary operator.
-const KEYWORDS: [&str; 9] = ["and", "or", "not", "in", "is", "if", "elif", "else", "set"];
 
 pub fn config() -> Result<SyntaxConfig, minijinja::Error> {
     SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()
@@ -79,17 +75,13 @@ impl Source {
 }
 
 /// The ranges of `source` to replace, in order. Besides finding the template's own text, this
-/// turns `generation` blocks into plain scopes and routes values through the size check.
+/// turns `generation` blocks into plain scopes.
 fn edits(source: &str) -> Result<Vec<(Range<usize>, Part)>, minijinja::Error> {
     let mut edits = Vec::new();
-    let mut previous = Token::BlockEnd;
-    let mut statement = "";
-    let mut assigning = false;
-    let mut depth = 0_usize;
+    let mut starts_statement = false;
     for token in tokenize(source, false, config()?) {
         let (token, span) = token?;
         let range = span.start_offset as usize..span.end_offset as usize;
-        let (before, after) = (range.start..range.start, range.end..range.end);
         match &token {
             Token::TemplateData(text) => {
                 // The span may include whitespace that the lexer trimmed from the text.
@@ -98,44 +90,20 @@ fn edits(source: &str) -> Result<Vec<(Range<usize>, Part)>, minijinja::Error> {
                     edits.push((start..start + text.len(), Part::Text((*text).into())));
                 }
             }
-            Token::Str(text) => edits.push((range, Part::Literal((*text).into()))),
-            Token::String(text) => edits.push((range, Part::Literal(text.to_string()))),
-            Token::Ident(name) if matches!(previous, Token::BlockStart) => {
-                statement = name;
-                if let "generation" | "endgeneration" = statement {
-                    edits.push((range, Part::Code(name.replace("generation", "with"))));
-                }
-            }
-            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => depth += 1,
-            Token::ParenClose | Token::BracketClose | Token::BraceClose => {
-                depth = depth.saturating_sub(1);
-            }
-            Token::Assign if statement == "set" && depth == 0 && !assigning => {
-                assigning = true;
-                edits.push((after, Part::Code("(".into())));
-            }
-            Token::BlockEnd => {
-                statement = "";
-                if std::mem::take(&mut assigning) {
-                    edits.push((before, Part::Code(format!(")|{CHECK_FILTER} "))));
-                }
-            }
-            // A filter binds tighter than these, so it applies to the left operand alone.
-            Token::Plus | Token::Tilde | Token::Mul if ends_operand(&previous) => {
-                edits.push((before, Part::Code(format!("|{CHECK_FILTER} "))));
+            Token::Str(text) => edits.extend(literal(source, range, text)),
+            Token::String(text) => edits.extend(literal(source, range, text)),
+            Token::Ident(name @ ("generation" | "endgeneration")) if starts_statement => {
+                edits.push((range, Part::Code(name.replace("generation", "with"))));
             }
             _ => {}
         }
-        previous = token;
+        starts_statement = matches!(token, Token::BlockStart);
     }
     Ok(edits)
 }
 
-/// Whether the token ends an operand that could be a string or a list.
-fn ends_operand(token: &Token) -> bool {
-    match token {
-        Token::Ident(name) => !KEYWORDS.contains(name),
-        Token::Str(_) | Token::String(_) | Token::ParenClose | Token::BracketClose => true,
-        _ => false,
-    }
+/// A literal is written on one line, so its line breaks follow it to keep the lines of errors right.
+fn literal(source: &str, range: Range<usize>, value: &str) -> [(Range<usize>, Part); 2] {
+    let line_breaks = source[range.clone()].matches('\n').collect();
+    [(range.clone(), Part::Literal(value.into())), (range.end..range.end, Part::Code(line_breaks))]
 }

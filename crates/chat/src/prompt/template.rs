@@ -7,7 +7,7 @@ use super::jinja::Program;
 use super::markers::Markers;
 use super::sources::Sources;
 use super::syntax::Source;
-use super::{Conversation, PromptError};
+use super::{Conversation, PromptError, limits};
 
 /// A model's chat template, prepared for that model's tokenizer.
 pub struct ChatTemplate {
@@ -109,7 +109,7 @@ impl Template {
             &compile(&self.source, &self.globals, &self.markers, &tags)?
         };
         let untag = |tagged: String| self.markers.untag(&tagged, &tags, &typed);
-        match program.render(context, typed.len()) {
+        match program.render(context, limits::fuel(&typed)) {
             Ok(tagged) => {
                 let (text, markers) = untag(tagged);
                 Ok(RenderedPrompt { text, markers })

@@ -30,6 +30,17 @@ const ROLES: [(&str, &str); 6] = [
     ("mask_token", "mask"),
 ];
 
+/// Control tokens that end a reply. GGUF names at most three, often without the one that ends a turn.
+const END_MARKERS: [&str; 7] = [
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|endoftext|>",
+    "<end_of_turn>",
+    "<|EOT|>",
+];
+
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Normal,
@@ -71,7 +82,7 @@ pub fn describe(metadata: &Metadata) -> Result<Description> {
         let adds_space = metadata.bool("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
         (vocabulary.sentencepiece(adds_space)?, true, adds_space)
     };
-    let mut description = Description {
+    Ok(Description {
         steps,
         tokens: vocabulary.tokens.to_vec(),
         spelling,
@@ -79,10 +90,8 @@ pub fn describe(metadata: &Metadata) -> Result<Description> {
         prefix: vocabulary.added_to_text("bos", adds_bos)?,
         suffix: vocabulary.added_to_text("eos", false)?,
         named,
-        end_tokens: [vocabulary.id("eot")?, vocabulary.id("eom")?].into_iter().flatten().collect(),
-    };
-    description.add_usual_end_tokens();
-    Ok(description)
+        end_tokens: vocabulary.end_tokens()?,
+    })
 }
 
 fn required<T>(key: &str, value: Option<T>) -> Result<T> {
@@ -141,6 +150,13 @@ impl<'a> Vocabulary<'a> {
 
     fn entries(&self) -> impl Iterator<Item = (u32, &'a str, Kind)> {
         (0..).zip(self.tokens).zip(&self.kinds).map(|((id, text), &kind)| (id, text.as_str(), kind))
+    }
+
+    fn end_tokens(&self) -> Result<Vec<u32>> {
+        let usual = self.entries().filter_map(|(id, text, kind)| {
+            (kind == Kind::Control && END_MARKERS.contains(&text)).then_some(id)
+        });
+        Ok(usual.chain(self.id("eot")?).chain(self.id("eom")?).collect())
     }
 
     fn added(&self) -> Vec<(u32, AddedToken)> {

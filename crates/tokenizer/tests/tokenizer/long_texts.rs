@@ -1,0 +1,48 @@
+//! Inputs on which a backtracking regex or a quadratic loop would fail or never finish.
+
+use tokenmill_tokenizer::{MAX_TEXT_BYTES, Tokenizer, TokenizerError};
+
+use crate::folders::TestFolder;
+use crate::gguf_file::{byte_level, load, sentencepiece};
+
+/// A run of one character has to give the same tokens as its 64-byte blocks do.
+fn check_megabyte_runs(tokenizer: &Tokenizer) {
+    for character in ["a", " ", "\n"] {
+        let block = tokenizer.encode(&character.repeat(64), false).unwrap();
+        let ids = tokenizer.encode(&character.repeat(1 << 20), false).unwrap();
+        assert!(ids == block.repeat(1 << 14), "{character:?}");
+    }
+}
+
+#[test]
+fn megabyte_runs_from_a_folder() {
+    check_megabyte_runs(&TestFolder::new("gpt2 class").tokenizer());
+}
+
+#[test]
+fn megabyte_runs_with_the_pattern_that_backtracks_most() {
+    check_megabyte_runs(&load(&byte_level("tekken")).unwrap());
+}
+
+#[test]
+fn megabyte_runs_with_sentencepiece() {
+    let mut metadata = sentencepiece();
+    metadata["add_space_prefix"] = false.into();
+    check_megabyte_runs(&load(&metadata).unwrap());
+}
+
+#[test]
+fn many_tokens_that_strip_spaces() {
+    let tokenizer = TestFolder::new("llama3").tokenizer();
+    let pair = tokenizer.encode("<|end|><|user|>", false).unwrap();
+    let ids = tokenizer.encode(&" <|end|><|user|> ".repeat(50_000), false).unwrap();
+    assert!(ids == pair.repeat(50_000));
+}
+
+#[test]
+fn a_text_over_the_limit_is_refused_and_a_hopeless_one_is_known_early() {
+    let tokenizer = TestFolder::new("llama3").tokenizer();
+    let text = "a".repeat(MAX_TEXT_BYTES + 1);
+    assert!(matches!(tokenizer.encode(&text, true), Err(TokenizerError::TextTooLong { .. })));
+    assert!(tokenizer.min_tokens(&text) > MAX_TEXT_BYTES / 16);
+}

@@ -1,0 +1,8 @@
+#[path = "../reference/folders.rs"]
+mod folders;
+
+mod from_folders;
+mod from_gguf;
+mod gguf_file;
+mod long_texts;
+mod properties;
