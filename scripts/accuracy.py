@@ -14,6 +14,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import statistics
 import subprocess
 import sys
@@ -86,9 +87,9 @@ def score_with_transformers(model_id: str) -> tuple[Prompts, list[float]]:
     return prompts, scores
 
 
-def score_with_tokenmill(binary: Path, model: Path, prompts: Prompts) -> list[float]:
+def score_with_tokenmill(command: Sequence[str | Path], prompts: Prompts) -> list[float]:
     scores = []
-    with serving([binary.absolute(), "serve", model]) as server:
+    with serving(command) as server:
         for prompt in prompts:
             request = {"prompt": prompt, "echo": True, "logprobs": 1, "max_tokens": 0}
             [choice] = server.post("/v1/completions", request)["choices"]
@@ -169,6 +170,7 @@ class Result:
 @dataclass(frozen=True)
 class Comparison:
     binary: Path
+    serve_args: list[str]
     peer: LlamaCpp | None
     cache: Cache
     prompts: Prompts
@@ -182,7 +184,8 @@ class Comparison:
                 inputs = [fingerprint(model), peer.fingerprint(), self.prompts]
                 scores = self.cache.get("llama", inputs, lambda: peer.score(model, self.prompts))
                 theirs = mean_error(scores, self.reference)
-        ours = mean_error(score_with_tokenmill(self.binary, model, self.prompts), self.reference)
+        command: list[str | Path] = [self.binary.absolute(), "serve", model, *self.serve_args]
+        ours = mean_error(score_with_tokenmill(command, self.prompts), self.reference)
         return Result(ours, theirs, quantised)
 
 
@@ -191,6 +194,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("reference", help="the Hugging Face model that the files were made from")
     parser.add_argument("models", type=Path, nargs="+", help="GGUF files or model folders")
     parser.add_argument("--bin", type=Path, default=Path("target/release/tokenmill"))
+    parser.add_argument(
+        "--serve-args",
+        type=shlex.split,
+        default=[],
+        help='more flags for `tokenmill serve`, as in --serve-args="--cache-type int8"',
+    )
     parser.add_argument("--llama-build", type=Path, help="llama.cpp's CMake build folder")
     parser.add_argument("--cache", type=Path, default=Path("target/accuracy"))
     args = parser.parse_args()
@@ -209,7 +218,7 @@ def main() -> int:
         [args.reference, WINDOW, texts()],
         lambda: score_with_transformers(args.reference),
     )
-    comparison = Comparison(args.bin, peer, cache, prompts, reference)
+    comparison = Comparison(args.bin, args.serve_args, peer, cache, prompts, reference)
 
     print(f"Mean logprob error over {len(reference)} tokens, against {args.reference}\n")
     print("| Model | tokenmill | llama.cpp | Ratio | Verdict |\n|---|---|---|---|---|", flush=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import tempfile
@@ -46,6 +47,22 @@ class Server:
     def post(self, route: str, body: object) -> Any:
         with self.open(route, body) as reply:
             return json.load(reply)
+
+    def counter(self, name: str) -> float:
+        """The sum of a Prometheus metric over its labels."""
+        with DIRECT.open(f"{self.url}/metrics", timeout=REPLY_SECONDS) as reply:
+            values = re.findall(rf"^{name}(?:{{.*}})? (\S+)", reply.read().decode(), re.MULTILINE)
+        if not values:
+            raise ServerError(f"/metrics has no {name}")
+        return sum(map(float, values))
+
+    def memory(self, field: str) -> int:
+        """Bytes of `VmRSS` (resident now) or `VmHWM` (its peak). Only Linux has them."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        found = re.search(rf"^{field}:\s*(\d+) kB", status, re.MULTILINE)
+        if not found:
+            raise ServerError("the server has ended")
+        return int(found[1]) * 1024
 
     def is_healthy(self) -> bool:
         try:
