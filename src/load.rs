@@ -11,7 +11,7 @@ use tokenmill_chat::reply::{Generator, SamplingOverrides};
 use tokenmill_cpu::Cpu;
 use tokenmill_engine::{Engine, EngineOptions};
 use tokenmill_formats::{Checkpoint, WeightType};
-use tokenmill_model::{Context, LoadOptions, Model};
+use tokenmill_model::{CacheType, Context, LoadOptions, Model};
 use tokenmill_tokenizer::Tokenizer;
 
 use crate::budget::Budget;
@@ -92,8 +92,12 @@ impl Loaded {
 
         let trained = model.info().trained_context;
         let available = tokenmill_platform::available_memory();
-        let budget =
-            Budget::new(args.ctx, trained, model.cache_bytes_per_token() as u64, available)?;
+        let budget = Budget::new(
+            args.ctx,
+            trained,
+            model.cache_bytes_per_token(CacheType::F16) as u64,
+            available,
+        )?;
         if args.ctx.is_none() && budget.context < trained {
             note(format_args!(
                 "note: the context is {} tokens, not the model's {trained}, so that the cache fits \
@@ -110,7 +114,7 @@ impl Loaded {
 
     pub fn start(self) -> Result<Generator> {
         let Budget { context, cache_tokens } = self.budget;
-        let core = Context::new(self.model, cache_tokens)?;
+        let core = Context::new(self.model, cache_tokens, CacheType::F16)?;
         let engine = Engine::start(core, EngineOptions { context, ..EngineOptions::default() })?;
         let TextParts { tokenizer, template, defaults } = self.text;
         Ok(Generator::new(engine, Arc::new(tokenizer), template, defaults))

@@ -145,7 +145,8 @@ impl Chat {
         let sampling = SamplingOverrides { temperature, seed, ..SamplingOverrides::default() };
         let request = Request { sampling, max_tokens, ..Request::new(self.prompt(question)) };
         self.generator.generate(request).map_err(|error| match error {
-            GenerateError::Submit(SubmitError::TooLong { .. }) => anyhow!("{error}. {if_too_long}"),
+            GenerateError::Submit(SubmitError::TooLong { .. })
+            | GenerateError::FarTooLong { .. } => anyhow!("{error}. {if_too_long}"),
             error => error.into(),
         })
     }

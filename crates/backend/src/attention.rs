@@ -8,6 +8,15 @@ pub const PAGE_TOKENS: usize = 32;
 /// A page's number, the same in every layer's cache.
 pub type Page = u32;
 
+/// How keys and values are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CacheType {
+    #[default]
+    F16,
+    /// One byte each, with a scale for every head of every slot.
+    Int8,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CacheShape {
     pub heads: usize,
@@ -20,9 +29,13 @@ impl CacheShape {
         self.head_size.next_multiple_of(16)
     }
 
-    /// Keys and values of one page in one layer, as f16.
-    pub fn page_bytes(&self) -> usize {
-        2 * self.heads * self.padded_head_size() * PAGE_TOKENS * 2
+    /// Keys and values of one page in one layer.
+    pub fn page_bytes(&self, cache_type: CacheType) -> usize {
+        let head_bytes = match cache_type {
+            CacheType::F16 => 2 * self.padded_head_size(),
+            CacheType::Int8 => self.padded_head_size() + size_of::<f32>(),
+        };
+        2 * self.heads * PAGE_TOKENS * head_bytes
     }
 }
 

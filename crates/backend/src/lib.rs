@@ -8,7 +8,7 @@ mod attention;
 mod handle;
 mod weights;
 
-pub use attention::{CacheShape, PAGE_TOKENS, Page, Pairing, Placement, Rotary, Span};
+pub use attention::{CacheShape, CacheType, PAGE_TOKENS, Page, Pairing, Placement, Rotary, Span};
 pub use handle::{Buffer, Cache, Matrix, Vector};
 pub use weights::MatrixSource;
 
@@ -24,6 +24,9 @@ pub enum BackendError {
 
 /// A device that holds weights.
 pub trait Backend: Send + Sync {
+    /// Differs between any two devices or kernels that could compute different bits.
+    fn identity(&self) -> String;
+
     /// Reads a matrix into the device's own layout.
     fn matrix(&self, source: &MatrixSource) -> Result<Matrix, BackendError>;
 
@@ -48,9 +51,19 @@ pub trait Executor: Send {
     fn buffer(&mut self) -> Buffer;
 
     /// One layer's keys and values. A page takes up memory once it is written.
-    fn cache(&mut self, shape: CacheShape, pages: usize) -> Result<Cache, BackendError>;
+    fn cache(
+        &mut self,
+        shape: CacheShape,
+        cache_type: CacheType,
+        pages: usize,
+    ) -> Result<Cache, BackendError>;
 
     fn copy_page(&mut self, cache: &mut Cache, from: Page, to: Page);
+
+    /// Copies a page out, in a layout that only this [`Backend::identity`] understands.
+    fn read_page(&mut self, cache: &Cache, page: Page, out: &mut [u8]);
+
+    fn write_page(&mut self, cache: &mut Cache, page: Page, bytes: &[u8]);
 
     /// Looks up one row of `table` per token.
     fn embed(&mut self, table: &Matrix, tokens: &[u32], out: &mut Buffer);

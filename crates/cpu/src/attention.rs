@@ -7,7 +7,6 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use half::f16;
 use smallvec::SmallVec;
 use tokenmill_backend::{PAGE_TOKENS, Placement};
 
@@ -157,7 +156,7 @@ impl Call<'_> {
         span.past + row - span.rows.start + 1
     }
 
-    fn pages(&self, unit: &Unit, segment: usize) -> SmallVec<[&[f16]; SEGMENT_PAGES]> {
+    fn pages(&self, unit: &Unit, segment: usize) -> SmallVec<[&[u8]; SEGMENT_PAGES]> {
         let table = self.placement.page_table(&self.placement.spans[unit.span]);
         let used = &table[..self.context(unit, unit.rows.end - 1).div_ceil(PAGE_TOKENS)];
         let pages = used.iter().skip(segment * SEGMENT_PAGES).take(SEGMENT_PAGES);
@@ -173,6 +172,7 @@ impl Call<'_> {
             queries.extend(self.queries.values()[place].iter().map(|value| value * self.scale));
             queries.resize(queries.len().next_multiple_of(size), 0.0);
         }
+        queries.chunks_mut(size).for_each(|query| self.cache.align_query(query));
         partials.resize(self.partials_len(unit), 0.0);
         merged.resize(partials.len(), 0.0);
         for segment in unit.segments.clone() {
@@ -187,8 +187,12 @@ impl Call<'_> {
                 }
                 _ => self.pages(unit, segment + 1),
             };
-            let pages =
-                Segment { head_size: size, pages: &self.pages(unit, segment), upcoming: &upcoming };
+            let pages = Segment {
+                head_size: size,
+                cache_type: self.cache.cache_type,
+                pages: &self.pages(unit, segment),
+                upcoming: &upcoming,
+            };
             // The first rows may end before this segment. A sum of zero tells `merge` so.
             let blind = visible.partition_point(|&slots| slots == 0);
             let is_first = segment == unit.segments.start;

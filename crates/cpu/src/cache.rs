@@ -1,11 +1,16 @@
-//! One layer's pages of keys and values, as f16.
+//! One layer's pages of keys and values.
 //!
-//! Within a page each head has its keys, transposed so that a vector holds one value of many slots,
-//! and then its values.
+//! Within a page each head has its keys as `[head_size][slot]`, so that a vector holds one value of
+//! many slots, and then its values as `[slot][head_size]`. In an int8 cache each slot's key scale
+//! follows, and then each slot's value scale.
 
+use std::ops::Range;
+
+use bytemuck::cast_slice_mut;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use tokenmill_backend::{BackendError, CacheShape, PAGE_TOKENS, Page, Placement};
+use smallvec::SmallVec;
+use tokenmill_backend::{BackendError, CacheShape, CacheType, PAGE_TOKENS, Page, Placement};
 
 use crate::pool::{Disjoint, Pool};
 use crate::region::Region;
@@ -16,44 +21,65 @@ const PARALLEL_HEADS: usize = 16;
 
 pub(crate) struct PagedCache {
     pub shape: CacheShape,
+    pub cache_type: CacheType,
+    page_bytes: usize,
     data: Region,
 }
 
 impl PagedCache {
-    pub fn new(shape: CacheShape, pages: usize) -> Result<Self, BackendError> {
-        let data = Region::sparse(pages.saturating_mul(shape.page_bytes()), "the cache")?;
-        Ok(Self { shape, data })
+    pub fn new(
+        shape: CacheShape,
+        cache_type: CacheType,
+        pages: usize,
+    ) -> Result<Self, BackendError> {
+        let page_bytes = shape.page_bytes(cache_type);
+        let data = Region::sparse(pages.saturating_mul(page_bytes), "the cache")?;
+        Ok(Self { shape, cache_type, page_bytes, data })
     }
 
-    pub fn head(&self, page: Page, head: usize) -> &[f16] {
-        let len = self.head_len();
-        &bytemuck::cast_slice(&self.data)[(page as usize * self.shape.heads + head) * len..][..len]
+    pub fn page(&self, page: Page) -> &[u8] {
+        &self.data[self.place(page)]
+    }
+
+    pub fn page_mut(&mut self, page: Page) -> &mut [u8] {
+        let place = self.place(page);
+        &mut self.data[place]
+    }
+
+    pub fn head(&self, page: Page, head: usize) -> &[u8] {
+        let len = self.page_bytes / self.shape.heads;
+        &self.page(page)[head * len..][..len]
     }
 
     pub fn copy_page(&mut self, from: Page, to: Page) {
-        let bytes = self.shape.page_bytes();
-        let from = from as usize * bytes;
-        self.data.copy_within(from..from + bytes, to as usize * bytes);
+        let (from, to) = (self.place(from), self.place(to));
+        self.data.copy_within(from, to.start);
+    }
+
+    /// Brings a padded query into the basis of the stored keys.
+    pub fn align_query(&self, query: &mut [f32]) {
+        if self.cache_type == CacheType::Int8 {
+            spread(query);
+        }
     }
 
     pub fn store(&mut self, pool: &Pool, keys: &Rows, values: &Rows, placement: &Placement) {
-        let (shape, head_len) = (self.shape, self.head_len());
-        let data = Disjoint::new(bytemuck::cast_slice_mut::<_, f16>(&mut self.data));
+        let (shape, head_bytes) = (self.shape, self.page_bytes / self.shape.heads);
+        let write = match self.cache_type {
+            CacheType::F16 => write_f16,
+            CacheType::Int8 => write_int8,
+        };
+        let data = Disjoint::new(&mut self.data);
         let store_head = |head: usize| {
             let columns = head * shape.head_size..(head + 1) * shape.head_size;
             for span in &placement.spans {
                 for (slot, row) in (span.past..).zip(span.rows.clone()) {
                     let page = placement.page_table(span)[slot / PAGE_TOKENS] as usize;
-                    let start = (page * shape.heads + head) * head_len;
+                    let start = (page * shape.heads + head) * head_bytes;
                     // SAFETY: each head of every page belongs to one task.
-                    let page = unsafe { data.slice(start..start + head_len) };
-                    let (key, value) = (keys.row(row), values.row(row));
-                    write_slot(
-                        page,
-                        slot % PAGE_TOKENS,
-                        &key[columns.clone()],
-                        &value[columns.clone()],
-                    );
+                    let page = unsafe { data.slice(start..start + head_bytes) };
+                    let [key, value] = [keys, values].map(|rows| &rows.row(row)[columns.clone()]);
+                    write(page, slot % PAGE_TOKENS, key, value);
                 }
             }
         };
@@ -64,30 +90,70 @@ impl PagedCache {
         }
     }
 
-    fn head_len(&self) -> usize {
-        2 * PAGE_TOKENS * self.shape.padded_head_size()
+    fn place(&self, page: Page) -> Range<usize> {
+        page as usize * self.page_bytes..(page as usize + 1) * self.page_bytes
     }
 }
 
-fn write_slot(page: &mut [f16], slot: usize, key: &[f32], value: &[f32]) {
+/// Writes a slot's key and value, and gives what `convert` says of each.
+fn write_slot<T: Copy, R>(
+    page: &mut [T],
+    slot: usize,
+    [key, value]: [&[f32]; 2],
+    convert: impl Fn(&[f32], &mut [T]) -> R,
+) -> [R; 2] {
     let (keys, values) = page.split_at_mut(page.len() / 2);
-    let stride = values.len() / PAGE_TOKENS;
+    let size = values.len() / PAGE_TOKENS;
     // The value's place is free, and as long as the key, so the key is converted there.
-    let place = &mut values[slot * stride..][..value.len()];
-    convert(key, place);
-    keys.as_chunks_mut::<PAGE_TOKENS>()
-        .0
-        .iter_mut()
-        .zip(&*place)
-        .for_each(|(to, from)| to[slot] = *from);
-    convert(value, place);
+    let place = &mut values[slot * size..][..size];
+    let key = convert(key, place);
+    for (slots, converted) in keys.as_chunks_mut::<PAGE_TOKENS>().0.iter_mut().zip(&*place) {
+        slots[slot] = *converted;
+    }
+    [key, convert(value, place)]
 }
 
 /// Saturates, because a masked slot is still multiplied by its weight of zero.
-fn convert(from: &[f32], to: &mut [f16]) {
-    to.convert_from_f32_slice(from);
-    // The largest finite value has the bits of infinity, less one.
-    for bits in to.reinterpret_cast_mut() {
-        *bits -= u16::from(*bits & 0x7fff == f16::INFINITY.to_bits());
+fn write_f16(page: &mut [u8], slot: usize, key: &[f32], value: &[f32]) {
+    write_slot(cast_slice_mut(page), slot, [key, value], |from, to: &mut [f16]| {
+        to[..from.len()].convert_from_f32_slice(from);
+        // The largest finite value has the bits of infinity, less one.
+        for bits in to.reinterpret_cast_mut() {
+            *bits -= u16::from(*bits & 0x7fff == f16::INFINITY.to_bits());
+        }
+    });
+}
+
+fn write_int8(page: &mut [u8], slot: usize, key: &[f32], value: &[f32]) {
+    let (page, scales) = page.split_at_mut(page.len() - 2 * PAGE_TOKENS * size_of::<f32>());
+    let mut key = SmallVec::<[f32; 256]>::from_slice(key);
+    key.resize(page.len() / (2 * PAGE_TOKENS), 0.0);
+    spread(&mut key);
+    let written = write_slot(cast_slice_mut(page), slot, [&key, value], |from, to: &mut [i8]| {
+        // Compared as integers, NaN is the largest magnitude, so it reaches the scale.
+        let peak = from.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0);
+        let scale = f32::from_bits(peak) / f32::from(i8::MAX);
+        let (used, padding) = to.split_at_mut(from.len());
+        for (to, value) in used.iter_mut().zip(from) {
+            *to = (value / scale + 0.5f32.copysign(*value)) as i8;
+        }
+        padding.fill(0);
+        scale
+    });
+    let scales: &mut [f32] = cast_slice_mut(scales);
+    [scales[slot], scales[PAGE_TOKENS + slot]] = written;
+}
+
+/// A Hadamard rotation. It keeps dot products, and spreads a key's few huge values, which would
+/// otherwise use up the eight bits, over all the others.
+fn spread(values: &mut [f32]) {
+    let levels = values.len().trailing_zeros();
+    for level in 0..levels {
+        for pair in values.chunks_exact_mut(2 << level) {
+            let (first, second) = pair.split_at_mut(1 << level);
+            first.iter_mut().zip(second).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+        }
     }
+    let scale = 1.0 / ((1u32 << levels) as f32).sqrt();
+    values.iter_mut().for_each(|value| *value *= scale);
 }

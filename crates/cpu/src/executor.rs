@@ -1,8 +1,8 @@
 //! The [`Executor`] operations, each handed to its driver or kernel.
 
 use tokenmill_backend::{
-    BackendError, Buffer, Cache, CacheShape, Executor, Matrix, Page, Placement, Product, Rotary,
-    Vector,
+    BackendError, Buffer, Cache, CacheShape, CacheType, Executor, Matrix, Page, Placement, Product,
+    Rotary, Vector,
 };
 
 use crate::attention::Attention;
@@ -46,12 +46,25 @@ impl Executor for CpuExecutor {
         Buffer::new(Rows::default())
     }
 
-    fn cache(&mut self, shape: CacheShape, pages: usize) -> Result<Cache, BackendError> {
-        PagedCache::new(shape, pages).map(Cache::new)
+    fn cache(
+        &mut self,
+        shape: CacheShape,
+        cache_type: CacheType,
+        pages: usize,
+    ) -> Result<Cache, BackendError> {
+        PagedCache::new(shape, cache_type, pages).map(Cache::new)
     }
 
     fn copy_page(&mut self, cache: &mut Cache, from: Page, to: Page) {
         cache.get_mut::<PagedCache>().copy_page(from, to);
+    }
+
+    fn read_page(&mut self, cache: &Cache, page: Page, out: &mut [u8]) {
+        out.copy_from_slice(cache.get::<PagedCache>().page(page));
+    }
+
+    fn write_page(&mut self, cache: &mut Cache, page: Page, bytes: &[u8]) {
+        cache.get_mut::<PagedCache>().page_mut(page).copy_from_slice(bytes);
     }
 
     fn embed(&mut self, table: &Matrix, tokens: &[u32], out: &mut Buffer) {

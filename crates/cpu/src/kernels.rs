@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use half::f16;
+use tokenmill_backend::CacheType;
 
 use crate::input::{Input, NarrowBlock, WideBlock};
 use crate::layout::GROUP;
@@ -31,10 +31,11 @@ impl Sums {
 pub(crate) struct Segment<'a> {
     /// Padded, as in the cache.
     pub head_size: usize,
-    /// Per page: keys as `[head_size][slot]`, then values as `[slot][head_size]`.
-    pub pages: &'a [&'a [f16]],
+    pub cache_type: CacheType,
+    /// Laid out as [`crate::cache`] says.
+    pub pages: &'a [&'a [u8]],
     /// The pages that will be read next, which are worth fetching meanwhile.
-    pub upcoming: &'a [&'a [f16]],
+    pub upcoming: &'a [&'a [u8]],
 }
 
 /// Floats in a query's result for a segment: the weighted values, then the highest score and the

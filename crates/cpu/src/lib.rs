@@ -31,6 +31,9 @@ use kernels::Kernels;
 use matrix::PackedMatrix;
 use pool::Pool;
 
+/// Raise this with any change to a result's bits or a page's layout: it retires stored pages.
+const REVISION: u32 = 1;
+
 /// The processor as a back end. Clones share their threads.
 #[derive(Clone)]
 pub struct Cpu {
@@ -57,6 +60,10 @@ impl Cpu {
 }
 
 impl Backend for Cpu {
+    fn identity(&self) -> String {
+        format!("cpu {} {} {REVISION}", std::env::consts::ARCH, self.kernels.name())
+    }
+
     fn matrix(&self, source: &MatrixSource) -> Result<Matrix, BackendError> {
         let shape = (source.rows(), source.columns());
         let read = |first, out: &mut [u8]| source.read_rows(first, out);

@@ -78,7 +78,8 @@ fn by_panels(cpu: &Cpu, input: &Input, tokens: usize, targets: &[Target]) {
         let (target, group) = locate(targets, task % groups, tasks);
         let first = task / groups * pass_tokens;
         let tokens = first..tokens.min(first + pass_tokens);
-        let mut sums = SmallVec::<[Sums; PANEL_TOKENS]>::from_elem(Sums::ZERO, tokens.len());
+        let mut sums = SmallVec::<[Sums; PANEL_TOKENS]>::new();
+        sums.resize(tokens.len(), Sums::ZERO);
         cpu.kernels.multiply_panel(target.matrix, group, input, tokens.clone(), &mut sums);
         // SAFETY: each group of each pass belongs to one task.
         unsafe { target.write(group, tokens, &sums) };

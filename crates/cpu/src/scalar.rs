@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use tokenmill_backend::PAGE_TOKENS;
+use bytemuck::cast_slice;
+use half::f16;
+use tokenmill_backend::{CacheType, PAGE_TOKENS};
 
 use crate::input::{Input, NarrowBlock, WideBlock};
 use crate::kernels::{Kernels, Segment, Sums, partial_len};
@@ -22,6 +24,19 @@ fn quantize(values: &[f32; BLOCK], limit: f32) -> (f32, [f32; BLOCK]) {
 
 fn dot<T: Copy + Into<f32>>(weights: &[f32], values: &[T; BLOCK]) -> f32 {
     weights.iter().zip(values).map(|(weight, &value)| weight * value.into()).sum()
+}
+
+/// One number of a slot's page, from its keys (part 0) or its values (part 1).
+fn stored(segment: &Segment, slot: usize, part: usize, index: usize) -> f32 {
+    let (page, part_len) = (segment.pages[slot / PAGE_TOKENS], segment.head_size * PAGE_TOKENS);
+    match segment.cache_type {
+        CacheType::F16 => cast_slice::<_, f16>(page)[part * part_len + index].to_f32(),
+        CacheType::Int8 => {
+            let scales: &[f32] = cast_slice(&page[2 * part_len..]);
+            let scale = scales[part * PAGE_TOKENS + slot % PAGE_TOKENS];
+            f32::from(page[part * part_len + index] as i8) * scale
+        }
+    }
 }
 
 impl Kernels for Scalar {
@@ -95,9 +110,8 @@ impl Kernels for Scalar {
 
     fn attend(&self, segment: &Segment, queries: &[f32], visible: &[usize], partials: &mut [f32]) {
         let size = segment.head_size;
-        let page = |slot: usize| segment.pages[slot / PAGE_TOKENS];
-        let key = |slot, at: usize| page(slot)[at * PAGE_TOKENS + slot % PAGE_TOKENS].to_f32();
-        let value = |slot, at| page(slot)[(PAGE_TOKENS + slot % PAGE_TOKENS) * size + at];
+        let key = |slot, at| stored(segment, slot, 0, at * PAGE_TOKENS + slot % PAGE_TOKENS);
+        let value = |slot, at| stored(segment, slot, 1, slot % PAGE_TOKENS * size + at);
         let results = partials.chunks_mut(partial_len(size));
         for ((query, &visible), partial) in queries.chunks(size).zip(visible).zip(results) {
             let score = |slot| (0..size).map(|at| query[at] * key(slot, at)).sum();
@@ -107,7 +121,7 @@ impl Kernels for Scalar {
             for (slot, score) in scores.iter().enumerate() {
                 let weight = (score - partial[size]).exp();
                 partial[size + 1] += weight;
-                (0..size).for_each(|at: usize| partial[at] += weight * f32::from(value(slot, at)));
+                (0..size).for_each(|at: usize| partial[at] += weight * value(slot, at));
             }
         }
     }

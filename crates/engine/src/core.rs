@@ -1,6 +1,8 @@
 //! What the scheduler needs from a model.
 
-use tokenmill_model::{Batch, Context, Memory};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use tokenmill_model::{Batch, Context, Memory, Page};
 
 pub type CoreError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -14,6 +16,11 @@ pub trait Core: Send + 'static {
     /// reserved, and advances each sequence. Gives `vocab_size` logits for each wanted row.
     /// On failure no sequence has advanced.
     fn step(&mut self, batch: &Batch) -> Result<&[f32], CoreError>;
+
+    fn save_page(&mut self, page: Page) -> Vec<u8>;
+
+    /// False if the bytes are not a page of this core.
+    fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool;
 }
 
 impl Core for Context {
@@ -28,4 +35,25 @@ impl Core for Context {
     fn step(&mut self, batch: &Batch) -> Result<&[f32], CoreError> {
         Ok(self.step(batch)?)
     }
+
+    fn save_page(&mut self, page: Page) -> Vec<u8> {
+        self.save_page(page)
+    }
+
+    fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool {
+        self.restore_page(page, bytes)
+    }
+}
+
+/// Runs a step, with a panic as one more way to fail.
+pub(crate) fn guarded_step<'a>(core: &'a mut dyn Core, batch: &Batch) -> Result<&'a [f32], String> {
+    guarded(move || Core::step(core, batch))?.map_err(|error| error.to_string())
+}
+
+pub(crate) fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        format!("internal error: {text}")
+    })
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::thread::Thread;
+use std::time::Instant;
 
 use futures::Stream;
 use tokenmill_sampling::TokenScores;
@@ -21,9 +22,12 @@ pub enum Finish {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    /// The first step is done. `cached_tokens` of the prompt did not need computing.
+    /// The job's first step is done.
     Started {
+        /// Prompt tokens that did not need computing.
         cached_tokens: usize,
+        /// When that step began.
+        began: Instant,
     },
     /// Scores of the next prompt tokens; the very first token has none.
     PromptScores(Vec<TokenScores>),

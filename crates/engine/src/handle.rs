@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle, Thread};
 use tokenmill_model::PAGE_TOKENS;
 
 use crate::events::Outbox;
-use crate::{Core, EngineOptions, Events, Job, Scheduler, SubmitError};
+use crate::{Core, EngineOptions, Events, Job, Scheduler, Stats, SubmitError};
 
 type Submission = (Vec<Job>, Vec<Outbox>);
 
@@ -19,14 +19,14 @@ pub enum StartError {
     Thread(#[from] std::io::Error),
 }
 
-/// Jobs that were accepted and have not ended.
 #[derive(Default)]
 struct Load {
+    /// Jobs that were accepted and are not in `scheduled` yet.
     sent: usize,
-    scheduled: usize,
+    scheduled: Stats,
 }
 
-/// Dropping it fails the jobs that remain and frees the model.
+/// Dropping it fails the jobs that remain, writes what the disk cache lacks and frees the model.
 pub struct Engine {
     running: Option<(Sender<Submission>, JoinHandle<()>)>,
     thread: Thread,
@@ -66,12 +66,18 @@ impl Engine {
         self.running.as_ref().is_some_and(|(_, handle)| !handle.is_finished())
     }
 
+    /// As of the latest step.
+    pub fn stats(&self) -> Stats {
+        let load = lock(&self.load);
+        Stats { waiting: load.scheduled.waiting + load.sent, ..load.scheduled }
+    }
+
     /// Accepts all of the jobs or none.
     pub fn submit(&self, jobs: Vec<Job>) -> Result<Events, SubmitError> {
         jobs.iter().try_for_each(|job| job.check(self.context, self.vocab_size))?;
         let (sender, _) = self.running.as_ref().ok_or(SubmitError::Stopped)?;
         let mut load = lock(&self.load);
-        if load.sent + load.scheduled >= self.max_jobs {
+        if load.sent + load.scheduled.waiting + load.scheduled.running >= self.max_jobs {
             return Err(SubmitError::QueueFull);
         }
         load.sent += jobs.len();
@@ -108,12 +114,12 @@ fn drive(mut scheduler: Scheduler<impl Core>, inbox: &Receiver<Submission>, load
                     scheduler.enqueue(jobs, outboxes);
                 }
                 Err(TryRecvError::Empty) => break,
-                Err(TryRecvError::Disconnected) => return,
+                Err(TryRecvError::Disconnected) => return scheduler.shut_down(),
             }
         }
         let worked = scheduler.step();
         let mut load = lock(load);
-        *load = Load { sent: load.sent - received, scheduled: scheduler.jobs() };
+        *load = Load { sent: load.sent - received, scheduled: scheduler.stats() };
         drop(load);
         if !worked {
             thread::park();

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use tokenmill_sampling::SamplingParams;
 
+use crate::{DiskCache, Drafting};
+
 /// One continuation of one prompt.
 #[derive(Clone)]
 pub struct Job {
@@ -71,7 +73,6 @@ pub enum SubmitError {
     Stopped,
 }
 
-#[derive(Clone, Debug)]
 pub struct EngineOptions {
     /// Most tokens in a prompt and its reply together.
     pub context: usize,
@@ -83,6 +84,8 @@ pub struct EngineOptions {
     pub max_prefill: usize,
     /// How long prompt tokens may lengthen a step while some reply is being generated.
     pub prefill_pause: Duration,
+    pub drafting: Option<Drafting>,
+    pub disk_cache: Option<DiskCache>,
 }
 
 impl Default for EngineOptions {
@@ -93,6 +96,8 @@ impl Default for EngineOptions {
             max_waiting: 1024,
             max_prefill: 256,
             prefill_pause: Duration::from_millis(250),
+            drafting: None,
+            disk_cache: None,
         }
     }
 }

@@ -4,15 +4,22 @@
 //! drives a [`Scheduler`] over a [`Core`].
 
 mod core;
+mod disk;
+mod draft;
 mod events;
 mod handle;
 mod job;
+mod pace;
 mod prefix;
 mod scheduler;
+mod stats;
 
 pub use self::core::{Core, CoreError};
+pub use disk::DiskCache;
+pub use draft::{DraftSource, Drafting, MAX_DRAFT_TOKENS};
 pub use events::{Event, Events, Finish};
 pub use handle::{Engine, StartError};
 pub use job::{EngineOptions, Job, SubmitError};
 pub use scheduler::Scheduler;
+pub use stats::Stats;
 pub use tokenmill_model::{Batch, Memory, PAGE_TOKENS, Page};

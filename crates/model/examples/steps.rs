@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokenmill_cpu::Cpu;
 use tokenmill_formats::Checkpoint;
-use tokenmill_model::{Batch, Context, LoadOptions, Model, PAGE_TOKENS};
+use tokenmill_model::{Batch, CacheType, Context, LoadOptions, Model, PAGE_TOKENS};
 
 const USAGE: &str = "usage: steps MODEL THREADS SEQUENCESxROWS@DEPTH...";
 
@@ -27,7 +27,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let [sequences, rows, depth] = numbers[..] else { return Err(USAGE.into()) };
         let times = time_steps(&model, sequences, rows, depth)?;
         let (best, median) = (times[0].as_secs_f64(), times[times.len() / 2].as_secs_f64());
-        let bytes = model.info().weight_bytes + sequences * depth * model.cache_bytes_per_token();
+        let bytes = model.info().weight_bytes
+            + sequences * depth * model.cache_bytes_per_token(CacheType::F16);
         println!(
             "{shape:>12} {:8.2} ms (best {:8.2}) {:7.1} tok/s {:5.1} GB/s",
             median * 1e3,
@@ -46,7 +47,8 @@ fn time_steps(
     rows: usize,
     depth: usize,
 ) -> Result<Vec<Duration>, Box<dyn Error>> {
-    let mut context = Context::new(model.clone(), sequences * (depth + rows + PAGE_TOKENS))?;
+    let mut context =
+        Context::new(model.clone(), sequences * (depth + rows + PAGE_TOKENS), CacheType::F16)?;
     let vocab_size = model.info().vocab_size as u32;
     let tokens = |count| (0..count).map(|_| fastrand::u32(..vocab_size)).collect::<Vec<_>>();
     let ids: Vec<_> = (0..sequences).map(|_| context.memory().create(&[], 0)).collect();

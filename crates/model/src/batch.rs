@@ -29,11 +29,18 @@ impl Batch {
 
     /// Continues `sequence` with `tokens` from `position` on, asking for the logits of the last
     /// `logits` of them. A batch takes each sequence once.
-    pub fn push(&mut self, sequence: SequenceId, position: usize, tokens: &[u32], logits: usize) {
-        let rows = self.tokens.len()..self.tokens.len() + tokens.len();
-        self.tokens.extend_from_slice(tokens);
-        self.positions.extend((position as u32..).take(tokens.len()));
-        self.logit_rows.extend((rows.end - logits.min(tokens.len())) as u32..rows.end as u32);
+    pub fn push<'a>(
+        &mut self,
+        sequence: SequenceId,
+        position: usize,
+        tokens: impl IntoIterator<Item = &'a u32>,
+        logits: usize,
+    ) {
+        let first = self.tokens.len();
+        self.tokens.extend(tokens);
+        let rows = first..self.tokens.len();
+        self.positions.extend((position as u32..).take(rows.len()));
+        self.logit_rows.extend((rows.end - logits.min(rows.len())) as u32..rows.end as u32);
         self.spans.push(BatchSpan { sequence, rows });
     }
 

@@ -2,25 +2,39 @@
 
 use std::sync::Arc;
 
-use tokenmill_backend::{BackendError, PAGE_TOKENS, Span};
+use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Page, Span};
 
 use crate::blocks::Workspace;
 use crate::{Batch, Memory, Model, NoRoom, StepError};
 
 pub struct Context {
-    model: Arc<Model>,
+    pub(crate) model: Arc<Model>,
+    pub(crate) cache_type: CacheType,
+    /// A page's size in each layer.
+    page_bytes: Vec<usize>,
     memory: Memory,
     workspace: Workspace,
 }
 
 impl Context {
     /// The cache holds `cache_tokens`, rounded up to whole pages, and takes memory only as it fills.
-    pub fn new(model: Arc<Model>, cache_tokens: usize) -> Result<Self, BackendError> {
+    pub fn new(
+        model: Arc<Model>,
+        cache_tokens: usize,
+        cache_type: CacheType,
+    ) -> Result<Self, BackendError> {
         let pages = cache_tokens.div_ceil(PAGE_TOKENS).min(u32::MAX as usize);
         let mut executor = model.backend.executor();
-        let caches = model.architecture.caches().into_iter();
-        let caches = caches.map(|shape| executor.cache(shape, pages)).collect::<Result<_, _>>()?;
-        Ok(Self { model, memory: Memory::new(pages), workspace: Workspace::new(executor, caches) })
+        let shapes = model.architecture.caches();
+        let caches = shapes.iter().map(|&shape| executor.cache(shape, cache_type, pages));
+        let caches = caches.collect::<Result<_, _>>()?;
+        Ok(Self {
+            model,
+            cache_type,
+            page_bytes: shapes.iter().map(|shape| shape.page_bytes(cache_type)).collect(),
+            memory: Memory::new(pages),
+            workspace: Workspace::new(executor, caches),
+        })
     }
 
     pub fn model(&self) -> &Model {
@@ -41,6 +55,33 @@ impl Context {
         let logits = self.workspace.executor.read(&self.workspace.logits)?;
         batch.spans().iter().for_each(|span| self.memory.advance(span.sequence, span.rows.len()));
         Ok(logits)
+    }
+
+    /// A page's contents in every layer, for a context with the same [`Self::fingerprint`].
+    pub fn save_page(&mut self, page: Page) -> Vec<u8> {
+        self.make_copies();
+        let mut bytes = vec![0; self.page_bytes.iter().sum()];
+        let mut rest = &mut bytes[..];
+        for (cache, &len) in self.workspace.caches.iter().zip(&self.page_bytes) {
+            let layer;
+            (layer, rest) = rest.split_at_mut(len);
+            self.workspace.executor.read_page(cache, page, layer);
+        }
+        bytes
+    }
+
+    /// Fills a reserved page with what [`Self::save_page`] gave. False if the length is wrong.
+    pub fn restore_page(&mut self, page: Page, mut bytes: &[u8]) -> bool {
+        if bytes.len() != self.page_bytes.iter().sum::<usize>() {
+            return false;
+        }
+        self.make_copies();
+        for (cache, &len) in self.workspace.caches.iter_mut().zip(&self.page_bytes) {
+            let layer;
+            (layer, bytes) = bytes.split_at(len);
+            self.workspace.executor.write_page(cache, page, layer);
+        }
+        true
     }
 
     fn check(&self, batch: &Batch) -> Result<(), StepError> {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use tokenmill_backend::{Backend, CacheShape, PAGE_TOKENS};
+use tokenmill_backend::{Backend, CacheType, PAGE_TOKENS};
 use tokenmill_formats::{Checkpoint, WeightType};
 
 use crate::LoadError;
@@ -32,6 +32,7 @@ pub struct ModelInfo {
 pub struct Model {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) architecture: Box<dyn Architecture>,
+    pub(crate) options: LoadOptions,
     info: ModelInfo,
 }
 
@@ -63,14 +64,15 @@ impl Model {
             weight_bytes: tally.bytes,
             weight_type: most_common.unwrap_or(WeightType::F32),
         };
-        Ok(Self { backend, architecture, info })
+        Ok(Self { backend, architecture, options: options.clone(), info })
     }
 
     pub fn info(&self) -> &ModelInfo {
         &self.info
     }
 
-    pub fn cache_bytes_per_token(&self) -> usize {
-        self.architecture.caches().iter().map(CacheShape::page_bytes).sum::<usize>() / PAGE_TOKENS
+    pub fn cache_bytes_per_token(&self, cache_type: CacheType) -> usize {
+        let caches = self.architecture.caches();
+        caches.iter().map(|shape| shape.page_bytes(cache_type)).sum::<usize>() / PAGE_TOKENS
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use support::{fixture, load};
 use tokenmill_cpu::Cpu;
 use tokenmill_formats::WeightType;
-use tokenmill_model::{Batch, Context, LoadOptions, Model, SequenceId, StepError};
+use tokenmill_model::{Batch, CacheType, Context, LoadOptions, Model, SequenceId, StepError};
 
 const FAMILIES: [&str; 4] = ["llama", "llama3", "llama-linear", "llama-yarn"];
 
@@ -37,7 +37,7 @@ fn feed(context: &mut Context, sequence: SequenceId, tokens: &[u32]) -> Vec<f32>
 }
 
 fn all_logits(model: Arc<Model>, tokens: &[u32]) -> Vec<f32> {
-    let mut context = Context::new(model, tokens.len()).unwrap();
+    let mut context = Context::new(model, tokens.len(), CacheType::F16).unwrap();
     let sequence = context.memory().create(&[], 0);
     feed(&mut context, sequence, tokens)
 }
@@ -93,7 +93,8 @@ fn batching_chunking_and_threads_do_not_change_a_bit() {
             [600, 300, 40].map(|len| (0..len).map(|_| rng.u32(..vocab as u32)).collect::<Vec<_>>());
         let wanted = texts.each_ref().map(|tokens| all_logits(alone.clone(), tokens));
 
-        let mut context = Context::new(model("llama/hf", Cpu::new(3), quantize), 1024).unwrap();
+        let mut context =
+            Context::new(model("llama/hf", Cpu::new(3), quantize), 1024, CacheType::F16).unwrap();
         let sequences = [(); 3].map(|()| context.memory().create(&[], 0));
         while context.memory().len(sequences[0]) < texts[0].len() {
             let (mut batch, mut expected) = (Batch::default(), Vec::<f32>::new());
@@ -113,7 +114,7 @@ fn batching_chunking_and_threads_do_not_change_a_bit() {
 fn forks_and_truncations_continue_as_if_computed_afresh() {
     let (model, tokens) = (model("llama/hf", Cpu::new(2), None), expected("llama").tokens);
     let vocab = model.info().vocab_size;
-    let mut context = Context::new(model.clone(), 512).unwrap();
+    let mut context = Context::new(model.clone(), 512, CacheType::F16).unwrap();
     let parent = context.memory().create(&[], 0);
     feed(&mut context, parent, &tokens[..70]);
     let child = context.memory().fork(parent);
@@ -128,7 +129,8 @@ fn forks_and_truncations_continue_as_if_computed_afresh() {
 
 #[test]
 fn a_bad_or_oversized_batch_changes_nothing() {
-    let mut context = Context::new(model("llama/hf", Cpu::new(1), None), 64).unwrap();
+    let mut context =
+        Context::new(model("llama/hf", Cpu::new(1), None), 64, CacheType::F16).unwrap();
     let [first, second] = [(); 2].map(|()| context.memory().create(&[], 0));
     let mut refusal = |spans: &[(SequenceId, &[u32])]| {
         let mut batch = Batch::default();

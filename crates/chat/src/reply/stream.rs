@@ -115,7 +115,7 @@ impl Reply {
         // The engine may have run past a stop string. What it made there does not count.
         let choice = self.choices[index].as_mut()?;
         let delta = match event {
-            Event::Started { cached_tokens } => {
+            Event::Started { cached_tokens, .. } => {
                 if index.is_multiple_of(self.choices_per_prompt) {
                     self.usage.cached_tokens += cached_tokens;
                 }

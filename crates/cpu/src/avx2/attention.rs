@@ -1,13 +1,13 @@
 //! Attention over one segment, for a tile of queries at a time.
 //!
-//! Scores and outputs are both sums of a broadcast float times a run of f16, taken in index order,
+//! Scores and outputs are both sums of a broadcast float times a stored run, taken in index order,
 //! so the shape of a tile does not affect them.
 
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
 use half::f16;
-use tokenmill_backend::PAGE_TOKENS;
+use tokenmill_backend::{CacheShape, CacheType, PAGE_TOKENS};
 
 use super::math::{exp, highest, prefetch_far, total};
 use crate::kernels::{SEGMENT, Segment, partial_len};
@@ -17,8 +17,33 @@ const TILE: usize = 6;
 #[repr(align(64))]
 struct Scores<const T: usize>([[f32; SEGMENT]; T]);
 
+/// A number in the cache.
+pub(super) trait Stored {
+    const TYPE: CacheType;
+
+    unsafe fn load(eight: *const Self) -> __m256;
+}
+
+impl Stored for f16 {
+    const TYPE: CacheType = CacheType::F16;
+
+    #[inline(always)]
+    unsafe fn load(eight: *const Self) -> __m256 {
+        _mm256_cvtph_ps(_mm_loadu_si128(eight.cast()))
+    }
+}
+
+impl Stored for i8 {
+    const TYPE: CacheType = CacheType::Int8;
+
+    #[inline(always)]
+    unsafe fn load(eight: *const Self) -> __m256 {
+        _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(eight.cast())))
+    }
+}
+
 #[target_feature(enable = "avx2,fma,f16c")]
-pub(super) unsafe fn attend(
+pub(super) unsafe fn attend<S: Stored>(
     segment: &Segment,
     queries: &[f32],
     visible: &[usize],
@@ -26,7 +51,8 @@ pub(super) unsafe fn attend(
 ) {
     let size = segment.head_size;
     assert!(size.is_multiple_of(16) && segment.pages.len() * PAGE_TOKENS <= SEGMENT);
-    assert!(segment.pages.iter().all(|page| page.len() == 2 * size * PAGE_TOKENS));
+    let page_bytes = CacheShape { heads: 1, head_size: size }.page_bytes(S::TYPE);
+    assert!(segment.pages.iter().all(|page| page.len() == page_bytes));
     assert!(visible.is_sorted() && visible.last() <= Some(&(segment.pages.len() * PAGE_TOKENS)));
     let results = partials.chunks_mut(TILE * partial_len(size));
     for ((queries, visible), partials) in
@@ -36,19 +62,19 @@ pub(super) unsafe fn attend(
         assert!(partials.len() == visible.len() * partial_len(size));
         // Fewer queries take wider runs, to keep enough sums in flight.
         match visible.len() {
-            1 => tile::<1, 4>(segment, queries, visible, partials),
-            2 => tile::<2, 4>(segment, queries, visible, partials),
-            3 => tile::<3, 4>(segment, queries, visible, partials),
-            4 => tile::<4, 2>(segment, queries, visible, partials),
-            5 => tile::<5, 2>(segment, queries, visible, partials),
-            _ => tile::<6, 2>(segment, queries, visible, partials),
+            1 => tile::<S, 1, 4>(segment, queries, visible, partials),
+            2 => tile::<S, 2, 4>(segment, queries, visible, partials),
+            3 => tile::<S, 3, 4>(segment, queries, visible, partials),
+            4 => tile::<S, 4, 2>(segment, queries, visible, partials),
+            5 => tile::<S, 5, 2>(segment, queries, visible, partials),
+            _ => tile::<S, 6, 2>(segment, queries, visible, partials),
         }
     }
 }
 
 /// `T` queries, over runs of `W` vectors.
 #[target_feature(enable = "avx2,fma,f16c")]
-unsafe fn tile<const T: usize, const W: usize>(
+unsafe fn tile<S: Stored, const T: usize, const W: usize>(
     segment: &Segment,
     queries: &[f32],
     visible: &[usize],
@@ -59,7 +85,7 @@ unsafe fn tile<const T: usize, const W: usize>(
     let scores = (&raw mut (*storage.as_mut_ptr()).0).cast::<f32>();
 
     for first in (0..slots).step_by(8 * W) {
-        let page = segment.pages[first / PAGE_TOKENS].as_ptr();
+        let page = segment.pages[first / PAGE_TOKENS].as_ptr().cast::<S>();
         let keys = page.add(first % PAGE_TOKENS);
         let mut sums = [[_mm256_setzero_ps(); W]; T];
         let values = page.add(size * PAGE_TOKENS);
@@ -68,21 +94,38 @@ unsafe fn tile<const T: usize, const W: usize>(
     }
     for query in 0..T {
         let results = &mut partials[query * partial_len(size) + size..];
-        (results[0], results[1]) = softmax(scores.add(query * SEGMENT), visible[query], slots);
+        let scores = scores.add(query * SEGMENT);
+        apply_scales::<S>(segment, 0, scores, slots);
+        (results[0], results[1]) = softmax(scores, visible[query], slots);
+        apply_scales::<S>(segment, 1, scores, slots);
     }
     let mut first = 0;
     while first + 8 * W <= size {
-        weigh::<T, W>(segment, scores, slots, first, partials);
+        weigh::<S, T, W>(segment, scores, slots, first, partials);
         first += 8 * W;
     }
     if first < size {
-        weigh::<T, 2>(segment, scores, slots, first, partials);
+        weigh::<S, T, 2>(segment, scores, slots, first, partials);
+    }
+}
+
+/// Multiplies a number per slot by the scale of its key (part 0) or value (part 1), if it has one.
+#[inline(always)]
+unsafe fn apply_scales<S: Stored>(segment: &Segment, part: usize, numbers: *mut f32, slots: usize) {
+    if S::TYPE == CacheType::Int8 {
+        for first in (0..slots).step_by(8) {
+            let page = segment.pages[first / PAGE_TOKENS].as_ptr();
+            let scales = page.add(2 * segment.head_size * PAGE_TOKENS).cast::<f32>();
+            let scales = _mm256_loadu_ps(scales.add(part * PAGE_TOKENS + first % PAGE_TOKENS));
+            let place = numbers.add(first);
+            _mm256_store_ps(place, _mm256_mul_ps(_mm256_load_ps(place), scales));
+        }
     }
 }
 
 /// Sums the slots' values, from column `first` on, by their weights.
 #[inline(always)]
-unsafe fn weigh<const T: usize, const W: usize>(
+unsafe fn weigh<S: Stored, const T: usize, const W: usize>(
     segment: &Segment,
     weights: *const f32,
     slots: usize,
@@ -93,8 +136,8 @@ unsafe fn weigh<const T: usize, const W: usize>(
     let mut sums = [[_mm256_setzero_ps(); W]; T];
     for (index, slot) in (0..slots).step_by(PAGE_TOKENS).enumerate() {
         let page = segment.pages[index];
-        let values = page.as_ptr().add(size * PAGE_TOKENS + first);
-        let upcoming = segment.upcoming.get(index).unwrap_or(&page).as_ptr();
+        let values = page.as_ptr().cast::<S>().add(size * PAGE_TOKENS + first);
+        let upcoming = segment.upcoming.get(index).unwrap_or(&page).as_ptr().cast::<S>();
         let count = PAGE_TOKENS.min(slots - slot);
         let fetch = upcoming.add(first * PAGE_TOKENS);
         accumulate(&mut sums, (weights.add(slot), SEGMENT), (values, size), count, fetch);
@@ -103,14 +146,14 @@ unsafe fn weigh<const T: usize, const W: usize>(
 }
 
 /// Adds `factors[row][i] * runs[i]` for `i` below `count`; each comes with its stride. With few
-/// rows memory is the limit, so a line from `fetch` on is requested for each one read.
+/// rows memory is the limit, so as much as is read is requested from `fetch` on.
 #[inline(always)]
-unsafe fn accumulate<const T: usize, const W: usize>(
+unsafe fn accumulate<S: Stored, const T: usize, const W: usize>(
     sums: &mut [[__m256; W]; T],
     (factors, factor_stride): (*const f32, usize),
-    (runs, run_stride): (*const f16, usize),
+    (runs, run_stride): (*const S, usize),
     count: usize,
-    fetch: *const f16,
+    fetch: *const S,
 ) {
     for index in 0..count {
         let run = runs.add(index * run_stride);
@@ -124,7 +167,7 @@ unsafe fn accumulate<const T: usize, const W: usize>(
                 broadcasts[row] = _mm256_set1_ps(*factors.add(row * factor_stride + index));
             }
             for vector in 0..W {
-                let values = _mm256_cvtph_ps(_mm_loadu_si128(run.add(8 * vector).cast()));
+                let values = S::load(run.add(8 * vector));
                 for row in 0..T {
                     sums[row][vector] = _mm256_fmadd_ps(broadcasts[row], values, sums[row][vector]);
                 }
@@ -132,7 +175,7 @@ unsafe fn accumulate<const T: usize, const W: usize>(
         } else {
             let mut values = [_mm256_setzero_ps(); W];
             for vector in 0..W {
-                values[vector] = _mm256_cvtph_ps(_mm_loadu_si128(run.add(8 * vector).cast()));
+                values[vector] = S::load(run.add(8 * vector));
             }
             for row in 0..T {
                 let factor = _mm256_set1_ps(*factors.add(row * factor_stride + index));

@@ -17,6 +17,8 @@ mod unpack;
 
 use std::ops::Range;
 
+use half::f16;
+use tokenmill_backend::CacheType;
 use tokenmill_formats::WeightType;
 
 use crate::input::{Input, NarrowBlock, WideBlock};
@@ -93,6 +95,11 @@ impl Kernels for Avx2 {
 
     fn attend(&self, segment: &Segment, queries: &[f32], visible: &[usize], partials: &mut [f32]) {
         // SAFETY: `detect` found the instructions.
-        unsafe { attention::attend(segment, queries, visible, partials) }
+        unsafe {
+            match segment.cache_type {
+                CacheType::F16 => attention::attend::<f16>(segment, queries, visible, partials),
+                CacheType::Int8 => attention::attend::<i8>(segment, queries, visible, partials),
+            }
+        }
     }
 }

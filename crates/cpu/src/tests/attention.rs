@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use half::f16;
-use tokenmill_backend::{Backend, CacheShape, PAGE_TOKENS, Placement, Span};
+use tokenmill_backend::{Backend, CacheShape, CacheType, PAGE_TOKENS, Placement, Span};
 
 use super::{assert_close, buffer, cpus, noise, values};
 use crate::Cpu;
@@ -10,6 +10,7 @@ const SCALE: f32 = 0.9;
 
 struct Case {
     shape: CacheShape,
+    cache_type: CacheType,
     group: usize,
     queries: Vec<f32>,
     keys: Vec<f32>,
@@ -20,11 +21,12 @@ struct Case {
 impl Case {
     fn all() -> Vec<Self> {
         let rng = &mut Rng::with_seed(7);
-        let case = |(heads, group, head_size)| {
+        let case = |((heads, group, head_size), cache_type)| {
             let mut pages: Vec<u32> = (0..SLOTS.div_ceil(PAGE_TOKENS) as u32).collect();
             rng.shuffle(&mut pages);
             Self {
                 shape: CacheShape { heads, head_size },
+                cache_type,
                 group,
                 queries: noise(rng, SLOTS * heads * group * head_size),
                 keys: noise(rng, SLOTS * heads * head_size),
@@ -32,14 +34,18 @@ impl Case {
                 pages,
             }
         };
-        [(2, 1, 64), (1, 3, 48), (2, 2, 20), (1, 7, 16)].map(case).into()
+        let shapes = [(2, 1, 64), (1, 3, 48), (2, 2, 20), (1, 7, 16)].into_iter();
+        shapes
+            .flat_map(|shape| [(shape, CacheType::F16), (shape, CacheType::Int8)])
+            .map(case)
+            .collect()
     }
 
     /// Feeds the sequence in chunks of the given lengths, over and over, into pages full of junk.
     fn run(&self, cpu: &Cpu, chunks: &[usize]) -> Vec<f32> {
         let width = self.shape.heads * self.shape.head_size;
         let mut executor = cpu.executor();
-        let mut cache = executor.cache(self.shape, self.pages.len()).unwrap();
+        let mut cache = executor.cache(self.shape, self.cache_type, self.pages.len()).unwrap();
         let place = |past, rows| Placement {
             spans: vec![Span { rows: 0..rows, past, pages: 0..self.pages.len() }],
             pages: self.pages.clone(),
@@ -102,7 +108,8 @@ impl Case {
 fn attention_matches_the_reference_and_the_reference_matches_a_plain_softmax() {
     for case in Case::all() {
         let reference = case.run(&Cpu::scalar(2), &[SLOTS]);
-        assert_close(&reference, &case.exact(), 1e-5, "scalar");
+        let rounding = if case.cache_type == CacheType::Int8 { 2e-2 } else { 1e-5 };
+        assert_close(&reference, &case.exact(), rounding, "scalar");
         for [cpu, _] in cpus() {
             assert_close(&case.run(&cpu, &[SLOTS]), &reference, 1e-5, &cpu.description());
         }

@@ -3,8 +3,7 @@
 //! A node is found by its parent's digest and its own tokens. In that order, the node that shares
 //! most with a given run is one of the run's two neighbours.
 
-use std::collections::BTreeMap;
-use std::ops::Index;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tokenmill_model::PAGE_TOKENS;
 
@@ -53,13 +52,22 @@ pub(crate) struct Step<'a, T> {
     pub matched: usize,
 }
 
+struct Node<T> {
+    key: Key,
+    last_used: u64,
+    value: T,
+}
+
+/// Nodes may be inserted in any order, and leave from the leaves, least recently used first.
 pub(crate) struct Tree<T> {
-    nodes: BTreeMap<Key, (Digest, T)>,
+    nodes: HashMap<Digest, Node<T>>,
+    by_key: BTreeMap<Key, Digest>,
+    leaves: BTreeSet<(u64, Digest)>,
 }
 
 impl<T> Default for Tree<T> {
     fn default() -> Self {
-        Self { nodes: BTreeMap::new() }
+        Self { nodes: HashMap::new(), by_key: BTreeMap::new(), leaves: BTreeSet::new() }
     }
 }
 
@@ -67,18 +75,24 @@ impl<T> Tree<T> {
     /// The child of `parent` that shares the most leading tokens, at least one, with `tokens`.
     pub fn closest(&self, parent: Digest, tokens: &[u32]) -> Option<Step<'_, T>> {
         let probe = Key::new(parent, tokens);
-        [self.nodes.range(..&probe).next_back(), self.nodes.range(&probe..).next()]
+        [self.by_key.range(..&probe).next_back(), self.by_key.range(&probe..).next()]
             .into_iter()
             .flatten()
             .filter(|(key, _)| key.parent == parent)
-            .map(|(key, (digest, value))| Step {
+            .map(|(key, &digest)| (common_len(&key.tokens, tokens), key, digest))
+            .filter(|(matched, ..)| *matched > 0)
+            .max_by_key(|(matched, ..)| *matched)
+            .map(|(matched, key, digest)| Step {
                 key,
-                digest: *digest,
-                value,
-                matched: common_len(&key.tokens, tokens),
+                digest,
+                value: &self.nodes[&digest].value,
+                matched,
             })
-            .filter(|step| step.matched > 0)
-            .max_by_key(|step| step.matched)
+    }
+
+    /// The child of `parent` that holds all of `tokens`, and perhaps more.
+    pub fn covering(&self, parent: Digest, tokens: &[u32]) -> Option<Step<'_, T>> {
+        self.closest(parent, tokens).filter(|step| step.matched == tokens.len())
     }
 
     /// The nodes along the longest known prefix of `tokens`. Only the last may match in part.
@@ -92,39 +106,64 @@ impl<T> Tree<T> {
     }
 
     /// The sibling that holds only a beginning of `key`'s tokens.
-    pub fn superseded_by(&self, key: &Key) -> Option<Key> {
-        let (before, _) = self.nodes.range(..key).next_back()?;
-        (before.parent == key.parent && key.tokens.starts_with(&before.tokens))
-            .then(|| before.clone())
+    pub fn superseded_by(&self, key: &Key) -> Option<Digest> {
+        let (before, &digest) = self.by_key.range(..key).next_back()?;
+        (before.parent == key.parent && key.tokens.starts_with(&before.tokens)).then_some(digest)
     }
 
-    pub fn has_children(&self, parent: Digest) -> bool {
-        let mut following = self.nodes.range(Key::new(parent, &[])..);
-        following.next().is_some_and(|(key, _)| key.parent == parent)
+    pub fn contains(&self, digest: Digest) -> bool {
+        self.nodes.contains_key(&digest)
     }
 
-    pub fn insert(&mut self, key: Key, value: T) {
+    /// Nodes without children and when they were last used, earliest first.
+    pub fn leaves(&self) -> impl Iterator<Item = (u64, Digest, &T)> {
+        self.leaves.iter().map(|&(used, digest)| (used, digest, &self.nodes[&digest].value))
+    }
+
+    /// The key must be new.
+    pub fn insert(&mut self, key: Key, value: T, now: u64) -> Digest {
         let digest = key.digest();
-        self.nodes.insert(key, (digest, value));
+        if let Some(parent) = self.nodes.get(&key.parent) {
+            self.leaves.remove(&(parent.last_used, key.parent));
+        }
+        if !self.has_children(digest) {
+            self.leaves.insert((now, digest));
+        }
+        self.by_key.insert(key.clone(), digest);
+        self.nodes.insert(digest, Node { key, last_used: now, value });
+        digest
     }
 
-    pub fn remove(&mut self, key: &Key) -> Option<T> {
-        self.nodes.remove(key).map(|(_, value)| value)
+    pub fn remove(&mut self, digest: Digest) -> Option<T> {
+        let Node { key, last_used, value } = self.nodes.remove(&digest)?;
+        self.by_key.remove(&key);
+        self.leaves.remove(&(last_used, digest));
+        let is_last_child = !self.has_children(key.parent);
+        if let Some(parent) = self.nodes.get_mut(&key.parent) {
+            // Using a node is using its ancestors, which learn of it only now.
+            parent.last_used = parent.last_used.max(last_used);
+            if is_last_child {
+                self.leaves.insert((parent.last_used, key.parent));
+            }
+        }
+        Some(value)
     }
 
-    pub fn get_mut(&mut self, key: &Key) -> Option<(Digest, &mut T)> {
-        self.nodes.get_mut(key).map(|(digest, value)| (*digest, value))
+    pub fn touch(&mut self, digest: Digest, now: u64) {
+        if let Some(node) = self.nodes.get_mut(&digest) {
+            let before = std::mem::replace(&mut node.last_used, now);
+            if self.leaves.remove(&(before, digest)) {
+                self.leaves.insert((now, digest));
+            }
+        }
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.nodes.values().map(|(_, value)| value)
+    pub fn into_values(self) -> impl Iterator<Item = T> {
+        self.nodes.into_values().map(|node| node.value)
     }
-}
 
-impl<T> Index<&Key> for Tree<T> {
-    type Output = T;
-
-    fn index(&self, key: &Key) -> &T {
-        &self.nodes[key].1
+    fn has_children(&self, parent: Digest) -> bool {
+        let mut following = self.by_key.range(Key::new(parent, &[])..);
+        following.next().is_some_and(|(key, _)| key.parent == parent)
     }
 }

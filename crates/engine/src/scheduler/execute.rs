@@ -1,22 +1,24 @@
 //! Computing a planned step, and keeping its failures to the tasks that cause them.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use tokenmill_model::PAGE_TOKENS;
 
 use super::{Scheduler, Work};
+use crate::core::{guarded, guarded_step};
 use crate::{Core, Event};
 
 impl<C: Core> Scheduler<C> {
     pub(super) fn execute(&mut self) {
         let plan = std::mem::take(&mut self.plan);
-        if let Err(reason) = self.compute(&plan) {
+        if self.compute(&plan).is_err() {
+            // Each tries again alone and without its draft, so that only the cause fails.
             for work in plan.chunks(1) {
-                let alone = if plan.len() > 1 { self.compute(work) } else { Err(reason.clone()) };
-                if let Err(reason) = alone {
+                self.tasks[work[0].task].draft.shorten(0);
+                if let Err(reason) = self.compute(work) {
                     tracing::error!("a request failed: {reason}");
                     self.tasks[work[0].task].outbox.send(Event::Failed(reason));
+                    self.settle(&work[0]);
                 }
             }
         }
@@ -28,48 +30,46 @@ impl<C: Core> Scheduler<C> {
     /// On failure nothing has changed.
     fn compute(&mut self, plan: &[Work]) -> Result<(), String> {
         self.batch.clear();
-        for Work { task, rows } in plan {
-            let task = &self.tasks[*task];
-            let sequence = task.sequence.expect("planned tasks are running");
-            self.batch.push(
-                sequence,
-                rows.start,
-                &task.tokens[rows.clone()],
-                task.logit_rows(rows),
-            );
+        plan.iter().for_each(|work| self.tasks[work.task].add_to(&mut self.batch, &work.rows));
+        let (began, vocab_size) = (Instant::now(), self.core.vocab_size());
+        let mut logits = guarded_step(&mut self.core, &self.batch)?;
+        let (rows, elapsed) = (self.batch.tokens().len(), began.elapsed());
+        self.stats.steps += 1;
+        if plan.iter().any(|work| !self.tasks[work.task].is_decoding(&work.rows)) {
+            self.pace.record(rows, elapsed);
+        } else if let Some(drafter) = &mut self.drafter {
+            drafter.record_step(rows, elapsed);
         }
-        let began = Instant::now();
-        let (vocab_size, core, batch) = (self.core.vocab_size(), &mut self.core, &self.batch);
-        let logits = guarded(move || C::step(core, batch))?.map_err(|error| error.to_string())?;
-        self.pace.record(batch.tokens().len(), began.elapsed());
 
-        let mut rest = logits;
         for Work { task, rows } in plan {
             let task = &mut self.tasks[*task];
             let own;
-            (own, rest) = rest.split_at(task.logit_rows(rows) * vocab_size);
-            let scratch = &mut self.candidates;
+            (own, logits) = logits.split_at(task.logit_rows(rows) * vocab_size);
+            task.announce(rows.start, began, &mut self.stats);
+            let (scratch, stats) = (&mut self.candidates, &mut self.stats);
             if let Err(reason) =
-                guarded(|| task.absorb(rows.clone(), own.chunks(vocab_size), scratch))
+                guarded(|| task.absorb(rows, own.chunks(vocab_size), scratch, stats))
             {
                 task.outbox.send(Event::Failed(reason));
             }
         }
-        for Work { task, rows } in plan {
-            // Others may be waiting for prompt rows; a reply is published a page at a time.
-            let filled_page = rows.start / PAGE_TOKENS < rows.end / PAGE_TOKENS;
-            if filled_page || self.tasks[*task].generated() <= 1 {
-                self.publish(*task);
-            }
-        }
+        plan.iter().for_each(|work| self.settle(work));
         Ok(())
     }
-}
 
-fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        format!("internal error: {text}")
-    })
+    /// Drops the rows of rejected drafts, and shares the rest.
+    fn settle(&mut self, Work { task: index, rows }: &Work) {
+        let (task, memory) = (&mut self.tasks[*index], self.core.memory());
+        let Some(sequence) = task.sequence else { return };
+        memory.truncate(sequence, rows.end.max(task.tokens.len() - 1));
+        if let Some(drafter) = &mut self.drafter {
+            let emitted = task.tokens.len().saturating_sub(rows.end);
+            drafter.settle(&mut task.draft, &task.tokens, emitted);
+        }
+        // Others may be waiting for any prompt row, but a reply is published a page at a time.
+        let has_prompt_rows = rows.start < task.prompt_len();
+        if has_prompt_rows || rows.start / PAGE_TOKENS < memory.len(sequence) / PAGE_TOKENS {
+            self.publish(*index, has_prompt_rows);
+        }
+    }
 }

@@ -1,20 +1,22 @@
 //! Continuous batching: every step plans rows, computes them and hands out the results.
 
 mod execute;
-mod pace;
 mod plan;
+mod restore;
+mod speculate;
 mod task;
 
 use std::ops::Range;
 use std::thread;
 
-use tokenmill_model::Batch;
+use tokenmill_model::{Batch, PAGE_TOKENS};
 use tokenmill_sampling::Candidates;
 
+use crate::draft::Drafter;
 use crate::events::Outbox;
+use crate::pace::Pace;
 use crate::prefix::PrefixIndex;
-use crate::{Core, EngineOptions, Events, Job, SubmitError};
-use pace::Pace;
+use crate::{Core, EngineOptions, Events, Job, Stats, SubmitError};
 use task::Task;
 
 /// One task's share of a step.
@@ -34,10 +36,15 @@ pub struct Scheduler<C> {
     /// The turn of the latest task to start. A submission's jobs take the turns that follow it,
     /// so a later submission takes turns with a large one instead of queueing behind it.
     turn: u64,
-    steps: u64,
+    /// Whether the current step serves the shortest prompts first rather than the oldest.
+    shortest_first: bool,
+    /// Whether the current step has read from the disk cache.
+    has_restored: bool,
     /// The first waiting task found no room, so none may pass it.
     congested: bool,
     pace: Pace,
+    drafter: Option<Drafter>,
+    stats: Stats,
     plan: Vec<Work>,
     batch: Batch,
     candidates: Candidates,
@@ -45,14 +52,20 @@ pub struct Scheduler<C> {
 
 impl<C: Core> Scheduler<C> {
     /// The core's memory must hold a whole context.
-    pub fn new(core: C, options: EngineOptions) -> Self {
+    pub fn new(core: C, mut options: EngineOptions) -> Self {
         Self {
+            drafter: options
+                .drafting
+                .take()
+                .map(|drafting| Drafter::new(drafting, core.vocab_size())),
+            stats: Stats::default(),
             core,
             options,
             index: PrefixIndex::default(),
             tasks: Vec::new(),
             turn: 0,
-            steps: 0,
+            shortest_first: false,
+            has_restored: false,
             congested: false,
             pace: Pace::default(),
             plan: Vec::new(),
@@ -65,9 +78,16 @@ impl<C: Core> Scheduler<C> {
         &mut self.core
     }
 
-    /// Jobs that are running or waiting.
-    pub fn jobs(&self) -> usize {
-        self.tasks.len()
+    pub fn stats(&mut self) -> Stats {
+        let (running, memory) = (self.running(), self.core.memory());
+        let share = |pages| pages as f64 / memory.capacity() as f64;
+        Stats {
+            running,
+            waiting: self.tasks.len() - running,
+            cache_usage: share(memory.pages_in_use()),
+            cache_fill: 1.0 - share(memory.free_pages()),
+            ..self.stats
+        }
     }
 
     pub fn submit(&mut self, jobs: Vec<Job>) -> Result<Events, SubmitError> {
@@ -89,15 +109,27 @@ impl<C: Core> Scheduler<C> {
         self.retire();
         self.tasks.sort_by_key(|task| task.rank);
         self.plan();
-        if self.plan.is_empty() {
-            return false;
+        let has_work = !self.plan.is_empty();
+        if has_work {
+            self.execute();
+            self.retire();
         }
-        self.execute();
-        self.retire();
-        true
+        if let Some(disk) = &mut self.options.disk_cache {
+            disk.flush(self.index.tree(), &mut self.core);
+        }
+        has_work || self.has_restored
     }
 
-    /// Forgets every cached prefix.
+    /// Fails the jobs that remain, and waits until the disk cache has all that was computed.
+    pub fn shut_down(mut self) {
+        (0..self.tasks.len()).for_each(|index| self.suspend(index));
+        self.tasks.clear();
+        if let Some(disk) = &mut self.options.disk_cache {
+            disk.finish(self.index.tree(), &mut self.core);
+        }
+    }
+
+    /// Forgets every prefix that is cached in memory.
     pub fn clear_cache(&mut self) {
         self.index.clear(self.core.memory());
     }
@@ -115,16 +147,37 @@ impl<C: Core> Scheduler<C> {
 
     /// Leaves a task's pages to the prefix cache, where it finds them again unless they are evicted.
     fn suspend(&mut self, index: usize) {
-        self.publish(index);
-        if let Some(sequence) = self.tasks[index].sequence.take() {
-            self.core.memory().remove(sequence);
+        self.publish(index, true);
+        let task = &mut self.tasks[index];
+        let Some(sequence) = task.sequence.take() else { return };
+        let computed = &task.tokens[..self.core.memory().len(sequence)];
+        self.core.memory().remove(sequence);
+        if let Some(disk) = &mut self.options.disk_cache {
+            disk.offer(task.root, computed, self.index.tree());
+        }
+        if let Some(drafter) = &mut self.drafter {
+            drafter.release(&mut task.draft, task.root, &task.tokens);
         }
     }
 
-    fn publish(&mut self, index: usize) {
+    /// Lets other tasks use a running task's pages, and the disk cache its whole ones.
+    fn publish(&mut self, index: usize, with_partial_page: bool) {
         let (task, memory) = (&self.tasks[index], self.core.memory());
-        if let Some(sequence) = task.sequence {
-            self.index.publish(task.root, &task.tokens[..memory.len(sequence)], sequence, memory);
+        let Some(sequence) = task.sequence else { return };
+        let all = &task.tokens[..memory.len(sequence)];
+        let whole = &all[..all.len() / PAGE_TOKENS * PAGE_TOKENS];
+        self.index.publish(
+            task.root,
+            if with_partial_page { all } else { whole },
+            sequence,
+            memory,
+        );
+        if let Some(disk) = &mut self.options.disk_cache {
+            disk.offer(task.root, whole, self.index.tree());
         }
+    }
+
+    fn running(&self) -> usize {
+        self.tasks.iter().filter(|task| task.sequence.is_some()).count()
     }
 }

@@ -3,6 +3,8 @@
 //! Every running reply gets its next token. A budget of prompt rows then goes to the oldest prompts
 //! on even steps and to the shortest on odd ones, so neither kind can shut the other out.
 
+use std::time::Instant;
+
 use tokenmill_model::{PAGE_TOKENS, SequenceId};
 
 use super::{Scheduler, Work};
@@ -18,25 +20,30 @@ const PATIENCE: usize = 64;
 impl<C: Core> Scheduler<C> {
     pub(super) fn plan(&mut self) {
         self.plan.clear();
-        self.steps += 1;
+        self.shortest_first = !self.shortest_first;
+        self.has_restored = false;
         for index in 0..self.tasks.len() {
             if self.tasks[index].generated() > 0 && self.remaining(index) == Some(1) {
                 self.add_work(index, 1);
             }
         }
-        self.plan_prefill();
+        if !self.plan_prefill() && !self.plan.is_empty() {
+            self.speculate();
+        }
     }
 
-    fn plan_prefill(&mut self) {
+    /// True if any prompt was served.
+    fn plan_prefill(&mut self) -> bool {
         let mut budget = self.options.max_prefill;
         if !self.plan.is_empty() {
             budget = budget.min(self.pace.rows_within(self.options.prefill_pause));
         }
+        let (full_budget, deadline) = (budget, Instant::now() + self.options.prefill_pause);
         let mut scored_budget = MAX_SCORED_ROWS;
         let mut order: Vec<usize> = (0..self.tasks.len())
             .filter(|&index| !self.is_planned(index) && !self.tasks[index].outbox.is_backed_up())
             .collect();
-        if self.steps % 2 == 1 && !self.congested {
+        if self.shortest_first && !self.congested {
             order.sort_by_cached_key(|&index| {
                 let left = self.remaining(index).unwrap_or(self.tasks[index].tokens.len());
                 (self.tasks[index].rank.priority, left)
@@ -46,7 +53,7 @@ impl<C: Core> Scheduler<C> {
         for index in order {
             let scoring = self.tasks[index].is_scoring();
             let allowed = if scoring { budget.min(scored_budget) } else { budget };
-            if allowed == 0 || !self.prepare(index) {
+            if allowed == 0 || !self.prepare(index) || !self.restore(index, deadline) {
                 continue;
             }
             let rows = allowed.min(self.remaining(index).unwrap_or(0));
@@ -55,6 +62,7 @@ impl<C: Core> Scheduler<C> {
                 scored_budget -= if scoring { rows } else { 0 };
             }
         }
+        budget < full_budget || self.has_restored
     }
 
     /// Gives a task the longest cached prefix, starting it if it waits. False if it cannot or
@@ -149,17 +157,13 @@ impl<C: Core> Scheduler<C> {
     fn add_work(&mut self, index: usize, rows: usize) -> bool {
         while let Some(sequence) = self.tasks[index].sequence {
             let memory = self.core.memory();
-            if memory.reserve(sequence, rows).is_ok() {
+            if self.index.reserve(sequence, rows, memory) {
                 let start = memory.len(sequence);
                 self.plan.push(Work { task: index, rows: start..start + rows });
                 return true;
             }
-            if self.index.evict(memory) {
-                continue;
-            }
-            let running = self.tasks.iter().filter(|task| task.sequence.is_some()).count();
             match self.worst_running() {
-                Some(worst) if running > 1 => self.preempt(worst),
+                Some(worst) if self.running() > 1 => self.preempt(worst),
                 // Alone, it lacks only the room to copy a page that it shares with the index.
                 _ => {
                     self.clear_cache();
@@ -171,6 +175,7 @@ impl<C: Core> Scheduler<C> {
     }
 
     fn preempt(&mut self, index: usize) {
+        self.stats.preemptions += 1;
         self.plan.retain(|work| work.task != index);
         self.suspend(index);
     }

@@ -1,7 +1,9 @@
 //! Random arrivals, cancels, slow readers and memory pressure must change no output and leak no page.
 
 use fastrand::Rng;
-use tokenmill_engine::{Core, EngineOptions, Job, PAGE_TOKENS, Scheduler};
+use tokenmill_engine::{
+    Core, DiskCache, DraftSource, Drafting, EngineOptions, Job, PAGE_TOKENS, Scheduler, Stats,
+};
 use tokenmill_sampling::SamplingParams;
 
 use crate::support::{Client, HashCore, POISON, VOCAB, expected, text};
@@ -54,10 +56,22 @@ fn check(jobs: &[Job], client: &Client, complete: bool) {
     }
 }
 
-fn simulate(seed: u64) {
+fn simulate(seed: u64) -> Stats {
     let rng = &mut Rng::with_seed(seed);
     let pages = [6, 7, 10, 40][rng.usize(..4)];
+    let source = match rng.usize(..3) {
+        0 => None,
+        1 => Some(DraftSource::PromptLookup),
+        _ => Some(DraftSource::Model(Box::new(HashCore::sloppy([3, 20][rng.usize(..2)])))),
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let disk_bytes = [None, Some(5_000), Some(1 << 20)][rng.usize(..3)];
     let options = EngineOptions {
+        drafting: source.map(|source| Drafting {
+            source,
+            fixed_tokens: [None, Some(1), Some(6)][rng.usize(..3)],
+        }),
+        disk_cache: disk_bytes.map(|bytes| DiskCache::open(folder.path(), bytes, [0; 32]).unwrap()),
         context: CONTEXT,
         max_running: [1, 3, 64][rng.usize(..3)],
         max_prefill: [7, 16][rng.usize(..2)],
@@ -89,15 +103,21 @@ fn simulate(seed: u64) {
         assert!(step < 20_000, "{} submissions are starved", clients.len());
     }
     assert!(!scheduler.step());
-    assert_eq!((scheduler.jobs(), scheduler.core().memory().pages_in_use()), (0, 0));
+    let stats = scheduler.stats();
+    assert_eq!((stats.waiting, stats.running, stats.cache_usage), (0, 0, 0.0));
     scheduler.clear_cache();
     assert_eq!(scheduler.core().memory().free_pages(), pages);
+    scheduler.shut_down();
+    stats
 }
 
 #[test]
 fn no_output_changes_no_page_leaks_and_nobody_starves() {
-    for seed in 0..60 {
-        println!("seed {seed}");
-        simulate(seed);
-    }
+    let runs = (0..100).inspect(|seed| println!("seed {seed}")).map(simulate).collect::<Vec<_>>();
+    let happened = |count: fn(&Stats) -> u64| runs.iter().map(count).sum::<u64>() > 100;
+    assert!(happened(|stats| stats.preemptions));
+    assert!(happened(|stats| stats.cached_tokens));
+    assert!(happened(|stats| stats.restored_tokens));
+    assert!(happened(|stats| stats.accepted_tokens));
+    assert!(happened(|stats| stats.drafted_tokens - stats.accepted_tokens));
 }

@@ -2,7 +2,7 @@
 
 use futures::{FutureExt, StreamExt};
 use tokenmill_engine::{
-    Batch, Core, CoreError, Event, Events, Finish, Job, Memory, PAGE_TOKENS, Scheduler,
+    Batch, Core, CoreError, Event, Events, Finish, Job, Memory, PAGE_TOKENS, Page, Scheduler,
 };
 use tokenmill_sampling::{Candidates, Sampler, TokenScores, score};
 
@@ -18,6 +18,7 @@ pub struct HashCore {
     logits: Vec<f32>,
     /// The number of rows in each step so far.
     pub steps: Vec<usize>,
+    mistakes: bool,
 }
 
 impl HashCore {
@@ -27,6 +28,18 @@ impl HashCore {
             pages: vec![[0; PAGE_TOKENS]; pages],
             logits: Vec::new(),
             steps: Vec::new(),
+            mistakes: false,
+        }
+    }
+
+    /// Agrees with the usual core about three times in four.
+    pub fn sloppy(pages: usize) -> Self {
+        Self { mistakes: true, ..Self::new(pages) }
+    }
+
+    fn make_copies(&mut self) {
+        for (from, to) in self.memory.take_copies() {
+            self.pages[to as usize] = self.pages[from as usize];
         }
     }
 }
@@ -50,9 +63,7 @@ impl Core for HashCore {
     }
 
     fn step(&mut self, batch: &Batch) -> Result<&[f32], CoreError> {
-        for (from, to) in self.memory.take_copies() {
-            self.pages[to as usize] = self.pages[from as usize];
-        }
+        self.make_copies();
         assert!(!batch.tokens().contains(&POISON), "poisoned");
         self.logits.clear();
         for span in batch.spans() {
@@ -64,13 +75,26 @@ impl Core for HashCore {
                 let state = mix(past.fold(0, u64::wrapping_add), batch.tokens()[row].into());
                 self.pages[at(slot).0][at(slot).1] = state;
                 if batch.logit_rows().contains(&(row as u32)) {
-                    self.logits.extend(logits_after(state));
+                    let errs = self.mistakes && state.is_multiple_of(4);
+                    self.logits.extend(logits_after(state ^ u64::from(errs)));
                 }
             }
             self.memory.advance(span.sequence, span.rows.len());
         }
         self.steps.push(batch.tokens().len());
         Ok(&self.logits)
+    }
+
+    fn save_page(&mut self, page: Page) -> Vec<u8> {
+        self.make_copies();
+        self.pages[page as usize].iter().flat_map(|slot| slot.to_le_bytes()).collect()
+    }
+
+    fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool {
+        self.make_copies();
+        let slots: Vec<_> =
+            bytes.as_chunks().0.iter().map(|slot| u64::from_le_bytes(*slot)).collect();
+        slots.try_into().map(|slots| self.pages[page as usize] = slots).is_ok()
     }
 }
 
@@ -117,7 +141,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn submit(scheduler: &mut Scheduler<HashCore>, jobs: &[Job]) -> Self {
+    pub fn submit(scheduler: &mut Scheduler<impl Core>, jobs: &[Job]) -> Self {
         let events = scheduler.submit(jobs.to_vec()).unwrap();
         Self {
             events,
@@ -132,7 +156,7 @@ impl Client {
             let Some((index, event)) = next else { return true };
             let outcome = &mut self.outcomes[index];
             match event {
-                Event::Started { cached_tokens } => {
+                Event::Started { cached_tokens, .. } => {
                     assert_eq!(self.cached[index].replace(cached_tokens), None);
                 }
                 Event::PromptScores(scores) => outcome.prompt_scores.extend(scores),

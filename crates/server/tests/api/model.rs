@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Generator, SamplingOverrides};
-use tokenmill_engine::{Batch, Core, CoreError, Engine, EngineOptions, Memory, PAGE_TOKENS};
+use tokenmill_engine::{Batch, Core, CoreError, Engine, EngineOptions, Memory, PAGE_TOKENS, Page};
 use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
 
@@ -160,5 +160,13 @@ impl Core for Scripted {
             self.memory.advance(span.sequence, span.rows.len());
         }
         Ok(&self.logits)
+    }
+
+    fn save_page(&mut self, _: Page) -> Vec<u8> {
+        unreachable!("these tests have no disk cache")
+    }
+
+    fn restore_page(&mut self, _: Page, _: &[u8]) -> bool {
+        unreachable!("these tests have no disk cache")
     }
 }

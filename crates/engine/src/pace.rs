@@ -6,7 +6,7 @@ use std::time::Duration;
 const MIN_ROWS: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     seconds_per_row: Option<f64>,
 }
 

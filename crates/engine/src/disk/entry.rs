@@ -1,0 +1,64 @@
+//! The stored form of one page.
+//!
+//! | Bytes | Contents |
+//! |---|---|
+//! | 1 | Format version: 1 |
+//! | 7 | `tm-page` |
+//! | 32 | The model's fingerprint |
+//! | 32 | The digest of the prefix before this page |
+//! | 4 | Number of tokens, 1 to 32 |
+//! | 128 | Their ids, then zeros |
+//! | the rest | The page, as the back end holds it |
+//! | 32 | BLAKE3 of all the above |
+//!
+//! Numbers are little-endian.
+
+use std::io::{self, Write};
+
+use tokenmill_model::PAGE_TOKENS;
+
+use crate::prefix::{Digest, Key};
+
+pub(super) type Fingerprint = [u8; 32];
+
+const VERSION_AND_MAGIC: &[u8; 8] = b"\x01tm-page";
+pub(super) const HEADER_BYTES: usize = 8 + 32 + 32 + 4 + 4 * PAGE_TOKENS;
+pub(super) const OVERHEAD: usize = HEADER_BYTES + blake3::OUT_LEN;
+
+pub(super) fn write(
+    out: &mut impl Write,
+    fingerprint: &Fingerprint,
+    key: &Key,
+    page: &[u8],
+) -> io::Result<()> {
+    let count = (key.tokens.len() as u32).to_le_bytes();
+    let mut header = [&VERSION_AND_MAGIC[..], fingerprint, &key.parent.0, &count].concat();
+    header.extend(key.tokens.iter().flat_map(|token| token.to_le_bytes()));
+    header.resize(HEADER_BYTES, 0);
+    let checksum = blake3::Hasher::new().update(&header).update(page).finalize();
+    [&header, page, checksum.as_bytes()].into_iter().try_for_each(|part| out.write_all(part))
+}
+
+/// What an entry says that it holds, if it is of this version and fingerprint.
+pub(super) fn read_key(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Key> {
+    let rest = bytes.get(..HEADER_BYTES)?.strip_prefix(VERSION_AND_MAGIC)?;
+    let (parent, rest) = rest.strip_prefix(fingerprint)?.split_first_chunk()?;
+    let (count, ids) = rest.as_chunks().0.split_first()?;
+    let ids = ids.get(..u32::from_le_bytes(*count) as usize).filter(|ids| !ids.is_empty())?;
+    Some(Key {
+        parent: Digest(*parent),
+        tokens: ids.iter().map(|id| u32::from_le_bytes(*id)).collect(),
+    })
+}
+
+/// The page, if the entry is whole and is the one with this digest.
+pub(super) fn read_page<'a>(
+    bytes: &'a [u8],
+    fingerprint: &Fingerprint,
+    digest: Digest,
+) -> Option<&'a [u8]> {
+    let (covered, checksum) = bytes.split_last_chunk::<{ blake3::OUT_LEN }>()?;
+    let is_sound =
+        read_key(covered, fingerprint)?.digest() == digest && blake3::hash(covered) == *checksum;
+    is_sound.then(|| &covered[HEADER_BYTES..])
+}

@@ -1,0 +1,22 @@
+//! What the engine is doing, and what it has done since it started.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stats {
+    pub waiting: usize,
+    pub running: usize,
+    /// The share of the cache that running jobs hold, 0 to 1.
+    pub cache_usage: f64,
+    /// The same, with the prefixes that are kept for later.
+    pub cache_fill: f64,
+    /// In the prompts of the jobs that have started.
+    pub prompt_tokens: u64,
+    /// Those of `prompt_tokens` that did not need computing.
+    pub cached_tokens: u64,
+    /// Read from the disk cache.
+    pub restored_tokens: u64,
+    pub generated_tokens: u64,
+    pub drafted_tokens: u64,
+    pub accepted_tokens: u64,
+    pub preemptions: u64,
+    pub steps: u64,
+}
