@@ -1,17 +1,4 @@
-//! The stored form of one page.
-//!
-//! | Bytes | Contents |
-//! |---|---|
-//! | 1 | Format version: 1 |
-//! | 7 | `tm-page` |
-//! | 32 | The model's fingerprint |
-//! | 32 | The digest of the prefix before this page |
-//! | 4 | Number of tokens, 1 to 32 |
-//! | 128 | Their ids, then zeros |
-//! | the rest | The page, as the back end holds it |
-//! | 32 | BLAKE3 of all the above |
-//!
-//! Numbers are little-endian.
+//! The stored form of one page, as `docs/caching.md` specifies it.
 
 use std::io::{self, Write};
 
