@@ -1,4 +1,4 @@
-//! `tokenmill bench`.
+//! Measures a model in this process, without HTTP or tokenizing.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,37 +7,15 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::executor::block_on_stream;
 use indicatif::HumanBytes;
 use tokenmill_engine::{Engine, EngineOptions, Event, Job, PAGE_TOKENS};
+use tokenmill_model::CacheType;
 use tokenmill_sampling::SamplingParams;
 
-use crate::load::{LoadArgs, Loaded, MODEL_HELP, at_least_one};
-use crate::terminal::{note, print};
+use super::Args;
+use crate::load::Loaded;
+use crate::terminal::note;
 
 /// The length of the prompt that the time to the first token is measured with.
 const FIRST_PROMPT_TOKENS: usize = 16;
-
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Args {
-    #[arg(help = MODEL_HELP)]
-    model: String,
-    /// Tokens in each prompt
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = at_least_one)]
-    prompt_tokens: usize,
-    /// Tokens to generate for each prompt
-    #[arg(long, value_name = "N", default_value_t = 128, value_parser = at_least_one)]
-    output_tokens: usize,
-    /// Requests that run at once
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = at_least_one)]
-    users: usize,
-    /// Repetitions; the speeds are their medians
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = at_least_one)]
-    rounds: usize,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    load: LoadArgs,
-}
 
 #[derive(serde::Serialize)]
 struct Report {
@@ -59,7 +37,7 @@ struct Report {
     peak_memory_ratio: Option<f64>,
 }
 
-pub fn bench(args: &Args, started: Instant) -> Result<()> {
+pub fn bench(model: &str, args: &Args, started: Instant) -> Result<()> {
     let &Args { prompt_tokens, output_tokens, users, rounds, .. } = args;
     let most_users = EngineOptions::default().max_running;
     ensure!(
@@ -68,7 +46,7 @@ pub fn bench(args: &Args, started: Instant) -> Result<()> {
     );
     ensure!(output_tokens >= 2, "--output-tokens must be at least 2: prefill makes the first");
 
-    let mut loaded = Loaded::new(&args.model, &args.load)?;
+    let mut loaded = Loaded::new(model, &args.load)?;
     note(format_args!("Loaded {loaded}"));
     let cache_tokens = fit_cache(&mut loaded, args)?;
     let (model, threads) = (loaded.model.clone(), loaded.threads);
@@ -90,7 +68,7 @@ pub fn bench(args: &Args, started: Instant) -> Result<()> {
     }
 
     let weight_bytes = model.info().weight_bytes as u64;
-    let cache_bytes = (cache_tokens * model.cache_bytes_per_token()) as u64;
+    let cache_bytes = (cache_tokens * model.cache_bytes_per_token(CacheType::F16)) as u64;
     let peak = tokenmill_platform::peak_resident_memory();
     let decode = median(decode);
     let report = Report {
@@ -111,8 +89,7 @@ pub fn bench(args: &Args, started: Instant) -> Result<()> {
         peak_memory_bytes: peak,
         peak_memory_ratio: peak.map(|peak| peak as f64 / (weight_bytes + cache_bytes) as f64),
     };
-    let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.table() };
-    Ok(print(&(text + "\n"))?)
+    args.print(&report, Report::table)
 }
 
 /// Shrinks the cache to one round, so that the prompts of earlier rounds do not stay in memory.
