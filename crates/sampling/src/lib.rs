@@ -7,6 +7,7 @@
 //! Wherever two tokens tie, the lower id goes first.
 
 mod candidates;
+mod constraint;
 mod draw;
 mod penalties;
 mod sampler;
@@ -17,5 +18,6 @@ mod softmax;
 mod tests;
 
 pub use candidates::Candidates;
+pub use constraint::Constraint;
 pub use sampler::{SampleError, Sampler, SamplingParams};
 pub use score::{Scored, TokenScores, score};
