@@ -1,8 +1,9 @@
 //! From a model's name to a running engine, for every command.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, panic, thread};
+use std::{fmt, iter, panic, thread};
 
 use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
@@ -14,7 +15,10 @@ use tokenmill_formats::{Checkpoint, WeightType};
 use tokenmill_model::{CacheType, Context, LoadOptions, Model};
 use tokenmill_tokenizer::Tokenizer;
 
-use crate::budget::Budget;
+use crate::budget::{Budget, Demand, size};
+use crate::disk::DiskArgs;
+use crate::draft::{Draft, DraftArgs};
+use crate::halt::Halt;
 use crate::terminal::{Downloads, note};
 
 pub const MODEL_HELP: &str = "A GGUF file, a safetensors folder, org/repo or org/repo:Q4_K_M";
@@ -31,6 +35,36 @@ pub struct LoadArgs {
     /// Quantise the weights while loading [default: keep their precision]
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     pub quant: Option<Quant>,
+    /// Most memory for keys and values, such as 24MiB or 2GB [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    cache_memory: Option<u64>,
+    /// How keys and values are stored; int8 holds nearly twice the tokens, less exactly
+    #[arg(long, value_name = "TYPE", ignore_case = true, default_value = "f16")]
+    cache_type: CacheFormat,
+}
+
+/// Ways to spare work on real text. They would do nothing for the random prompts of `bench`.
+#[derive(Default, clap::Args)]
+pub struct Shortcuts {
+    #[command(flatten)]
+    disk: DiskArgs,
+    #[command(flatten)]
+    draft: DraftArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum CacheFormat {
+    F16,
+    Int8,
+}
+
+impl From<CacheFormat> for CacheType {
+    fn from(format: CacheFormat) -> Self {
+        match format {
+            CacheFormat::F16 => Self::F16,
+            CacheFormat::Int8 => Self::Int8,
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -62,6 +96,12 @@ pub struct Loaded {
     /// The device, its instruction set and its threads, in words.
     pub kernels: String,
     pub budget: Budget,
+    pub cache_type: CacheType,
+    /// Its context and drafting are filled in by [`Self::start`].
+    pub engine: EngineOptions,
+    pub halt: Halt,
+    demand: Demand,
+    draft: Option<Draft>,
     text: TextParts,
 }
 
@@ -73,39 +113,70 @@ struct TextParts {
 
 impl Loaded {
     pub fn new(name: &str, args: &LoadArgs) -> Result<Self> {
+        Self::with_shortcuts(name, args, &Shortcuts::default())
+    }
+
+    pub fn with_shortcuts(name: &str, args: &LoadArgs, shortcuts: &Shortcuts) -> Result<Self> {
         let threads = threads(args.threads);
+        let folder = shortcuts.disk.make_folder()?;
         let resolved = tokenmill_hub::resolve(name, &Downloads::default())?;
-        let cpu = Arc::new(Cpu::new(threads));
+        let cpu = Cpu::new(threads);
         let kernels = cpu.description();
         let options = LoadOptions { quantize: args.quant.map(Into::into) };
-        let read = || -> Result<_> {
-            let checkpoint = Checkpoint::open(&resolved.path)?;
-            // A large tokenizer takes as long to build as small weights take to load.
-            thread::scope(|scope| {
-                let text = scope.spawn(|| TextParts::read(&checkpoint));
-                let model = Model::load(&checkpoint, cpu, &options);
-                let text = text.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
-                Ok((Arc::new(model?), text?))
-            })
-        };
-        let (model, text) = read().with_context(|| format!("cannot load {name}"))?;
+        let (checkpoint, model, text) =
+            read(&resolved.path, &cpu, &options).with_context(|| format!("cannot load {name}"))?;
+        let draft = shortcuts.draft.load(&text.tokenizer, &cpu, &options)?;
 
-        let trained = model.info().trained_context;
-        let available = tokenmill_platform::available_memory();
-        let budget = Budget::new(
-            args.ctx,
-            trained,
-            model.cache_bytes_per_token(CacheType::F16) as u64,
-            available,
-        )?;
-        if args.ctx.is_none() && budget.context < trained {
+        let cache_type = args.cache_type.into();
+        let models = iter::once(&model).chain(draft.iter().flat_map(|draft| &draft.model));
+        let demand = Demand {
+            context: args.ctx,
+            cache_bytes: args.cache_memory,
+            trained_context: model.info().trained_context,
+            bytes_per_token: models.map(|each| each.cache_bytes_per_token(cache_type) as u64).sum(),
+        };
+        let budget = Budget::new(demand, tokenmill_platform::available_memory())?;
+        if args.ctx.is_none() && budget.context < demand.trained_context {
             note(format_args!(
-                "note: the context is {} tokens, not the model's {trained}, so that the cache fits \
-                 in half of the free memory",
-                budget.context
+                "note: the context is {} tokens, not the model's {}, so that the cache fits in {}",
+                budget.context,
+                demand.trained_context,
+                demand.source(),
             ));
         }
-        Ok(Self { name: resolved.name, model, threads, kernels, budget, text })
+
+        let disk_cache = folder.map(|folder| folder.open(&model, &checkpoint, cache_type));
+        let engine = EngineOptions { disk_cache: disk_cache.transpose()?, ..Default::default() };
+        let (name, halt) = (resolved.name, Halt::default());
+        Ok(Self {
+            name,
+            model,
+            threads,
+            kernels,
+            budget,
+            cache_type,
+            engine,
+            halt,
+            demand,
+            draft,
+            text,
+        })
+    }
+
+    /// One line on where the memory goes.
+    pub fn memory_plan(&self) -> String {
+        let weights = |model: &Model| HumanBytes(model.info().weight_bytes as u64);
+        let draft = self.draft.as_ref().and_then(|draft| draft.model.as_ref());
+        let draft = draft.map(|model| format!(", {} of draft weights", weights(model)));
+        let tokens = self.budget.cache_tokens;
+        format!(
+            "Memory: {} of weights{}, and up to {} of {} cache for {tokens} tokens ({})",
+            weights(&self.model),
+            draft.unwrap_or_default(),
+            HumanBytes(tokens as u64 * self.demand.bytes_per_token),
+            format!("{:?}", self.cache_type).to_lowercase(),
+            self.demand.source(),
+        )
     }
 
     pub fn has_chat_template(&self) -> bool {
@@ -114,8 +185,10 @@ impl Loaded {
 
     pub fn start(self) -> Result<Generator> {
         let Budget { context, cache_tokens } = self.budget;
-        let core = Context::new(self.model, cache_tokens, CacheType::F16)?;
-        let engine = Engine::start(core, EngineOptions { context, ..EngineOptions::default() })?;
+        let core = self.halt.guard(Context::new(self.model, cache_tokens, self.cache_type)?);
+        let drafting =
+            self.draft.map(|draft| draft.start(cache_tokens, self.cache_type)).transpose()?;
+        let engine = Engine::start(core, EngineOptions { context, drafting, ..self.engine })?;
         let TextParts { tokenizer, template, defaults } = self.text;
         Ok(Generator::new(engine, Arc::new(tokenizer), template, defaults))
     }
@@ -133,6 +206,21 @@ impl fmt::Display for Loaded {
         )?;
         write!(f, "context {}, {kernels}", budget.context)
     }
+}
+
+fn read(
+    path: &Path,
+    cpu: &Cpu,
+    options: &LoadOptions,
+) -> Result<(Checkpoint, Arc<Model>, TextParts)> {
+    let checkpoint = Checkpoint::open(path)?;
+    // A large tokenizer takes as long to build as small weights take to load.
+    let (model, text) = thread::scope(|scope| {
+        let text = scope.spawn(|| TextParts::read(&checkpoint));
+        let model = Model::load(&checkpoint, Arc::new(cpu.clone()), options);
+        (model, text.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+    });
+    Ok((checkpoint, Arc::new(model?), text?))
 }
 
 impl TextParts {

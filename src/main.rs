@@ -2,6 +2,9 @@
 
 mod bench;
 mod budget;
+mod disk;
+mod draft;
+mod halt;
 mod load;
 mod run;
 mod serve;

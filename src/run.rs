@@ -10,7 +10,7 @@ use tokenmill_chat::reply::{
 };
 use tokio::signal::ctrl_c;
 
-use crate::load::{LoadArgs, Loaded, MODEL_HELP, at_least_one};
+use crate::load::{LoadArgs, Loaded, MODEL_HELP, Shortcuts, at_least_one};
 use crate::terminal::{note, print};
 
 const MAX_PIPED_BYTES: u64 = 16 << 20;
@@ -36,6 +36,8 @@ pub struct Args {
     max_tokens: Option<usize>,
     #[command(flatten)]
     load: LoadArgs,
+    #[command(flatten)]
+    shortcuts: Shortcuts,
 }
 
 fn temperature(text: &str) -> Result<f32, &'static str> {
@@ -52,10 +54,10 @@ pub fn run(mut args: Args) -> Result<()> {
         "the prompt is empty. Give one after the model's name, or pipe one in"
     );
 
-    let loaded = Loaded::new(&args.model, &args.load)?;
+    let loaded = Loaded::with_shortcuts(&args.model, &args.load, &args.shortcuts)?;
     let templated = loaded.has_chat_template();
     if prompt.is_none() {
-        note(format_args!("Loaded {loaded}"));
+        note(format_args!("Loaded {loaded}\n{}", loaded.memory_plan()));
     }
     if !templated {
         ensure!(args.system.is_none(), "this model has no chat template. Leave out --system");
@@ -71,6 +73,8 @@ pub fn run(mut args: Args) -> Result<()> {
     });
     // A thread may still be waiting for a line.
     runtime.shutdown_background();
+    // The engine waits here for the disk cache.
+    drop(chat);
     result
 }
 

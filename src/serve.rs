@@ -1,19 +1,24 @@
 //! `tokenmill serve`.
 
 use std::io::{self, ErrorKind};
+use std::pin::pin;
 use std::time::Duration;
+use std::{process, thread};
 
 use anyhow::{Result, anyhow};
+use tokenmill_engine::EngineOptions;
 use tokenmill_server::Server;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use crate::load::{LoadArgs, Loaded, MODEL_HELP, Quant};
+use crate::load::{LoadArgs, Loaded, MODEL_HELP, Quant, Shortcuts, at_least_one};
 use crate::terminal::note;
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
-/// Shorter than the ten seconds after which Docker kills a container.
-const GRACE: Duration = Duration::from_secs(8);
+/// How long clients get to read their errors once the drain has timed out. With the default
+/// timeout this stays under the 30 seconds after which Kubernetes kills a container.
+const LAST_WORDS: Duration = Duration::from_secs(4);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -26,8 +31,26 @@ pub struct Args {
     /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8000)]
     port: u16,
+    /// Most replies that are computed at once
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    #[arg(default_value_t = EngineOptions::default().max_running)]
+    max_running: usize,
+    /// Most replies that wait for a turn; further requests get a 429
+    #[arg(long, value_name = "N", default_value_t = EngineOptions::default().max_waiting)]
+    max_queue: usize,
+    /// How long accepted requests may go on after SIGTERM or Ctrl-C
+    #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds)]
+    #[arg(allow_negative_numbers = true)]
+    drain_timeout: Duration,
     #[command(flatten)]
     load: LoadArgs,
+    #[command(flatten)]
+    shortcuts: Shortcuts,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("give a number of seconds, 0 or more")
 }
 
 pub fn serve(args: Args) -> Result<()> {
@@ -35,55 +58,77 @@ pub fn serve(args: Args) -> Result<()> {
     let workers = (tokenmill_platform::max_threads() / 8).clamp(1, 4);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let result = runtime.block_on(serve_until_stopped(args));
-    // A download or a load that is under way is not worth waiting for.
-    runtime.shutdown_background();
-    result
+    let server = Server::new();
+    let ending = runtime.block_on(serve_until_stopped(&server, args));
+    if matches!(ending, Ok(Ending::Drained)) {
+        // Connections hold the engine too. Once they are gone it drops here, where it waits for
+        // the disk cache.
+        drop(runtime);
+        drop(server);
+    } else {
+        // A download or a load that is under way is not worth waiting for.
+        runtime.shutdown_background();
+    }
+    ending.map(drop)
 }
 
-async fn serve_until_stopped(Args { model, host, port, load }: Args) -> Result<()> {
-    let listener = bind(&host, port).await?;
+enum Ending {
+    WhileLoading,
+    Drained,
+}
+
+async fn serve_until_stopped(server: &Server, args: Args) -> Result<Ending> {
+    let drain_timeout = args.drain_timeout;
+    let listener = bind(&args.host, args.port).await?;
     let address = listener.local_addr()?;
-    let stop = stop_signal()?;
+    let mut stop = pin!(stop_signal()?);
     note(format_args!("Listening on http://{address}"));
 
-    let server = Server::new();
     let (shut_down, shutdown) = oneshot::channel::<()>();
     let mut serving = tokio::spawn({
         let server = server.clone();
         async move { server.serve(listener, async { _ = shutdown.await }).await }
     });
     let loading = tokio::task::spawn_blocking(move || {
-        let loaded = load_model(model, load)?;
-        note(format_args!("Loaded {loaded}"));
-        server.set_model(loaded.name.clone(), loaded.start()?);
-        note(format_args!("Ready: the OpenAI API is at http://{address}/v1"));
-        anyhow::Ok(())
+        let loaded = load_model(args)?;
+        note(format_args!("Loaded {loaded}\n{}", loaded.memory_plan()));
+        anyhow::Ok((loaded.name.clone(), loaded.halt.clone(), loaded.start()?))
     });
+    let (name, halt, generator) = tokio::select! {
+        started = loading => started??,
+        () = &mut stop => return Ok(Ending::WhileLoading),
+    };
+    server.set_model(name, generator);
+    note(format_args!("Ready: the OpenAI API is at http://{address}/v1"));
     tokio::select! {
-        Err(error) = async { loading.await? } => return Err(error),
-        ended = &mut serving => return Ok(ended??),
+        ended = &mut serving => return Ok(ended?.map(|()| Ending::Drained)?),
         () = stop => {}
     }
 
-    let stop_again = stop_signal()?;
+    exit_at_next_signal()?;
     drop(shut_down);
     note("Stopping when the running requests end; press Ctrl-C to stop now");
-    tokio::select! {
-        ended = serving => ended??,
-        () = stop_again => {}
-        () = tokio::time::sleep(GRACE) => {}
+    if let Ok(ended) = timeout(drain_timeout, &mut serving).await {
+        ended??;
+    } else {
+        note("warning: --drain-timeout has passed, so any requests that remain get an error");
+        halt.trigger();
+        // A client that has stopped reading must not keep the process alive.
+        _ = timeout(LAST_WORDS, serving).await;
     }
-    Ok(())
+    Ok(Ending::Drained)
 }
 
-fn load_model(model: Option<String>, mut args: LoadArgs) -> Result<Loaded> {
+fn load_model(args: Args) -> Result<Loaded> {
+    let Args { model, mut load, shortcuts, max_running, max_queue, .. } = args;
     let model = model.unwrap_or_else(|| {
-        let weights = tokenmill_formats::WeightType::from(*args.quant.get_or_insert(Quant::Q8_0));
+        let weights = tokenmill_formats::WeightType::from(*load.quant.get_or_insert(Quant::Q8_0));
         note(format_args!("No model was named, so loading {DEFAULT_MODEL} as {weights}"));
         DEFAULT_MODEL.into()
     });
-    Loaded::new(&model, &args)
+    let mut loaded = Loaded::with_shortcuts(&model, &load, &shortcuts)?;
+    (loaded.engine.max_running, loaded.engine.max_waiting) = (max_running, max_queue);
+    Ok(loaded)
 }
 
 async fn bind(host: &str, port: u16) -> Result<TcpListener> {
@@ -95,6 +140,20 @@ async fn bind(host: &str, port: u16) -> Result<TcpListener> {
         };
         anyhow!("cannot listen on {host} port {port}: {error}. {advice}")
     })
+}
+
+/// Waits on a runtime of its own, because the server's ends before the disk cache is written.
+fn exit_at_next_signal() -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let signal = {
+        let _entered = runtime.enter();
+        stop_signal()?
+    };
+    thread::Builder::new().spawn(move || {
+        runtime.block_on(signal);
+        process::exit(0)
+    })?;
+    Ok(())
 }
 
 /// Completes at the first Ctrl-C or SIGTERM after this call.

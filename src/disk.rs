@@ -1,0 +1,74 @@
+//! `--disk-cache`.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use indicatif::HumanBytes;
+use tokenmill_engine::{DiskCache, PAGE_TOKENS};
+use tokenmill_formats::Checkpoint;
+use tokenmill_model::{CacheType, Context, Model};
+
+use crate::budget::size;
+use crate::terminal::note;
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Disk cache")]
+pub struct DiskArgs {
+    /// Keep computed prompts in this folder, to reuse them after a restart
+    #[arg(long, value_name = "DIR")]
+    disk_cache: Option<PathBuf>,
+    /// The most that the folder's entries take together
+    #[arg(long, value_name = "SIZE", default_value = "10GiB", value_parser = size)]
+    #[arg(requires = "disk_cache")]
+    disk_cache_size: u64,
+}
+
+/// A folder that exists.
+pub struct Folder<'a> {
+    path: &'a Path,
+    max_bytes: u64,
+}
+
+impl DiskArgs {
+    /// Needs no model, so a wrong path can be reported before a long download.
+    pub fn make_folder(&self) -> Result<Option<Folder<'_>>> {
+        let Some(path) = &self.disk_cache else { return Ok(None) };
+        let Err(error) = fs::create_dir_all(path) else {
+            return Ok(Some(Folder { path, max_bytes: self.disk_cache_size }));
+        };
+        let path = path.display();
+        match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                note(format_args!("warning: no disk cache, since {path} cannot be made: {error}"));
+                Ok(None)
+            }
+            ErrorKind::AlreadyExists => bail!("--disk-cache {path} is not a folder. Name a folder"),
+            _ => bail!("--disk-cache {path} cannot be made a folder: {error}. Name another"),
+        }
+    }
+}
+
+impl Folder<'_> {
+    /// Reads all of `checkpoint`, to tell this model's entries from those of any other.
+    pub fn open(
+        &self,
+        model: &Arc<Model>,
+        checkpoint: &Checkpoint,
+        cache_type: CacheType,
+    ) -> Result<DiskCache> {
+        let page_bytes = (model.cache_bytes_per_token(cache_type) * PAGE_TOKENS) as u64;
+        ensure!(
+            self.max_bytes > page_bytes,
+            "--disk-cache-size is {}, and one entry takes over {}. Raise it",
+            HumanBytes(self.max_bytes),
+            HumanBytes(page_bytes),
+        );
+        let context = Context::new(Arc::clone(model), PAGE_TOKENS, cache_type)?;
+        let fingerprint = context.fingerprint(checkpoint).context("cannot hash the weights")?;
+        DiskCache::open(self.path, self.max_bytes, fingerprint)
+            .with_context(|| format!("cannot open --disk-cache {}", self.path.display()))
+    }
+}

@@ -1,0 +1,95 @@
+//! `--draft`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail};
+use tokenmill_cpu::Cpu;
+use tokenmill_engine::{DraftSource, Drafting, MAX_DRAFT_TOKENS};
+use tokenmill_formats::Checkpoint;
+use tokenmill_model::{CacheType, Context, LoadOptions, Model};
+use tokenmill_tokenizer::Tokenizer;
+
+use crate::terminal::Downloads;
+
+const PROMPT_LOOKUP: &str = "prompt-lookup";
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Speculative decoding")]
+pub struct DraftArgs {
+    /// Guess tokens ahead, from the text so far or with a smaller model. The output stays the same
+    #[arg(long, value_name = "prompt-lookup|MODEL")]
+    draft: Option<String>,
+    /// Always guess this many [default: as many as pay, which may be none]
+    #[arg(long, value_name = "N", requires = "draft", value_parser = draft_tokens)]
+    draft_tokens: Option<usize>,
+}
+
+fn draft_tokens(text: &str) -> Result<usize, String> {
+    let count = text.parse().ok().filter(|count| (1..=MAX_DRAFT_TOKENS).contains(count));
+    count.ok_or_else(|| format!("give a whole number from 1 to {MAX_DRAFT_TOKENS}"))
+}
+
+pub struct Draft {
+    /// `None` for prompt lookup.
+    pub model: Option<Arc<Model>>,
+    fixed_tokens: Option<usize>,
+}
+
+impl DraftArgs {
+    /// `served` is the tokenizer of the model that checks the guesses.
+    pub fn load(
+        &self,
+        served: &Tokenizer,
+        cpu: &Cpu,
+        options: &LoadOptions,
+    ) -> Result<Option<Draft>> {
+        let Some(name) = &self.draft else { return Ok(None) };
+        let read = |path: PathBuf| -> Result<_> {
+            let checkpoint = Checkpoint::open(&path)?;
+            check_same_tokens(served, &Tokenizer::from_checkpoint(&checkpoint)?)?;
+            Ok(Arc::new(Model::load(&checkpoint, Arc::new(cpu.clone()), options)?))
+        };
+        let load = || read(tokenmill_hub::resolve(name, &Downloads::default())?.path);
+        let model = (name != PROMPT_LOOKUP).then(load).transpose().with_context(|| {
+            format!("--draft takes {PROMPT_LOOKUP} or a model, and cannot use {name}")
+        })?;
+        Ok(Some(Draft { model, fixed_tokens: self.draft_tokens }))
+    }
+}
+
+impl Draft {
+    pub fn start(self, cache_tokens: usize, cache_type: CacheType) -> Result<Drafting> {
+        let source = match self.model {
+            Some(model) => {
+                DraftSource::Model(Box::new(Context::new(model, cache_tokens, cache_type)?))
+            }
+            None => DraftSource::PromptLookup,
+        };
+        Ok(Drafting { source, fixed_tokens: self.fixed_tokens })
+    }
+}
+
+fn check_same_tokens(served: &Tokenizer, draft: &Tokenizer) -> Result<()> {
+    for id in 0..served.vocab_size().max(draft.vocab_size()) as u32 {
+        let tokens = [served, draft].map(|tokenizer| real_token(tokenizer, id));
+        if tokens[0] != tokens[1] {
+            let [served, draft] = tokens.map(|bytes| match bytes {
+                Some(bytes) => format!("\"{}\"", bytes.escape_ascii()),
+                None => "missing".into(),
+            });
+            bail!(
+                "token {id} is {draft} in the draft model and {served} in the main one. Choose a \
+                 draft model with the same tokenizer"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Models of one family pad their vocabulary to different sizes, which GGUF fills with `[PAD123]`.
+fn real_token(tokenizer: &Tokenizer, id: u32) -> Option<&[u8]> {
+    let bytes = tokenizer.token_bytes(id);
+    let is_padding = bytes.starts_with(b"[PAD") && bytes == format!("[PAD{id}]").as_bytes();
+    (!bytes.is_empty() && !is_padding).then_some(bytes)
+}
