@@ -8,6 +8,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use tokenmill_chat::reply::Failure;
 
+use crate::metrics::Outcome;
+
 /// Messages can quote the request, which can be megabytes long.
 const MAX_MESSAGE_CHARACTERS: usize = 1000;
 
@@ -15,6 +17,9 @@ const MAX_MESSAGE_CHARACTERS: usize = 1000;
 pub struct ApiError {
     #[serde(skip)]
     status: StatusCode,
+    /// `None` if a reply has reported this already.
+    #[serde(skip)]
+    outcome: Option<Outcome>,
     error: Box<ErrorInfo>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     detail: Vec<Detail>,
@@ -66,7 +71,12 @@ impl ApiError {
             _ => "invalid_request_error",
         };
         let error = ErrorInfo { message: clip(message), r#type: kind, param: None, code: None };
-        Self { status, error: Box::new(error), detail: Vec::new() }
+        let outcome = Some(match status {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Outcome::Rejected,
+            _ if status.is_server_error() => Outcome::Failed,
+            _ => Outcome::ClientError,
+        });
+        Self { status, outcome, error: Box::new(error), detail: Vec::new() }
     }
 
     pub fn bad_request(param: &str, message: impl Display) -> Self {
@@ -125,6 +135,11 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
     }
 
+    /// Marks an error that came after the reply ended, and so after its request was counted.
+    pub fn counted(self) -> Self {
+        Self { outcome: None, ..self }
+    }
+
     pub fn code(mut self, code: &'static str) -> Self {
         self.error.code = Some(code);
         self
@@ -133,16 +148,19 @@ impl ApiError {
 
 impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
-        Self::internal(failure)
+        Self::internal(failure).counted()
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let status = self.status;
+        let (status, outcome) = (self.status, self.outcome);
         let mut response = (status, Json(self)).into_response();
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if let Some(outcome) = outcome {
+            response.extensions_mut().insert(outcome);
         }
         response
     }

@@ -1,7 +1,9 @@
 //! tokenmill's HTTP server: the OpenAI API, translated onto [`tokenmill_chat::reply`].
 
+mod connections;
 mod error;
 mod intake;
+mod metrics;
 mod parameters;
 mod routes;
 mod state;
@@ -11,7 +13,6 @@ mod wire;
 use std::io;
 use std::sync::Arc;
 
-use axum::serve::ListenerExt;
 use tokenmill_chat::reply::Generator;
 use tokio::net::TcpListener;
 
@@ -40,13 +41,8 @@ impl Server {
         listener: TcpListener,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> io::Result<()> {
-        // Without this, a token can wait for the acknowledgement of the one before it.
-        let listener = listener.tap_io(|connection| {
-            if let Err(error) = connection.set_nodelay(true) {
-                tracing::debug!("cannot set TCP_NODELAY: {error}");
-            }
-        });
         let router = routes::router(Arc::clone(&self.state));
-        axum::serve(listener, router).with_graceful_shutdown(shutdown).await
+        connections::serve(listener, router, connections::HEADER_TIMEOUT, shutdown).await;
+        Ok(())
     }
 }

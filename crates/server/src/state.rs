@@ -7,18 +7,21 @@ use tokenmill_chat::reply::Generator;
 
 use crate::error::ApiError;
 use crate::intake::Intake;
+use crate::metrics::{Latencies, Outcomes};
 use crate::parameters::IgnoredNames;
 
 pub struct Model {
     pub id: String,
     pub created: u64,
     pub generator: Generator,
+    pub latencies: Latencies,
 }
 
 pub struct State {
     pub started: Instant,
     pub intake: Intake,
     pub ignored: IgnoredNames,
+    pub outcomes: Outcomes,
     model: RwLock<Option<Arc<Model>>>,
 }
 
@@ -28,6 +31,7 @@ impl Default for State {
             started: Instant::now(),
             intake: Intake::default(),
             ignored: IgnoredNames::default(),
+            outcomes: Outcomes::default(),
             model: RwLock::default(),
         }
     }
@@ -35,7 +39,15 @@ impl Default for State {
 
 impl State {
     pub fn set_model(&self, id: String, generator: Generator) {
-        let model = Arc::new(Model { id, created: unix_time(), generator });
+        let latencies = Latencies::default();
+        let generator = generator.observed({
+            let (outcomes, latencies) = (self.outcomes.clone(), latencies.clone());
+            move |outcome, timings| {
+                latencies.record(outcome, timings);
+                outcomes.count(outcome.into());
+            }
+        });
+        let model = Arc::new(Model { id, created: unix_time(), generator, latencies });
         *self.model.write().unwrap_or_else(PoisonError::into_inner) = Some(model);
     }
 

@@ -86,11 +86,9 @@ const TABLE: &[(&str, Neutral)] = &[
     ("moderation", NULL),
     ("verbosity", OneOf(&[r#""medium""#])),
     ("web_search_options", NULL),
-    // Scheduling and delivery.
-    ("cache_salt", NULL),
+    // Delivery.
     ("collect_metrics", FALSE),
     ("max_streaming_response_tokens", ONE),
-    ("priority", ZERO),
     ("request_id", NULL),
 ];
 
@@ -149,7 +147,10 @@ pub fn check(
 fn check_metadata(parameters: &Parameters, served: impl Fn(&str) -> bool) -> Result<(), ApiError> {
     let takes_text = |name: &str| {
         name.starts_with("guided_")
-            || matches!(name, "stop" | "grammar" | "structural_tag" | "chat_template")
+            || matches!(
+                name,
+                "stop" | "cache_salt" | "grammar" | "structural_tag" | "chat_template"
+            )
     };
     let entries = parameters.get("metadata").and_then(Value::as_object).into_iter().flatten();
     for (name, value) in entries {

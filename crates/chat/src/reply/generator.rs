@@ -1,6 +1,7 @@
 //! From a request to running jobs.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokenmill_engine::{Engine, Job, SubmitError};
 use tokenmill_sampling::SamplingParams;
@@ -14,6 +15,7 @@ use super::overrides::SamplingOverrides;
 use super::request::{Prompt, Request};
 use super::stop::StopMatcher;
 use super::stream::Reply;
+use super::timing::{Observer, Outcome, Stopwatch, Timings};
 use crate::prompt::ChatTemplate;
 
 /// Echoed tokens and log probabilities in one reply: enough for 20 alternatives over 128K tokens.
@@ -25,6 +27,7 @@ pub struct Generator {
     tokenizer: Arc<Tokenizer>,
     template: Option<ChatTemplate>,
     defaults: SamplingOverrides,
+    observer: Option<Observer>,
 }
 
 struct Encoded {
@@ -43,7 +46,12 @@ impl Generator {
         template: Option<ChatTemplate>,
         defaults: SamplingOverrides,
     ) -> Self {
-        Self { engine, tokenizer, template, defaults }
+        Self { engine, tokenizer, template, defaults, observer: None }
+    }
+
+    /// Has `observer` called once for every reply, as it ends, on the thread that reads or drops it.
+    pub fn observed(self, observer: impl Fn(Outcome, &Timings) + Send + Sync + 'static) -> Self {
+        Self { observer: Some(Arc::new(observer)), ..self }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -71,10 +79,13 @@ impl Generator {
         self.check_reply_size(&request, &prompts)?;
 
         let jobs = prompts.iter().flat_map(|prompt| self.jobs(&request, prompt, &rules));
+        let queued = Instant::now();
         let events = self.engine.submit(jobs.collect())?;
         let prompt_tokens = prompts.iter().map(|prompt| prompt.tokens.len()).sum();
         let choices = self.choices(&request, prompts);
-        Ok(Reply::new(events, choices, request.choices as usize, rules, prompt_tokens))
+        let stopwatch =
+            Stopwatch::new(request.arrival, queued, choices.len(), self.observer.clone());
+        Ok(Reply::new(events, choices, request.choices as usize, rules, prompt_tokens, stopwatch))
     }
 
     fn stop_tokens(&self, request: &Request) -> Result<Vec<u32>, GenerateError> {
@@ -146,6 +157,8 @@ impl Generator {
             stop_tokens: rules.stop_tokens.clone(),
             logprobs: request.logprobs,
             prompt_logprobs: request.logprobs.filter(|_| request.echo),
+            priority: request.priority,
+            cache_salt: request.cache_salt.clone(),
             ..Job::new(Arc::clone(&prompt.tokens))
         };
         (0..request.choices).map(job).collect()

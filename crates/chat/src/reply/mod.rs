@@ -13,10 +13,12 @@ mod overrides;
 mod request;
 mod stop;
 mod stream;
+mod timing;
 
 pub use error::{Failure, GenerateError, OutOfRange};
 pub use generator::Generator;
 pub use overrides::{DefaultsError, SamplingOverrides};
 pub use request::{Prompt, Request};
 pub use stream::{Delta, Reply, ScoredToken, Usage, WholeReply};
-pub use tokenmill_engine::{Finish, SubmitError};
+pub use timing::{Outcome, Timings};
+pub use tokenmill_engine::{Finish, Stats, SubmitError};

@@ -1,5 +1,8 @@
 //! What a caller asks for, and the limits on it.
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use super::error::{OutOfRange, ensure};
 use super::overrides::SamplingOverrides;
 use crate::prompt::Conversation;
@@ -9,6 +12,7 @@ const MAX_CHOICES: usize = 1024;
 const MAX_STOP_STRINGS: usize = 256;
 const MAX_STOP_BYTES: usize = 4096;
 const MAX_STOP_TOKENS: usize = 1024;
+const MAX_SALT_BYTES: usize = 1024;
 
 /// The input that a reply continues.
 pub enum Prompt {
@@ -38,6 +42,12 @@ pub struct Request {
     pub logprobs: Option<usize>,
     /// Start each choice with its prompt, which is scored too if `logprobs` is set.
     pub echo: bool,
+    /// Lower goes first.
+    pub priority: i64,
+    /// Requests share cached prefixes only if their salts are equal.
+    pub cache_salt: Option<Arc<str>>,
+    /// When the caller first heard of the request, which its timings count from.
+    pub arrival: Instant,
 }
 
 impl Request {
@@ -53,6 +63,9 @@ impl Request {
             ignore_eos: false,
             logprobs: None,
             echo: false,
+            priority: 0,
+            cache_salt: None,
+            arrival: Instant::now(),
         }
     }
 
@@ -78,6 +91,12 @@ impl Request {
             self.stop_tokens.len() <= MAX_STOP_TOKENS,
             "stop_token_ids",
             format_args!("at most {MAX_STOP_TOKENS} ids"),
+        )?;
+        // An empty salt is more likely a tenant's missing name than a tenant.
+        ensure(
+            self.cache_salt.as_ref().is_none_or(|salt| (1..=MAX_SALT_BYTES).contains(&salt.len())),
+            "cache_salt",
+            format_args!("between 1 and {MAX_SALT_BYTES} bytes long"),
         )?;
         ensure(
             self.logprobs.is_none_or(|top| top <= vocab_size),

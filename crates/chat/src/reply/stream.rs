@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use futures::{Stream, StreamExt};
 use tokenmill_engine::{Event, Events, Finish};
@@ -9,6 +10,7 @@ use tokenmill_sampling::TokenScores;
 
 use super::choice::{Choice, Rules};
 use super::error::Failure;
+use super::timing::{Outcome, Stopwatch, Timings};
 
 /// The next piece of one choice.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +71,7 @@ pub struct Reply {
     choices_per_prompt: usize,
     rules: Rules,
     usage: Usage,
+    stopwatch: Stopwatch,
 }
 
 impl Reply {
@@ -78,6 +81,7 @@ impl Reply {
         choices_per_prompt: usize,
         rules: Rules,
         prompt_tokens: usize,
+        stopwatch: Stopwatch,
     ) -> Self {
         Self {
             events: Some(events),
@@ -86,6 +90,7 @@ impl Reply {
             choices_per_prompt,
             rules,
             usage: Usage { prompt_tokens, ..Usage::default() },
+            stopwatch,
         }
     }
 
@@ -97,6 +102,11 @@ impl Reply {
     /// The counts up to the latest delta.
     pub fn usage(&self) -> Usage {
         self.usage
+    }
+
+    /// The timings up to the latest delta.
+    pub fn timings(&self) -> Timings {
+        self.stopwatch.timings()
     }
 
     /// Waits for the rest of the stream and joins it.
@@ -115,7 +125,8 @@ impl Reply {
         // The engine may have run past a stop string. What it made there does not count.
         let choice = self.choices[index].as_mut()?;
         let delta = match event {
-            Event::Started { cached_tokens, .. } => {
+            Event::Started { cached_tokens, began } => {
+                self.stopwatch.started(began);
                 if index.is_multiple_of(self.choices_per_prompt) {
                     self.usage.cached_tokens += cached_tokens;
                 }
@@ -127,6 +138,7 @@ impl Reply {
             }
             Event::Token { token, scores } => {
                 self.usage.completion_tokens += 1;
+                self.stopwatch.token(index, Instant::now());
                 choice.token(token, scores, &self.rules)
             }
             Event::Finished(reason) => choice.finish(reason, &self.rules),
@@ -138,13 +150,25 @@ impl Reply {
             if let Some(events) = &mut self.events {
                 events.cancel(index);
             }
+            if self.unfinished == 0 {
+                self.stopwatch.stop(Outcome::Finished);
+            }
         }
         Some(Ok(delta))
     }
 
     fn fail(&mut self, message: String) -> Failure {
         self.events = None;
+        self.stopwatch.stop(Outcome::Failed);
         Failure(message)
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        // The work is cancelled before anybody hears that it is.
+        self.events = None;
+        self.stopwatch.stop(Outcome::Cancelled);
     }
 }
 
@@ -152,6 +176,7 @@ impl Stream for Reply {
     type Item = Result<Delta, Failure>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.stopwatch.reader_returns(Instant::now());
         while self.unfinished > 0
             && let Some(events) = &mut self.events
         {
@@ -160,6 +185,7 @@ impl Stream for Reply {
                 None => Some(Err(self.fail("the engine stopped".into()))),
             };
             if item.is_some() {
+                self.stopwatch.reader_leaves(Instant::now());
                 return Poll::Ready(item);
             }
         }

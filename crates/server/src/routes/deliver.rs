@@ -43,7 +43,8 @@ impl<P: Protocol> Writer<P> {
                 choices.into_iter().map(|all| P::choice(all, tokenizer)).collect();
             self.json(P::OBJECT, &choices, Some(usage))
         });
-        Ok(([(header::CONTENT_TYPE, "application/json")], json.await?).into_response())
+        let json = json.await.map_err(ApiError::counted)?;
+        Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
     }
 
     pub fn stream(self, reply: Reply, final_usage: bool, running_usage: bool) -> Response {

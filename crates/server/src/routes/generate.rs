@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::response::Response;
-use tokenmill_chat::reply::{GenerateError, OutOfRange, Reply, SubmitError};
+use tokenmill_chat::reply::{GenerateError, OutOfRange, Reply, Request, SubmitError};
 
 use super::Shared;
 use super::deliver::Writer;
@@ -16,9 +17,9 @@ use crate::{parameters, unsupported};
 
 /// A disconnect drops this future or the response's body, and with it the reply, which cancels it.
 pub async fn generate<P: Protocol>(state: Shared, body: Body) -> Result<Response, ApiError> {
-    let shared = Arc::clone(&state);
+    let (shared, arrival) = (Arc::clone(&state), Instant::now());
     let (reply, delivery, writer) =
-        state.intake.process(body, move |body| start::<P>(&shared, body)).await?;
+        state.intake.process(body, move |body| start::<P>(&shared, body, arrival)).await?;
     match delivery {
         Delivery::Whole => writer.whole(reply).await,
         Delivery::Stream { final_usage, running_usage } => {
@@ -30,6 +31,7 @@ pub async fn generate<P: Protocol>(state: Shared, body: Body) -> Result<Response
 fn start<P: Protocol>(
     state: &State,
     body: &[u8],
+    arrival: Instant,
 ) -> Result<(Reply, Delivery, Writer<P>), ApiError> {
     let (own, shared) = read_fields::<P>(state, body)?;
     tracing::debug!("{} request for {:?} from {:?}", P::OBJECT, shared.model, shared.user);
@@ -37,6 +39,7 @@ fn start<P: Protocol>(
     let delivery = shared.delivery()?;
     let penalty_field = shared.repetition_penalty_field();
     let request = own.into_request(shared, model.generator.engine().vocab_size())?;
+    let request = Request { arrival, ..request };
     let reply =
         model.generator.generate(request).map_err(|error| refusal::<P>(error, penalty_field))?;
     Ok((reply, delivery, Writer::new(model)))

@@ -3,12 +3,14 @@
 mod deliver;
 mod generate;
 mod health;
+mod metrics;
 mod models;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::map_response_with_state;
 use axum::routing::{get, post};
 
 use crate::error::ApiError;
@@ -21,6 +23,9 @@ pub fn router(state: Arc<State>) -> Router {
     Router::new()
         .route("/v1/chat/completions", post(generate::generate::<ChatRequest>))
         .route("/v1/completions", post(generate::generate::<CompletionRequest>))
+        // The routes above put a model to work, and only their requests are counted.
+        .route_layer(map_response_with_state(Arc::clone(&state), metrics::count_refusal))
+        .route("/metrics", get(metrics::scrape))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::describe))
         .route("/health", get(health::readiness))

@@ -1,5 +1,7 @@
 //! The request fields that chat and completions share.
 
+use std::time::Instant;
+
 use serde::Deserialize;
 use tokenmill_chat::reply::{Prompt, Request, SamplingOverrides};
 
@@ -27,6 +29,8 @@ pub struct GenerationFields {
     stop: Option<TextOrList<String>>,
     stop_token_ids: Option<Vec<u32>>,
     ignore_eos: Option<bool>,
+    priority: Option<i64>,
+    cache_salt: Option<String>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
 }
@@ -92,6 +96,9 @@ impl GenerationFields {
             ignore_eos: self.ignore_eos.unwrap_or(false),
             logprobs: None,
             echo: false,
+            priority: self.priority.unwrap_or(0),
+            cache_salt: self.cache_salt.map(Into::into),
+            arrival: Instant::now(),
         })
     }
 

@@ -1,8 +1,9 @@
 //! A server on loopback, and a client for it.
 
-use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tokenmill_server::Server;
@@ -14,6 +15,9 @@ use crate::model::{GO, Setup};
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
+pub const WAITING: &str = "vllm:num_requests_waiting";
+pub const RUNNING: &str = "vllm:num_requests_running";
+pub const CANCELLED: &str = r#"tokenmill_requests_total{outcome="cancelled"}"#;
 /// How long a test waits for something that should happen at once.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -89,6 +93,45 @@ impl Client {
         assert_eq!(lines.pop().unwrap(), "data: [DONE]");
         lines.iter().map(|line| frame(line)).collect()
     }
+
+    /// Posts a request and reads nothing. Dropping the result disconnects.
+    pub fn connect(&self, path: &str, body: &Value) -> TcpStream {
+        let (mut connection, body) = (TcpStream::connect(self.address).unwrap(), body.to_string());
+        let head =
+            format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
+        write!(connection, "{head}\r\n\r\n{body}").unwrap();
+        connection
+    }
+
+    pub fn scrape(&self) -> String {
+        let response = self.send("GET", "/metrics", ());
+        assert_eq!(response.headers()["content-type"], "text/plain; version=0.0.4; charset=utf-8");
+        response.into_body().read_to_string().unwrap()
+    }
+
+    /// The value of the first series that starts with `series`.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> f64 {
+        let text = self.scrape();
+        let line = text.lines().find(|line| line.starts_with(series));
+        let Some(line) = line else { panic!("no {series} in {text}") };
+        line.rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
+    /// Waits until a metric has `value`.
+    #[track_caller]
+    pub fn until(&self, series: &str, value: f64) {
+        let deadline = Instant::now() + PATIENCE;
+        while self.metric(series) != value {
+            assert!(Instant::now() < deadline, "{series} is not {value} in {}", self.scrape());
+            sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// How many requests have had this outcome.
+    pub fn ended(&self, outcome: &str) -> f64 {
+        self.metric(&format!("tokenmill_requests_total{{outcome=\"{outcome}\"}}"))
+    }
 }
 
 pub fn read(response: Response<Body>) -> (u16, Value) {
@@ -99,6 +142,16 @@ pub fn read(response: Response<Body>) -> (u16, Value) {
 
 pub fn frame(line: &str) -> Value {
     serde_json::from_str(line.strip_prefix("data: ").unwrap()).unwrap()
+}
+
+/// The last frame before a stream's `[DONE]`.
+pub fn last_frame(lines: impl Iterator<Item = String>) -> Value {
+    frame(&lines.filter(|line| line.starts_with("data: {")).last().unwrap())
+}
+
+/// The cached prompt tokens that a reply or its last frame reports.
+pub fn cached_tokens(reply: &Value) -> u64 {
+    reply["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap()
 }
 
 /// `base` with the fields of `more`.

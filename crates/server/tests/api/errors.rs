@@ -34,6 +34,7 @@ fn a_mistyped_or_out_of_range_field_is_a_422() {
         "repetition_penalty": [0, -1, 1e39], "repeat_penalty": [0],
         "max_tokens": [-1, 1.5], "max_completion_tokens": [-1],
         "stop": [1, vec!["a"; 257], "a".repeat(4097)], "stop_token_ids": [1, vec![1; 1025]],
+        "priority": [0.5, "high", u64::MAX], "cache_salt": [1, "", "a".repeat(1025)],
     });
     for (path, request) in routes() {
         for (name, values) in cases.as_object().unwrap() {
@@ -190,6 +191,7 @@ fn metadata_is_opaque_unless_it_holds_parameters() {
         ("top_k", json!(1)),
         ("min_tokens", json!(5)),
         ("stop", json!("a")),
+        ("cache_salt", json!("a")),
         ("raw_request", json!(false)),
     ] {
         refused(&client, CHAT, &request(json!({name: value})), 400, &format!("metadata.{name}"));

@@ -1,7 +1,5 @@
 //! Health, the model list, a full queue, and work that is no longer wanted.
 
-use std::io::Write;
-use std::net::TcpStream;
 use std::sync::mpsc::{self, Receiver};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -47,7 +45,7 @@ fn the_model_is_listed_and_answers_to_any_name() {
 /// receiver hears of each step.
 fn one_at_a_time() -> (Client, Receiver<()>) {
     let (sender, steps) = mpsc::channel();
-    let hook = Box::new(move || {
+    let hook = Box::new(move |_: &[u32]| {
         sleep(Duration::from_millis(10));
         Ok(sender.send(())?)
     });
@@ -64,17 +62,14 @@ fn one_at_a_time() -> (Client, Receiver<()>) {
 fn a_full_queue_gives_429_until_a_disconnect_frees_it() {
     for stream in [true, false] {
         let (client, steps) = one_at_a_time();
-        let body = json!({"messages": [97], "stream": stream}).to_string();
-        let mut connection = TcpStream::connect(client.address).unwrap();
-        let head =
-            format!("POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
-        write!(connection, "{head}\r\n\r\n{body}").unwrap();
+        let connection = client.connect(CHAT, &json!({"messages": [97], "stream": stream}));
         steps.recv_timeout(PATIENCE).unwrap();
 
         let refusal = client.send("POST", CHAT, say("a").to_string());
         assert_eq!(refusal.headers()["retry-after"], "1");
         let (status, refusal) = read(refusal);
         assert_eq!((status, &refusal["error"]["code"]), (429, &json!("queue_full")));
+        assert_eq!(client.ended("rejected"), 1.0);
 
         drop(connection);
         let deadline = Instant::now() + PATIENCE;

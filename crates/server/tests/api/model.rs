@@ -21,8 +21,8 @@ pub const GO: u32 = 259;
 pub const MARK: u32 = 260;
 pub const VOCAB: usize = 261;
 
-/// Runs before each step, to delay or fail it.
-type Hook = Box<dyn FnMut() -> Result<(), CoreError> + Send>;
+/// Runs before each step, with its tokens, to delay or fail it.
+type Hook = Box<dyn FnMut(&[u32]) -> Result<(), CoreError> + Send>;
 
 pub struct Setup {
     pub options: EngineOptions,
@@ -39,7 +39,7 @@ impl Default for Setup {
             tokenizer: byte_level_tokenizer(),
             template: Some("{% for message in messages %}{{ message.content }}{% endfor %}<go>"),
             generation_config: json!({}),
-            hook: Box::new(|| Ok(())),
+            hook: Box::new(|_| Ok(())),
         }
     }
 }
@@ -143,7 +143,7 @@ impl Core for Scripted {
         for (from, to) in self.memory.take_copies() {
             self.pages[to as usize] = self.pages[from as usize];
         }
-        (self.hook)()?;
+        (self.hook)(batch.tokens())?;
         self.logits.clear();
         for span in batch.spans() {
             let table = self.memory.page_table(span.sequence);

@@ -55,7 +55,7 @@ fn usage_comes_only_as_stream_options_ask() {
 #[test]
 fn headers_and_keep_alives_come_during_prefill_and_no_chunk_does() {
     let (release, gate) = mpsc::channel::<()>();
-    let hook = Box::new(move || gate.recv().or(Ok(())));
+    let hook = Box::new(move |_: &[u32]| gate.recv().or(Ok(())));
     let client = Client::with(Setup { hook, ..Setup::default() });
     // Declared after the client, so that a failing test opens the gate before it stops the engine.
     let release = release;
@@ -68,10 +68,8 @@ fn headers_and_keep_alives_come_during_prefill_and_no_chunk_does() {
 
 #[test]
 fn a_failure_is_one_error_frame_or_a_500_and_the_server_goes_on() {
-    let mut steps = 0;
-    let hook = Box::new(move || {
-        steps += 1;
-        if matches!(steps, 2 | 3) { Err("the device fell over".into()) } else { Ok(()) }
+    let hook = Box::new(|tokens: &[u32]| {
+        if tokens == [u32::from(b'a')] { Err("the device fell over".into()) } else { Ok(()) }
     });
     let client = Client::with(Setup { hook, ..Setup::default() });
     let request = with(&say("abc"), json!({"stream_options": {}}));
@@ -82,5 +80,5 @@ fn a_failure_is_one_error_frame_or_a_500_and_the_server_goes_on() {
     assert!(frames[1]["error"]["message"].as_str().unwrap().contains("the device fell over"));
 
     assert_eq!(client.post(CHAT, &say("abc")), (500, frames[1].clone()));
-    assert_eq!(client.ok(CHAT, &say("abc"))["choices"][0]["message"]["content"], "abc");
+    assert_eq!(client.ok(CHAT, &say("xyz"))["choices"][0]["message"]["content"], "xyz");
 }

@@ -1,0 +1,32 @@
+//! `/metrics`, and the counting of requests that never got a reply to report for them.
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::registry::Registry;
+
+use super::Shared;
+use crate::error::ApiError;
+use crate::metrics::{self, Outcome};
+
+pub async fn scrape(state: Shared) -> Result<Response, ApiError> {
+    let mut registry = Registry::default();
+    state.outcomes.register(&mut registry);
+    metrics::register_process(&mut registry);
+    if let Ok(model) = state.model() {
+        let label = ("model_name".into(), model.id.clone().into());
+        let registry = registry.sub_registry_with_label(label);
+        metrics::register_engine(&model.generator.engine().stats(), registry);
+        model.latencies.register(registry);
+    }
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry).map_err(ApiError::internal)?;
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response())
+}
+
+pub async fn count_refusal(state: Shared, response: Response) -> Response {
+    if let Some(&outcome) = response.extensions().get::<Outcome>() {
+        state.outcomes.count(outcome);
+    }
+    response
+}
