@@ -2,7 +2,12 @@
 
 mod bench;
 mod bench_url;
+mod disk_cache;
+mod draft;
 mod loading;
+mod memory;
 mod run;
 mod serve;
+#[cfg(unix)]
+mod stopping;
 mod support;

@@ -3,7 +3,10 @@ use std::{fs, thread};
 
 use serde_json::{Value, json};
 
-use crate::support::{FOLDER, GGUF, Served, copy_checkpoint, outcome, tokenmill};
+use crate::support::{
+    FOLDER, GGUF, Served, copy_checkpoint, endless_checkpoint, eventually, outcome, streamed,
+    text_of, tokenmill,
+};
 
 #[test]
 fn both_formats_serve_the_logprobs_that_transformers_gives() {
@@ -57,6 +60,36 @@ fn concurrent_requests_get_what_they_get_alone() {
 }
 
 #[test]
+fn requests_beyond_the_running_and_queued_ones_get_a_429() {
+    let model = endless_checkpoint();
+    let served = Served::ready(&[text_of(model.path()), "--max-running=1", "--max-queue=2"]);
+    let mut accepted = [(); 3].map(|()| served.begin(&streamed(usize::MAX >> 32)));
+    assert!(accepted.iter().all(|answer| answer.status == 200));
+    assert!(accepted[0].events().next().is_some());
+    eventually(|| {
+        served.metric("vllm:num_requests_running") == 1.0
+            && served.metric("vllm:num_requests_waiting") == 2.0
+    });
+    let (status, reply) = served.begin(&streamed(1)).json();
+    assert_eq!((status, &reply["error"]["code"]), (429, &json!("queue_full")));
+
+    drop(accepted);
+    eventually(|| served.begin(&streamed(1)).status == 200);
+}
+
+#[test]
+fn bad_limits_are_refused() {
+    for (flag, words) in [
+        ("--max-running=0", "at least 1"),
+        ("--max-queue=-1", "--max-queue"),
+        ("--drain-timeout=-1", "0 or more"),
+        ("--drain-timeout=inf", "0 or more"),
+    ] {
+        outcome(&["serve", GGUF, "--port=0", flag]).fails_with(words);
+    }
+}
+
+#[test]
 fn the_default_model_is_loaded_as_q8_0() {
     let cache = tempfile::tempdir().unwrap();
     let repository = cache.path().join("models--HuggingFaceTB--SmolLM2-360M-Instruct");
@@ -81,10 +114,9 @@ fn it_answers_while_the_model_is_loading_and_can_be_stopped_then() {
 
     #[cfg(unix)]
     {
-        use nix::sys::signal::{Signal, kill};
         let mut served = served;
-        kill(nix::unistd::Pid::from_raw(served.child.id() as i32), Signal::SIGTERM).unwrap();
-        assert!(served.child.wait().unwrap().success());
+        served.terminate();
+        served.ends_well();
     }
 }
 

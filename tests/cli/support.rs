@@ -1,11 +1,11 @@
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama/hf");
@@ -79,10 +79,24 @@ pub fn edited_checkpoint(file: &str, edit: impl FnOnce(&mut Value)) -> TempDir {
     folder
 }
 
+/// A toy whose context is too long for a reply to reach its end during a test.
+pub fn endless_checkpoint() -> TempDir {
+    edited_checkpoint("config.json", |config| config["max_position_embeddings"] = 500_000.into())
+}
+
+/// A completion that ends after exactly `tokens`.
+pub fn streamed(tokens: usize) -> Value {
+    json!({"prompt": "hello", "max_tokens": tokens, "ignore_eos": true, "stream": true})
+}
+
+pub fn text_of(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
 /// `tokenmill serve` on a free port. Dropping it ends the process.
 pub struct Served {
     pub child: Child,
-    address: String,
+    pub address: String,
     stderr: BufReader<ChildStderr>,
 }
 
@@ -111,27 +125,95 @@ impl Served {
         text
     }
 
+    /// Waits for the process to end with status 0, and gives the rest of standard error.
+    #[cfg(unix)]
+    pub fn ends_well(&mut self) -> String {
+        let mut text = String::new();
+        self.stderr.read_to_string(&mut text).unwrap();
+        assert_eq!(self.child.wait().unwrap().code(), Some(0), "{text}");
+        text
+    }
+
+    #[cfg(unix)]
+    pub fn terminate(&self) {
+        use nix::sys::signal::{Signal, kill};
+        kill(nix::unistd::Pid::from_raw(self.child.id() as i32), Signal::SIGTERM).unwrap();
+    }
+
     pub fn get(&self, path: &str) -> (u16, Value) {
-        self.request(&format!("GET {path}"), "")
+        self.send(&format!("GET {path}"), "").json()
     }
 
     pub fn post(&self, path: &str, body: &Value) -> (u16, Value) {
-        self.request(&format!("POST {path}"), &body.to_string())
+        self.send(&format!("POST {path}"), &body.to_string()).json()
+    }
+
+    /// A streamed answer's head arrives once the engine has accepted the request.
+    pub fn begin(&self, completion: &Value) -> Answer {
+        self.send("POST /v1/completions", &completion.to_string())
+    }
+
+    /// The first choice of a completion, and its cached tokens.
+    pub fn complete(&self, completion: &Value) -> (Value, u64) {
+        let (status, reply) = self.begin(completion).json();
+        assert_eq!(status, 200, "{reply}");
+        let cached = &reply["usage"]["prompt_tokens_details"]["cached_tokens"];
+        (reply["choices"][0].clone(), cached.as_u64().unwrap())
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        let text = self.send("GET /metrics", "").text();
+        let line = text.lines().find(|line| line.split([' ', '{']).next() == Some(name));
+        line.expect(name).rsplit(' ').next().unwrap().parse().unwrap()
     }
 
     /// HTTP/1.0 has neither chunks nor keep-alive, so the answer is all that arrives.
-    fn request(&self, line: &str, body: &str) -> (u16, Value) {
+    fn send(&self, line: &str, body: &str) -> Answer {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         let (host, length) = (&self.address, body.len());
         let headers =
             format!("host: {host}\r\ncontent-type: application/json\r\ncontent-length: {length}");
         stream.write_all(format!("{line} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes()).unwrap();
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).unwrap();
-        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), serde_json::from_str(body).unwrap())
+        let mut body = BufReader::new(stream);
+        let lines = body.by_ref().lines().map(Result::unwrap);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        Answer { status: head[0].split(' ').nth(1).unwrap().parse().unwrap(), body }
     }
+}
+
+/// An answer whose body is still to be read. Dropping it disconnects.
+pub struct Answer {
+    pub status: u16,
+    body: BufReader<TcpStream>,
+}
+
+impl Answer {
+    /// The data of each server-sent event.
+    pub fn events(&mut self) -> impl Iterator<Item = String> {
+        let lines = self.body.by_ref().lines().map(Result::unwrap);
+        lines.filter_map(|line| line.strip_prefix("data: ").map(Into::into))
+    }
+
+    pub fn json(self) -> (u16, Value) {
+        (self.status, serde_json::from_str(&self.text()).unwrap())
+    }
+
+    fn text(self) -> String {
+        io::read_to_string(self.body).unwrap()
+    }
+}
+
+/// Polls for something that the server does in the background.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    for _ in 0..6000 {
+        if holds() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    panic!("it never happened");
 }
 
 impl Drop for Served {
