@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::executor::block_on_stream;
 use indicatif::HumanBytes;
 use tokenmill_engine::{Engine, EngineOptions, Event, Job, PAGE_TOKENS};
-use tokenmill_model::CacheType;
 use tokenmill_sampling::SamplingParams;
 
 use super::Args;
@@ -49,7 +48,7 @@ pub fn bench(model: &str, args: &Args, started: Instant) -> Result<()> {
     let mut loaded = Loaded::new(model, &args.load)?;
     note(format_args!("Loaded {loaded}"));
     let cache_tokens = fit_cache(&mut loaded, args)?;
-    let (model, threads) = (loaded.model.clone(), loaded.threads);
+    let (model, threads, cache_type) = (loaded.model.clone(), loaded.threads, loaded.cache_type);
     let (name, kernels) = (loaded.name.clone(), loaded.kernels.clone());
     let generator = loaded.start()?;
     let engine = generator.engine();
@@ -68,7 +67,7 @@ pub fn bench(model: &str, args: &Args, started: Instant) -> Result<()> {
     }
 
     let weight_bytes = model.info().weight_bytes as u64;
-    let cache_bytes = (cache_tokens * model.cache_bytes_per_token(CacheType::F16)) as u64;
+    let cache_bytes = (cache_tokens * model.cache_bytes_per_token(cache_type)) as u64;
     let peak = tokenmill_platform::peak_resident_memory();
     let decode = median(decode);
     let report = Report {

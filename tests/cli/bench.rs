@@ -24,6 +24,17 @@ fn the_json_report_is_consistent() {
 }
 
 #[test]
+fn an_int8_cache_is_reported_as_smaller() {
+    let [f16, int8] = ["f16", "int8"].map(|cache_type| {
+        let flags =
+            ["--prompt-tokens=8", "--output-tokens=2", "--json", "--cache-type", cache_type];
+        let bench = outcome(&[&["bench", GGUF], &flags[..]].concat()).succeeds();
+        serde_json::from_str::<Value>(&bench.stdout).unwrap()["cache_bytes"].as_u64().unwrap()
+    });
+    assert!(int8 < f16, "{int8} and {f16}");
+}
+
+#[test]
 fn the_table_has_every_figure() {
     let table =
         outcome(&["bench", GGUF, "--prompt-tokens=1", "--output-tokens=2"]).succeeds().stdout;
