@@ -35,20 +35,25 @@ pub enum Event {
     Token {
         token: u32,
         scores: Option<TokenScores>,
+        draft_scores: Option<TokenScores>,
     },
     Finished(Finish),
+    /// The job's own grammar and bans leave no way to go on.
+    Unsatisfiable(String),
     Failed(String),
 }
 
 impl Event {
     fn is_last(&self) -> bool {
-        matches!(self, Self::Finished(_) | Self::Failed(_))
+        matches!(self, Self::Finished(_) | Self::Unsatisfiable(_) | Self::Failed(_))
     }
 
     fn weight(&self) -> usize {
         match self {
             Self::PromptScores(all) => all.iter().map(|scores| 1 + scores.top.len()).sum(),
-            Self::Token { scores: Some(scores), .. } => 1 + scores.top.len(),
+            Self::Token { scores, draft_scores, .. } => {
+                1 + scores.iter().chain(draft_scores).map(|scores| scores.top.len()).sum::<usize>()
+            }
             _ => 1,
         }
     }

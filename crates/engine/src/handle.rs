@@ -7,7 +7,9 @@ use std::thread::{self, JoinHandle, Thread};
 use tokenmill_model::PAGE_TOKENS;
 
 use crate::events::Outbox;
-use crate::{Core, EngineOptions, Events, Job, Scheduler, Stats, SubmitError};
+use crate::{
+    Core, DraftSource, Drafting, EngineOptions, Events, Job, Scheduler, Stats, SubmitError,
+};
 
 type Submission = (Vec<Job>, Vec<Outbox>);
 
@@ -34,6 +36,7 @@ pub struct Engine {
     max_jobs: usize,
     context: usize,
     vocab_size: usize,
+    has_draft_model: bool,
 }
 
 impl Engine {
@@ -44,6 +47,8 @@ impl Engine {
         }
         let vocab_size = core.vocab_size();
         let max_jobs = options.max_running.saturating_add(options.max_waiting);
+        let has_draft_model =
+            matches!(options.drafting, Some(Drafting { source: DraftSource::Model(_), .. }));
         let (sender, inbox) = channel();
         let load = Arc::<Mutex<Load>>::default();
         let (scheduler, shared_load) = (Scheduler::new(core, options), load.clone());
@@ -51,7 +56,15 @@ impl Engine {
             .name("engine".into())
             .spawn(move || drive(scheduler, &inbox, &shared_load))?;
         let thread = handle.thread().clone();
-        Ok(Self { running: Some((sender, handle)), thread, load, max_jobs, context, vocab_size })
+        Ok(Self {
+            running: Some((sender, handle)),
+            thread,
+            load,
+            max_jobs,
+            context,
+            vocab_size,
+            has_draft_model,
+        })
     }
 
     pub fn context(&self) -> usize {
@@ -60,6 +73,10 @@ impl Engine {
 
     pub fn vocab_size(&self) -> usize {
         self.vocab_size
+    }
+
+    pub fn has_draft_model(&self) -> bool {
+        self.has_draft_model
     }
 
     pub fn is_healthy(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokenmill_sampling::SamplingParams;
+use tokenmill_sampling::{Constraint, Report, SamplingParams};
 
 use crate::{DiskCache, Drafting};
 
@@ -16,9 +16,16 @@ pub struct Job {
     pub sampling: SamplingParams,
     /// Jobs that differ only in this draw different tokens.
     pub choice: u32,
+    /// Every job gets its own fork of it.
+    pub constraint: Option<Arc<dyn Constraint>>,
+    /// These end the reply once it is longer than `sampling.min_tokens`.
     pub stop_tokens: Vec<u32>,
     /// Score each generated token, with this many alternatives.
     pub logprobs: Option<usize>,
+    /// Applies to `logprobs`.
+    pub report: Report,
+    /// Have the draft model, if there is one, score each generated token too. It then drafts none.
+    pub draft_logprobs: bool,
     /// Score each prompt token but the first, with this many alternatives.
     pub prompt_logprobs: Option<usize>,
     /// Lower goes first.
@@ -35,7 +42,10 @@ impl Job {
             sampling: SamplingParams::default(),
             choice: 0,
             stop_tokens: Vec::new(),
+            constraint: None,
             logprobs: None,
+            report: Report::default(),
+            draft_logprobs: false,
             prompt_logprobs: None,
             priority: 0,
             cache_salt: None,

@@ -9,6 +9,7 @@ mod draft;
 mod events;
 mod handle;
 mod job;
+mod lookahead;
 mod pace;
 mod prefix;
 mod scheduler;

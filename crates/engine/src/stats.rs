@@ -19,4 +19,8 @@ pub struct Stats {
     pub accepted_tokens: u64,
     pub preemptions: u64,
     pub steps: u64,
+    /// Summed over all steps: the rows computed, the jobs that they were for, and the time taken.
+    pub step_rows: u64,
+    pub step_jobs: u64,
+    pub busy_seconds: f64,
 }

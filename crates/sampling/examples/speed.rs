@@ -23,7 +23,10 @@ fn main() {
         for (name, params) in &chains {
             let mut sampler = Sampler::new(params, 0, &[]);
             let mut scratch = Candidates::default();
-            report(name, || sampler.accept(sampler.sample(&logits, &mut scratch).unwrap()));
+            report(name, || {
+                let token = sampler.sample(&logits, &mut scratch).unwrap();
+                sampler.accept(token);
+            });
         }
         report("5 logprobs", || drop(black_box(score(&logits, 0, 5))));
     }

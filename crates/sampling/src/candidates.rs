@@ -16,7 +16,7 @@ pub(crate) struct Candidate {
 #[derive(Default)]
 pub struct Candidates {
     pub(crate) list: Vec<Candidate>,
-    pub(crate) penalised: Vec<f32>,
+    pub(crate) adjusted: Vec<f32>,
     pub(crate) peaks: Vec<f32>,
     pub(crate) spare: Vec<f32>,
 }

@@ -1,14 +1,18 @@
 //! Turns a row of logits into a token, and into logprobs.
 //!
-//! A [`Sampler`] runs its stages in this order: penalties, temperature, top-k, top-p, min-p, draw.
+//! A [`Sampler`] runs its stages in this order: grammar mask, bias and bans, penalties,
+//! temperature, then top-k, top-p and min-p or else Mirostat, and the draw.
 //! The stages work on a list of [`Candidates`], but the list starts with only the tokens that could
 //! survive them, so a step costs little more than one pass over the logits.
 //!
 //! Wherever two tokens tie, the lower id goes first.
 
+mod bans;
 mod candidates;
 mod constraint;
 mod draw;
+mod mirostat;
+mod params;
 mod penalties;
 mod sampler;
 mod scan;
@@ -19,5 +23,7 @@ mod tests;
 
 pub use candidates::Candidates;
 pub use constraint::Constraint;
-pub use sampler::{SampleError, Sampler, SamplingParams};
-pub use score::{Scored, TokenScores, score};
+pub use mirostat::{Mirostat, MirostatVersion};
+pub use params::SamplingParams;
+pub use sampler::{SampleError, Sampler};
+pub use score::{Report, Scored, TokenScores, score};

@@ -2,7 +2,8 @@
 //! that can hold what they want.
 
 use crate::SampleError;
-use crate::candidates::Candidate;
+use crate::candidates::{self, Candidate};
+use crate::softmax::Scale;
 
 pub(crate) const BLOCK: usize = 64;
 pub(crate) const LANES: usize = 8;
@@ -78,8 +79,27 @@ impl<'a> Scan<'a> {
         self.at_least(floor).for_each(|candidate| list.push(candidate));
     }
 
+    /// Replaces `list` with the `k > 0` best tokens, in no order.
+    pub fn top(&self, k: usize, list: &mut Vec<Candidate>, spare: &mut Vec<f32>) {
+        self.gather(self.floor_of_top(k, spare), list);
+        candidates::top_k(list, k);
+    }
+
+    /// Replaces `list` with the fewest best tokens that hold `share` of the probability.
+    pub fn nucleus(&self, scale: Scale, share: f32, list: &mut Vec<Candidate>) {
+        let wanted = f64::from(share) * scale.mass(self.logits);
+        // The first floor is usually low enough.
+        for floor in [-5.0, -8.0, -11.0, -16.0, f32::NEG_INFINITY] {
+            self.gather(scale.floor(floor), list);
+            if candidates::mass(list, scale) >= wanted {
+                break;
+            }
+        }
+        candidates::top_p(list, scale, wanted);
+    }
+
     /// A logit that at least `k > 0` tokens reach: the `k`th largest peak.
-    pub fn floor_of_top(&self, k: usize, spare: &mut Vec<f32>) -> f32 {
+    fn floor_of_top(&self, k: usize, spare: &mut Vec<f32>) -> f32 {
         if k > self.peaks.len() {
             return f32::NEG_INFINITY;
         }

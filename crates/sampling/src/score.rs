@@ -19,29 +19,62 @@ pub struct TokenScores {
     pub top: Vec<Scored>,
 }
 
+/// Changes how logprobs are reported, and nothing about which token is chosen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Report {
+    /// Logits are divided by this first. 0, which is greedy, counts as 1.
+    pub temperature: f32,
+    /// Probabilities are renormalised over the top-p set, and other tokens get minus infinity.
+    pub top_p: f32,
+}
+
+impl Default for Report {
+    fn default() -> Self {
+        Self { temperature: 1.0, top_p: 1.0 }
+    }
+}
+
 /// Scores `token` and the `top` best tokens. A token beyond the logits counts as masked.
 pub fn score(logits: &[f32], token: u32, top: usize) -> TokenScores {
-    let mut peaks = Vec::new();
-    let scan = Scan::new(logits, &mut peaks);
-    let log_mass = Scale::new(scan.max(), 1.0).mass(logits).ln();
-    let scored = |Candidate { token, logit }, rank| {
-        let logprob = (f64::from(logit) - f64::from(scan.max()) - log_mass) as f32;
-        Scored { token, logprob, rank }
-    };
+    Report::default().score(logits, token, top)
+}
 
-    let mut list = Vec::new();
-    if top > 0 {
-        scan.gather(scan.floor_of_top(top, &mut Vec::new()), &mut list);
-        candidates::top_k(&mut list, top);
-        list.sort_unstable_by(candidates::best_first);
-    }
+impl Report {
+    pub(crate) fn score(self, logits: &[f32], token: u32, top: usize) -> TokenScores {
+        let (mut peaks, mut list) = (Vec::new(), Vec::new());
+        let scan = Scan::new(logits, &mut peaks);
+        let temperature = if self.temperature > 0.0 { self.temperature } else { 1.0 };
+        let scale = Scale::new(scan.max(), temperature);
+        let (mass, last_rank) = if self.top_p < 1.0 {
+            scan.nucleus(scale, self.top_p, &mut list);
+            (candidates::mass(&list, scale), list.len() as u32)
+        } else {
+            (scale.mass(logits), u32::MAX)
+        };
+        let log_mass = mass.ln();
+        let scored = |Candidate { token, logit }, rank| {
+            let scaled = (f64::from(logit) - f64::from(scan.max())) / f64::from(temperature);
+            let logprob =
+                if rank <= last_rank { (scaled - log_mass) as f32 } else { f32::NEG_INFINITY };
+            Scored { token, logprob, rank }
+        };
 
-    let logit = logits.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
-    let (before, after) = logits.split_at(logits.len().min(token as usize));
-    let ahead = count(before, |other| other >= logit) + count(after, |other| other > logit);
-    TokenScores {
-        chosen: scored(Candidate { token, logit }, ahead + 1),
-        top: list.into_iter().zip(1..).map(|(candidate, rank)| scored(candidate, rank)).collect(),
+        list.clear();
+        if top > 0 {
+            scan.top(top, &mut list, &mut Vec::new());
+            list.sort_unstable_by(candidates::best_first);
+        }
+        let logit = logits.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
+        let (before, after) = logits.split_at(logits.len().min(token as usize));
+        let ahead = count(before, |other| other >= logit) + count(after, |other| other > logit);
+        TokenScores {
+            chosen: scored(Candidate { token, logit }, ahead + 1),
+            top: list
+                .into_iter()
+                .zip(1..)
+                .map(|(candidate, rank)| scored(candidate, rank))
+                .collect(),
+        }
     }
 }
 

@@ -102,6 +102,7 @@ fn every_chain_draws_what_the_naive_reference_draws() {
             frequency_penalty: rng.choice([0.0, 0.0, -0.5, 1.5]).unwrap(),
             presence_penalty: rng.choice([0.0, 0.0, -1.0, 2.0]).unwrap(),
             seed: rng.u64(..),
+            ..neutral()
         };
         let logits = random_logits(&mut rng);
         let prompt: Vec<u32> = (0..rng.usize(..30)).map(|_| rng.u32(..80)).collect();

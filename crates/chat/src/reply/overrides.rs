@@ -103,6 +103,7 @@ impl SamplingOverrides {
             frequency_penalty: self.frequency_penalty.unwrap_or(below.frequency_penalty),
             presence_penalty: self.presence_penalty.unwrap_or(below.presence_penalty),
             seed: self.seed.unwrap_or(below.seed),
+            ..below
         }
     }
 }

@@ -136,13 +136,15 @@ impl Reply {
                 choice.add_prompt_scores(scores);
                 return None;
             }
-            Event::Token { token, scores } => {
+            Event::Token { token, scores, .. } => {
                 self.usage.completion_tokens += 1;
                 self.stopwatch.token(index, Instant::now());
                 choice.token(token, scores, &self.rules)
             }
             Event::Finished(reason) => choice.finish(reason, &self.rules),
-            Event::Failed(message) => return Some(Err(self.fail(message))),
+            Event::Unsatisfiable(message) | Event::Failed(message) => {
+                return Some(Err(self.fail(message)));
+            }
         };
         if delta.finish.is_some() {
             self.choices[index] = None;

@@ -41,7 +41,11 @@ pub(crate) struct Draft {
     checked: usize,
     /// The class of the first guess: for a lookup, the length of its match.
     class: usize,
+    /// The guess is a grammar's forced text, which is always worth checking.
+    is_forced: bool,
     odds: Odds,
+    /// The draft model's logits for the next token, if they were asked for.
+    logits: Option<Vec<f32>>,
     /// In the draft model's memory.
     sequence: Option<SequenceId>,
 }
@@ -49,6 +53,14 @@ pub(crate) struct Draft {
 impl Draft {
     pub fn tokens(&self) -> &[u32] {
         &self.guess[..self.checked]
+    }
+
+    pub fn logits(&self) -> Option<&[f32]> {
+        self.logits.as_deref()
+    }
+
+    pub fn force(&mut self, tokens: Vec<u32>) {
+        (self.is_forced, self.guess) = (!tokens.is_empty(), tokens);
     }
 
     pub fn shorten(&mut self, len: usize) {
@@ -67,19 +79,32 @@ pub(crate) struct Reply<'a> {
 }
 
 pub(crate) struct Drafter {
-    /// `None` for prompt lookup.
+    looks_up: bool,
     model: Option<ModelDrafter>,
     fixed_tokens: Option<usize>,
     costs: Costs,
 }
 
 impl Drafter {
-    pub fn new(drafting: Drafting, vocab_size: usize) -> Self {
-        let model = match drafting.source {
-            DraftSource::PromptLookup => None,
-            DraftSource::Model(core) => Some(ModelDrafter::new(core, vocab_size)),
+    /// Without `drafting`, only forced text is drafted.
+    pub fn new(drafting: Option<Drafting>, vocab_size: usize) -> Self {
+        let fixed_tokens = drafting.as_ref().and_then(|drafting| drafting.fixed_tokens);
+        let (looks_up, model) = match drafting.map(|drafting| drafting.source) {
+            None => (false, None),
+            Some(DraftSource::PromptLookup) => (true, None),
+            Some(DraftSource::Model(core)) => (false, Some(ModelDrafter::new(core, vocab_size))),
         };
-        Self { model, fixed_tokens: drafting.fixed_tokens, costs: Costs::default() }
+        Self { looks_up, model, fixed_tokens, costs: Costs::default() }
+    }
+
+    pub fn has_model(&self) -> bool {
+        self.model.is_some()
+    }
+
+    /// Gives the draft model's logits to the replies that it can catch up with in `pause`. False if
+    /// it could compute nothing at all.
+    pub fn score(&mut self, replies: &mut [Reply], pause: Duration) -> bool {
+        self.model.as_mut().is_some_and(|model| model.score(replies, pause))
     }
 
     /// Drafts for the replies that make up a step. `pause` bounds a draft model's catching up.
@@ -88,7 +113,9 @@ impl Drafter {
         let mut chances = Vec::with_capacity(replies.len());
         for Reply { tokens, room, draft, .. } in replies.iter_mut() {
             let mut limit = longest.min(*room);
-            if self.model.is_none() {
+            if draft.is_forced || !(self.looks_up || self.has_model()) {
+                limit = 0;
+            } else if self.looks_up {
                 let (matched, following) = lookup::continuation(tokens, limit + 1);
                 limit = limit.min(following.len());
                 (draft.class, draft.guess) = (matched, following);
@@ -106,6 +133,7 @@ impl Drafter {
             model.guess(replies, &lengths, pause, scratch);
         }
         for (reply, len) in replies.iter_mut().zip(lengths) {
+            let len = if reply.draft.is_forced { reply.room.min(MAX_DRAFT_TOKENS) } else { len };
             reply.draft.checked = len.min(reply.draft.guess.len());
         }
     }
@@ -118,7 +146,9 @@ impl Drafter {
     /// Learns from the last `emitted` of `tokens`, and forgets the guesses.
     pub fn settle(&mut self, draft: &mut Draft, tokens: &[u32], emitted: usize) {
         let right = common_len(&draft.guess, &tokens[tokens.len() - emitted..]);
-        for index in 0..(right + 1).min(emitted).min(draft.guess.len()) {
+        let judged =
+            if draft.is_forced { 0 } else { (right + 1).min(emitted).min(draft.guess.len()) };
+        for index in 0..judged {
             draft.odds.record(self.class(draft, index), index < right);
         }
         if let Some(model) = &mut self.model {
@@ -128,8 +158,10 @@ impl Drafter {
             }
             model.rewind(draft, tokens.len() - 1);
         }
-        draft.guess.clear();
-        draft.checked = 0;
+        if emitted > 0 {
+            draft.force(Vec::new());
+        }
+        (draft.checked, draft.logits) = (0, None);
     }
 
     /// For a reply that stops running.
@@ -141,6 +173,6 @@ impl Drafter {
 
     /// Guesses of one class are taken to be equally likely. Each right lookup lengthens the match.
     fn class(&self, draft: &Draft, index: usize) -> usize {
-        if self.model.is_some() { economy::MODEL_CLASS } else { draft.class + index }
+        if self.has_model() { economy::MODEL_CLASS } else { draft.class + index }
     }
 }

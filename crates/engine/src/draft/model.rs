@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use tokenmill_model::{Batch, SequenceId};
-use tokenmill_sampling::{Candidates, Sampler};
+use tokenmill_sampling::Candidates;
 
 use super::{Draft, Reply};
 use crate::Core;
@@ -51,7 +51,9 @@ impl ModelDrafter {
             self.round_seconds = self.round_seconds.map(|seconds| seconds * 0.998);
             return;
         }
-        let mut drafting = self.catch_up(replies, lengths, pause);
+        let ready = self.catch_up(replies, |index| lengths[index] > 0, pause).into_iter();
+        let mut drafting: Vec<_> =
+            ready.map(|index| (index, replies[index].sampler.unconstrained())).collect();
         while !self.batch.spans().is_empty() {
             let (began, vocab_size) = (Instant::now(), self.core.vocab_size());
             let Ok(logits) = guarded_step(&mut *self.core, &self.batch) else { return };
@@ -74,19 +76,33 @@ impl ModelDrafter {
         }
     }
 
+    /// False if nothing could be computed.
+    pub fn score(&mut self, replies: &mut [Reply], pause: Duration) -> bool {
+        let ready = self.catch_up(replies, |_| true, pause);
+        let (began, vocab_size) = (Instant::now(), self.core.vocab_size());
+        if self.batch.spans().is_empty() {
+            return false;
+        }
+        let Ok(logits) = guarded_step(&mut *self.core, &self.batch) else { return false };
+        for (reply, row) in ready.into_iter().zip(logits.chunks(vocab_size)) {
+            replies[reply].draft.logits = Some(row[..vocab_size.min(self.vocab_size)].to_vec());
+        }
+        self.record(began.elapsed());
+        true
+    }
+
     /// Batches what the model has not seen of each reply, and gives those that it will then have
     /// seen whole. The others go on in later steps.
     fn catch_up(
         &mut self,
         replies: &mut [Reply],
-        lengths: &[usize],
+        is_wanted: impl Fn(usize) -> bool,
         pause: Duration,
-    ) -> Vec<(usize, Sampler)> {
+    ) -> Vec<usize> {
         self.batch.clear();
         let mut budget = self.pace.rows_within(pause).min(MAX_ROWS);
         let (mut ready, vocab_size) = (Vec::new(), self.core.vocab_size());
-        for (index, reply) in
-            replies.iter_mut().enumerate().filter(|(index, _)| lengths[*index] > 0)
+        for (index, reply) in replies.iter_mut().enumerate().filter(|(index, _)| is_wanted(*index))
         {
             let sequence = *reply.draft.sequence.get_or_insert_with(|| {
                 let hit = self.index.find(reply.root, &reply.tokens[..reply.tokens.len() - 1]);
@@ -99,7 +115,7 @@ impl ModelDrafter {
             let is_known = rows.iter().all(|&token| (token as usize) < vocab_size);
             if !rows.is_empty() && is_known && self.push(sequence, rows, is_whole.into()) {
                 budget = budget.saturating_sub(rows.len());
-                ready.extend(is_whole.then(|| (index, reply.sampler.clone())));
+                ready.extend(is_whole.then_some(index));
             }
         }
         ready

@@ -11,7 +11,7 @@ use crate::{Core, Event};
 impl<C: Core> Scheduler<C> {
     pub(super) fn execute(&mut self) {
         let plan = std::mem::take(&mut self.plan);
-        if self.compute(&plan).is_err() {
+        if !plan.is_empty() && self.compute(&plan).is_err() {
             // Each tries again alone and without its draft, so that only the cause fails.
             for work in plan.chunks(1) {
                 self.tasks[work[0].task].draft.shorten(0);
@@ -35,10 +35,12 @@ impl<C: Core> Scheduler<C> {
         let mut logits = guarded_step(&mut self.core, &self.batch)?;
         let (rows, elapsed) = (self.batch.tokens().len(), began.elapsed());
         self.stats.steps += 1;
+        self.stats.step_rows += rows as u64;
+        self.stats.step_jobs += plan.len() as u64;
         if plan.iter().any(|work| !self.tasks[work.task].is_decoding(&work.rows)) {
             self.pace.record(rows, elapsed);
-        } else if let Some(drafter) = &mut self.drafter {
-            drafter.record_step(rows, elapsed);
+        } else {
+            self.drafter.record_step(rows, elapsed);
         }
 
         for Work { task, rows } in plan {
@@ -62,10 +64,8 @@ impl<C: Core> Scheduler<C> {
         let (task, memory) = (&mut self.tasks[*index], self.core.memory());
         let Some(sequence) = task.sequence else { return };
         memory.truncate(sequence, rows.end.max(task.tokens.len() - 1));
-        if let Some(drafter) = &mut self.drafter {
-            let emitted = task.tokens.len().saturating_sub(rows.end);
-            drafter.settle(&mut task.draft, &task.tokens, emitted);
-        }
+        let emitted = task.tokens.len().saturating_sub(rows.end);
+        self.drafter.settle(&mut task.draft, &task.tokens, emitted);
         // Others may be waiting for any prompt row, but a reply is published a page at a time.
         let has_prompt_rows = rows.start < task.prompt_len();
         if has_prompt_rows || rows.start / PAGE_TOKENS < memory.len(sequence) / PAGE_TOKENS {

@@ -1,6 +1,7 @@
 //! Continuous batching: every step plans rows, computes them and hands out the results.
 
 mod execute;
+mod grammars;
 mod plan;
 mod restore;
 mod speculate;
@@ -8,12 +9,14 @@ mod task;
 
 use std::ops::Range;
 use std::thread;
+use std::time::Instant;
 
 use tokenmill_model::{Batch, PAGE_TOKENS};
 use tokenmill_sampling::Candidates;
 
 use crate::draft::Drafter;
 use crate::events::Outbox;
+use crate::lookahead::SlowLane;
 use crate::pace::Pace;
 use crate::prefix::PrefixIndex;
 use crate::{Core, EngineOptions, Events, Job, Stats, SubmitError};
@@ -43,7 +46,8 @@ pub struct Scheduler<C> {
     /// The first waiting task found no room, so none may pass it.
     congested: bool,
     pace: Pace,
-    drafter: Option<Drafter>,
+    drafter: Drafter,
+    slow_lane: SlowLane,
     stats: Stats,
     plan: Vec<Work>,
     batch: Batch,
@@ -54,10 +58,8 @@ impl<C: Core> Scheduler<C> {
     /// The core's memory must hold a whole context.
     pub fn new(core: C, mut options: EngineOptions) -> Self {
         Self {
-            drafter: options
-                .drafting
-                .take()
-                .map(|drafting| Drafter::new(drafting, core.vocab_size())),
+            drafter: Drafter::new(options.drafting.take(), core.vocab_size()),
+            slow_lane: SlowLane::default(),
             stats: Stats::default(),
             core,
             options,
@@ -106,13 +108,17 @@ impl<C: Core> Scheduler<C> {
 
     /// Runs one step. False if nothing can be done until a job is submitted, read or cancelled.
     pub fn step(&mut self) -> bool {
+        let began = Instant::now();
+        self.look_ahead();
         self.retire();
         self.tasks.sort_by_key(|task| task.rank);
         self.plan();
         let has_work = !self.plan.is_empty();
         if has_work {
+            self.score_drafts();
             self.execute();
             self.retire();
+            self.stats.busy_seconds += began.elapsed().as_secs_f64();
         }
         if let Some(disk) = &mut self.options.disk_cache {
             disk.flush(self.index.tree(), &mut self.core);
@@ -155,9 +161,7 @@ impl<C: Core> Scheduler<C> {
         if let Some(disk) = &mut self.options.disk_cache {
             disk.offer(task.root, computed, self.index.tree());
         }
-        if let Some(drafter) = &mut self.drafter {
-            drafter.release(&mut task.draft, task.root, &task.tokens);
-        }
+        self.drafter.release(&mut task.draft, task.root, &task.tokens);
     }
 
     /// Lets other tasks use a running task's pages, and the disk cache its whole ones.

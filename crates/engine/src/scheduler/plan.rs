@@ -23,7 +23,8 @@ impl<C: Core> Scheduler<C> {
         self.shortest_first = !self.shortest_first;
         self.has_restored = false;
         for index in 0..self.tasks.len() {
-            if self.tasks[index].generated() > 0 && self.remaining(index) == Some(1) {
+            let task = &self.tasks[index];
+            if task.generated() > 0 && task.is_ready() && self.remaining(index) == Some(1) {
                 self.add_work(index, 1);
             }
         }
@@ -41,7 +42,7 @@ impl<C: Core> Scheduler<C> {
         let (full_budget, deadline) = (budget, Instant::now() + self.options.prefill_pause);
         let mut scored_budget = MAX_SCORED_ROWS;
         let mut order: Vec<usize> = (0..self.tasks.len())
-            .filter(|&index| !self.is_planned(index) && !self.tasks[index].outbox.is_backed_up())
+            .filter(|&index| !self.is_planned(index) && self.tasks[index].is_ready())
             .collect();
         if self.shortest_first && !self.congested {
             order.sort_by_cached_key(|&index| {

@@ -1,19 +1,17 @@
-//! Adding drafted tokens to a step.
+//! Adding drafted tokens, and the draft model's scores, to a step.
 
-use super::Scheduler;
-use crate::Core;
+use super::task::Task;
+use super::{Scheduler, Work};
+use crate::draft::Reply;
+use crate::{Core, Event};
 
 impl<C: Core> Scheduler<C> {
-    /// For a plan of replies alone, in task order. Drafts take only pages that nobody is using.
+    /// For a plan of replies alone. Drafts take only pages that nobody is using.
     pub(super) fn speculate(&mut self) {
-        let Some(drafter) = &mut self.drafter else { return };
-        let mut planned = self.plan.iter().map(|work| work.task).peekable();
-        let tasks = self.tasks.iter_mut().enumerate();
-        let mut replies: Vec<_> = tasks
-            .filter(|(index, _)| planned.next_if_eq(index).is_some())
-            .filter_map(|(_, task)| task.as_reply())
-            .collect();
-        drafter.propose(&mut replies, self.options.prefill_pause, &mut self.candidates);
+        let scores = self.drafter.has_model();
+        let mut replies =
+            planned(&mut self.tasks, &self.plan, |task, _| !(scores && task.wants_draft_scores()));
+        self.drafter.propose(&mut replies, self.options.prefill_pause, &mut self.candidates);
 
         for work in &self.plan {
             let task = &mut self.tasks[work.task];
@@ -23,4 +21,39 @@ impl<C: Core> Scheduler<C> {
             }
         }
     }
+
+    /// Gets the draft model's logits for the tasks that want them and are about to draw a token.
+    /// A task whose tokens that model has yet to catch up with sits out the step.
+    pub(super) fn score_drafts(&mut self) {
+        let is_due = |task: &Task, work: &Work| {
+            task.wants_draft_scores() && work.rows.end == task.tokens.len()
+        };
+        if !self.drafter.has_model()
+            || !self.plan.iter().any(|work| is_due(&self.tasks[work.task], work))
+        {
+            return;
+        }
+        let mut replies = planned(&mut self.tasks, &self.plan, is_due);
+        let has_advanced = self.drafter.score(&mut replies, self.options.prefill_pause);
+        self.plan.retain(|work| {
+            let task = &mut self.tasks[work.task];
+            let must_wait = is_due(task, work) && task.draft.logits().is_none();
+            if must_wait && !has_advanced {
+                task.outbox.send(Event::Failed("the draft model could not score the reply".into()));
+            }
+            !must_wait
+        });
+    }
+}
+
+fn planned<'a>(
+    tasks: &'a mut [Task],
+    plan: &[Work],
+    wanted: impl Fn(&Task, &Work) -> bool,
+) -> Vec<Reply<'a>> {
+    let is_wanted = |index, task: &Task| {
+        task.sequence.is_some() && plan.iter().any(|work| work.task == index && wanted(task, work))
+    };
+    let tasks = tasks.iter_mut().enumerate().filter(|(index, task)| is_wanted(*index, task));
+    tasks.map(|(_, task)| task.as_reply()).collect()
 }

@@ -1,15 +1,19 @@
 //! A job in progress: its tokens so far, and what becomes of its logits.
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokenmill_model::{Batch, SequenceId};
-use tokenmill_sampling::{Candidates, Sampler, score};
+use tokenmill_sampling::{Candidates, SampleError, Sampler, score};
 
 use crate::draft::{Draft, Reply};
 use crate::events::Outbox;
+use crate::lookahead::{ALLOWANCE, Lookahead, Pending};
 use crate::prefix::Digest;
 use crate::{Event, Finish, Job, Stats};
+
+/// Quick masks in a row after which a slow grammar is trusted again.
+const PROBATION: u32 = 8;
 
 /// The order of service: priority, then turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +36,11 @@ pub(super) struct Task {
     pub draft: Draft,
     /// Made with the first token, so that a waiting task stays small.
     sampler: Option<Sampler>,
+    /// Set while the sampler is away, working on its grammar.
+    pub pending: Option<Pending>,
+    /// Whether a token has been drawn that the grammar has not looked beyond.
+    needs_lookahead: bool,
+    probation: u32,
     /// Prompt rows whose scores have been sent.
     scored: usize,
     started: bool,
@@ -49,6 +58,9 @@ impl Task {
             sequence: None,
             draft: Draft::default(),
             sampler: None,
+            pending: None,
+            needs_lookahead: false,
+            probation: 0,
             scored: 0,
             started: false,
             job,
@@ -68,10 +80,45 @@ impl Task {
         self.generated() > 0 && rows.start + 1 == self.tokens.len()
     }
 
-    pub fn as_reply(&mut self) -> Option<Reply<'_>> {
-        let room = self.job.max_tokens.saturating_sub(self.generated() + 1);
-        let Self { root, tokens, sampler, draft, .. } = self;
-        Some(Reply { root: *root, tokens, sampler: sampler.as_ref()?, room, draft })
+    pub fn is_ready(&self) -> bool {
+        self.pending.is_none() && !self.outbox.is_backed_up()
+    }
+
+    pub fn wants_draft_scores(&self) -> bool {
+        self.job.draft_logprobs
+    }
+
+    pub fn as_reply(&mut self) -> Reply<'_> {
+        // Checking a draft takes a mask for each token, on the engine's thread.
+        let room = if self.has_slow_grammar() { 0 } else { self.job.max_tokens };
+        let room = room.saturating_sub(self.generated() + 1);
+        let Self { job, root, tokens, sampler, draft, .. } = self;
+        Reply { root: *root, tokens, sampler: sampler_of(sampler, job), room, draft }
+    }
+
+    pub fn has_slow_grammar(&self) -> bool {
+        self.probation > 0
+    }
+
+    /// Gives up the sampler if its grammar has work to do. [`Self::resume`] takes it back.
+    pub fn lend_sampler(&mut self) -> Option<Sampler> {
+        self.sampler.take_if(|_| std::mem::take(&mut self.needs_lookahead))
+    }
+
+    pub fn resume(&mut self, Lookahead { sampler, forced, elapsed }: Lookahead) {
+        (self.sampler, self.pending) = (Some(sampler), None);
+        self.probation = self.probation.saturating_sub(1);
+        self.note_grammar_time(elapsed);
+        match forced {
+            Ok(forced) => self.draft.force(forced),
+            Err(error) => self.outbox.send(failure(error)),
+        }
+    }
+
+    fn note_grammar_time(&mut self, elapsed: Duration) {
+        if self.job.constraint.is_some() && elapsed > ALLOWANCE {
+            self.probation = PROBATION;
+        }
     }
 
     pub fn generated(&self) -> usize {
@@ -131,42 +178,58 @@ impl Task {
             }
         }
         stats.drafted_tokens += self.draft.tokens().len() as u64;
+        let began = Instant::now();
         for (index, (_, logits)) in rows.enumerate() {
-            let Some(token) = self.generate(logits, scratch) else { break };
+            if self.job.max_tokens == 0 {
+                return self.outbox.send(Event::Finished(Finish::Length));
+            }
+            let token = match self.generate(logits, scratch) {
+                Ok(token) => token,
+                Err(error) => return self.outbox.send(failure(error)),
+            };
             let is_accepted = self.draft.tokens().get(index) == Some(&token);
             stats.generated_tokens += 1;
             stats.accepted_tokens += u64::from(is_accepted);
-            if !is_accepted || self.outbox.has_ended() {
+            self.note_grammar_time(began.elapsed());
+            if !is_accepted || self.outbox.has_ended() || self.has_slow_grammar() {
                 break;
             }
         }
     }
 
-    fn generate(&mut self, logits: &[f32], scratch: &mut Candidates) -> Option<u32> {
+    fn generate(&mut self, logits: &[f32], scratch: &mut Candidates) -> Result<u32, SampleError> {
         let job = &self.job;
-        if job.max_tokens == 0 {
-            self.outbox.send(Event::Finished(Finish::Length));
-            return None;
-        }
-        let sampler = self
-            .sampler
-            .get_or_insert_with(|| Sampler::new(&job.sampling, job.choice, &job.prompt));
-        let token = match sampler.sample(logits, scratch) {
-            Ok(token) => token,
-            Err(error) => {
-                self.outbox.send(Event::Failed(error.to_string()));
-                return None;
-            }
-        };
+        let sampler = sampler_of(&mut self.sampler, job);
+        let token = sampler.sample(logits, scratch)?;
+        let scores = job.logprobs.map(|top| sampler.score(logits, token, top, job.report, scratch));
+        let scores = scores.transpose()?;
+        let draft_scores =
+            self.draft.logits().map(|logits| score(logits, token, job.logprobs.unwrap_or(0)));
         sampler.accept(token);
         self.tokens.push(token);
-        let scores = job.logprobs.map(|top| score(logits, token, top));
-        self.outbox.send(Event::Token { token, scores });
-        if job.stop_tokens.contains(&token) {
+        self.needs_lookahead = job.constraint.is_some();
+        self.outbox.send(Event::Token { token, scores, draft_scores });
+        if job.stop_tokens.contains(&token) && self.generated() > job.sampling.min_tokens {
             self.outbox.send(Event::Finished(Finish::Stop));
         } else if self.generated() == job.max_tokens {
             self.outbox.send(Event::Finished(Finish::Length));
         }
-        Some(token)
+        Ok(token)
+    }
+}
+
+fn sampler_of<'a>(sampler: &'a mut Option<Sampler>, job: &Job) -> &'a mut Sampler {
+    sampler.get_or_insert_with(|| {
+        let constraint = job.constraint.as_ref().map(|constraint| constraint.fork());
+        Sampler::new(&job.sampling, job.choice, &job.prompt).with_constraint(constraint)
+    })
+}
+
+fn failure(error: SampleError) -> Event {
+    match error {
+        SampleError::NotFinite => Event::Failed(error.to_string()),
+        SampleError::NoCandidate | SampleError::Constraint(_) => {
+            Event::Unsatisfiable(error.to_string())
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! The scheduler over a stand-in model.
 
 mod disk;
+mod draft_scores;
+mod grammars;
 mod handle;
 mod policy;
 mod prefixes;

@@ -4,9 +4,9 @@ use fastrand::Rng;
 use tokenmill_engine::{
     Core, DiskCache, DraftSource, Drafting, EngineOptions, Job, PAGE_TOKENS, Scheduler, Stats,
 };
-use tokenmill_sampling::SamplingParams;
+use tokenmill_sampling::{Mirostat, MirostatVersion, SamplingParams};
 
-use crate::support::{Client, HashCore, POISON, VOCAB, expected, text};
+use crate::support::{Client, HashCore, POISON, Refrain, VOCAB, expected, text};
 
 const CONTEXT: usize = 6 * PAGE_TOKENS;
 const ARRIVAL_STEPS: usize = 300;
@@ -27,11 +27,18 @@ fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>) -> Vec<Job> {
             temperature: [0.0, 1.0][rng.usize(..2)],
             frequency_penalty: [0.0, 0.1][rng.usize(..2)],
             seed: rng.u64(..3),
+            min_tokens: [0, 20][rng.usize(..2)],
+            mirostat: (rng.usize(..6) == 0).then_some(Mirostat {
+                version: MirostatVersion::Two,
+                tau: 3.0,
+                eta: 0.2,
+            }),
             ..SamplingParams::default()
         },
         stop_tokens: text(rng, 1).repeat(rng.usize(..2)),
         logprobs: [None, Some(VOCAB)][rng.usize(..2)],
         prompt_logprobs: (rng.usize(..5) == 0).then_some(VOCAB),
+        constraint: Refrain::with(|_| Ok(())).filter(|_| rng.usize(..4) == 0),
         priority: rng.i64(-1..=1),
         cache_salt: (rng.usize(..8) == 0).then(|| "tenant".into()),
         ..Job::new(prompt)
@@ -89,7 +96,10 @@ fn simulate(seed: u64) -> Stats {
             let (client, jobs, _) = clients.swap_remove(rng.usize(..clients.len()));
             check(&jobs, &client, false);
         }
-        scheduler.step();
+        if !scheduler.step() {
+            // A grammar may be on its own thread.
+            std::thread::yield_now();
+        }
         clients.retain_mut(|(client, jobs, read_every)| {
             let ended = step % *read_every == 0 && client.read();
             if ended {

@@ -1,10 +1,12 @@
 //! A stand-in for a model whose logits depend on every token that its pages hold.
 
+use std::sync::Arc;
+
 use futures::{FutureExt, StreamExt};
 use tokenmill_engine::{
     Batch, Core, CoreError, Event, Events, Finish, Job, Memory, PAGE_TOKENS, Page, Scheduler,
 };
-use tokenmill_sampling::{Candidates, Sampler, TokenScores, score};
+use tokenmill_sampling::{Candidates, Constraint, Sampler, TokenScores, score};
 
 pub const VOCAB: usize = 24;
 
@@ -112,12 +114,17 @@ pub fn expected(job: &Job, context: usize) -> Outcome {
         outcome.prompt_scores.extend(job.prompt_logprobs.map(|top| score(&logits, token, top)));
         logits = advance(token);
     }
-    let mut sampler = Sampler::new(&job.sampling, job.choice, &job.prompt);
+    let mut sampler = Sampler::new(&job.sampling, job.choice, &job.prompt)
+        .with_constraint(job.constraint.as_ref().map(|constraint| constraint.fork()));
+    let scratch = &mut Candidates::default();
     for _ in 0..job.max_tokens.min(context - job.prompt.len()) {
-        let token = sampler.sample(&logits, &mut Candidates::default()).unwrap();
+        let token = sampler.sample(&logits, scratch).unwrap();
+        let scores = job
+            .logprobs
+            .map(|top| sampler.score(&logits, token, top, job.report, scratch).unwrap());
         sampler.accept(token);
-        outcome.tokens.push((token, job.logprobs.map(|top| score(&logits, token, top))));
-        if job.stop_tokens.contains(&token) {
+        outcome.tokens.push((token, scores));
+        if job.stop_tokens.contains(&token) && outcome.tokens.len() > job.sampling.min_tokens {
             outcome.finish = Some(Ok(Finish::Stop));
             break;
         }
@@ -138,6 +145,7 @@ pub struct Client {
     pub events: Events,
     pub outcomes: Vec<Outcome>,
     pub cached: Vec<Option<usize>>,
+    pub draft_scores: Vec<Vec<TokenScores>>,
 }
 
 impl Client {
@@ -147,6 +155,7 @@ impl Client {
             events,
             outcomes: vec![Outcome::default(); jobs.len()],
             cached: vec![None; jobs.len()],
+            draft_scores: vec![Vec::new(); jobs.len()],
         }
     }
 
@@ -160,9 +169,14 @@ impl Client {
                     assert_eq!(self.cached[index].replace(cached_tokens), None);
                 }
                 Event::PromptScores(scores) => outcome.prompt_scores.extend(scores),
-                Event::Token { token, scores } => outcome.tokens.push((token, scores)),
+                Event::Token { token, scores, draft_scores } => {
+                    outcome.tokens.push((token, scores));
+                    self.draft_scores[index].extend(draft_scores);
+                }
                 Event::Finished(finish) => outcome.finish = Some(Ok(finish)),
-                Event::Failed(reason) => outcome.finish = Some(Err(reason)),
+                Event::Unsatisfiable(reason) | Event::Failed(reason) => {
+                    outcome.finish = Some(Err(reason))
+                }
             }
         }
         false
@@ -171,4 +185,40 @@ impl Client {
 
 pub fn text(rng: &mut fastrand::Rng, len: usize) -> Vec<u32> {
     (0..len).map(|_| rng.u32(..POISON)).collect()
+}
+
+/// A grammar for: three free tokens, then 1 2 3 4, over and over. `hook` runs for each token taken.
+#[derive(Clone)]
+pub struct Refrain {
+    position: usize,
+    mask: [u32; 1],
+    hook: Arc<dyn Fn(usize) -> Result<(), String> + Send + Sync>,
+}
+
+impl Refrain {
+    pub fn with(
+        hook: impl Fn(usize) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Option<Arc<dyn Constraint>> {
+        Some(Arc::new(Self { position: 0, mask: [0], hook: Arc::new(hook) }))
+    }
+}
+
+impl Constraint for Refrain {
+    fn allowed(&mut self) -> Result<&[u32], String> {
+        self.mask = [self.forced().first().map_or(u32::MAX, |token| 1 << token)];
+        Ok(&self.mask)
+    }
+
+    fn accept(&mut self, _: u32) -> Result<(), String> {
+        self.position += 1;
+        (self.hook)(self.position)
+    }
+
+    fn forced(&mut self) -> Vec<u32> {
+        (self.position % 7).checked_sub(3).map_or(Vec::new(), |done| (1..=4).skip(done).collect())
+    }
+
+    fn fork(&self) -> Box<dyn Constraint> {
+        Box::new(self.clone())
+    }
 }
