@@ -41,9 +41,10 @@ PARAGRAPH = (
     "turned down, saying that her customers knew where to find her."
 )
 
+# With its instruction first, SmolLM2-1.7B copies the function unchanged, which flatters drafting.
 EDITS = [
-    "Rename the variable `totals` to `spending` in this function, and return the whole function "
-    f"with nothing else changed.\n\n```python\n{FUNCTION}\n```",
+    f"```python\n{FUNCTION}\n```\n\n"
+    "Rewrite this function with the variable `totals` renamed to `spending`.",
     "Copy this paragraph word for word, but replace the name Maria with Elena.\n\n" + PARAGRAPH,
 ]
 
