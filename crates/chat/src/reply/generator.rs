@@ -27,6 +27,7 @@ pub struct Generator {
     tokenizer: Arc<Tokenizer>,
     template: Option<ChatTemplate>,
     defaults: SamplingOverrides,
+    default_max_tokens: Option<usize>,
     observer: Option<Observer>,
 }
 
@@ -46,7 +47,12 @@ impl Generator {
         template: Option<ChatTemplate>,
         defaults: SamplingOverrides,
     ) -> Self {
-        Self { engine, tokenizer, template, defaults, observer: None }
+        Self { engine, tokenizer, template, defaults, default_max_tokens: None, observer: None }
+    }
+
+    /// Sets the token limit of requests that have none.
+    pub fn with_default_max_tokens(self, default_max_tokens: Option<usize>) -> Self {
+        Self { default_max_tokens, ..self }
     }
 
     /// Has `observer` called once for every reply, as it ends, on the thread that reads or drops it.
@@ -65,6 +71,7 @@ impl Generator {
     /// Checks a request and queues it. This blocks while prompts are templated and tokenized.
     pub fn generate(&self, mut request: Request) -> Result<Reply, GenerateError> {
         request.validate(self.engine.vocab_size())?;
+        request.max_tokens = request.max_tokens.or(self.default_max_tokens);
         if request.prompts.is_empty() {
             return Err(SubmitError::EmptyPrompt.into());
         }

@@ -77,7 +77,22 @@ impl SamplingOverrides {
         })
     }
 
-    pub(super) fn validate(&self) -> Result<(), OutOfRange> {
+    /// These settings, with the gaps filled from `below`.
+    pub fn or(self, below: Self) -> Self {
+        Self {
+            temperature: self.temperature.or(below.temperature),
+            top_k: self.top_k.or(below.top_k),
+            top_p: self.top_p.or(below.top_p),
+            min_p: self.min_p.or(below.min_p),
+            repetition_penalty: self.repetition_penalty.or(below.repetition_penalty),
+            frequency_penalty: self.frequency_penalty.or(below.frequency_penalty),
+            presence_penalty: self.presence_penalty.or(below.presence_penalty),
+            seed: self.seed.or(below.seed),
+        }
+    }
+
+    /// Names the first setting that is outside its range.
+    pub fn validate(&self) -> Result<(), OutOfRange> {
         for (field, value, low, high) in [
             ("temperature", self.temperature, 0.0, 2.0),
             ("top_p", self.top_p, 0.0, 1.0),
@@ -92,7 +107,7 @@ impl SamplingOverrides {
         ensure(valid, "repetition_penalty", "a finite number above 0")
     }
 
-    /// These settings, with the gaps filled from `below`.
+    /// `below`, with the settings that this has.
     pub(super) fn over(&self, below: SamplingParams) -> SamplingParams {
         SamplingParams {
             temperature: self.temperature.unwrap_or(below.temperature),
