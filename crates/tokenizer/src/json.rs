@@ -60,6 +60,7 @@ pub fn describe(parsed: tokenizers::Tokenizer) -> Result<Description> {
         suffix,
         named: Vec::new(),
         end_tokens: Vec::new(),
+        infill: None,
     })
 }
 

@@ -8,12 +8,15 @@ mod added;
 mod error;
 mod folder;
 mod gguf;
+mod infill;
 mod json;
 mod length_bound;
 mod pipeline;
+mod preparation;
 mod sentencepiece;
 mod spelling;
 mod tokenizer;
 
 pub use error::TokenizerError;
+pub use infill::InfillTokens;
 pub use tokenizer::{MAX_TEXT_BYTES, Tokenizer};

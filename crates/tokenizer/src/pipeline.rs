@@ -10,6 +10,7 @@ use tokenizers::{
 };
 
 use crate::added::AddedTokens;
+use crate::preparation::Preparation;
 use crate::sentencepiece::SentencePiece;
 
 /// What turns one word into ids.
@@ -27,11 +28,18 @@ pub struct Steps {
     pub model: Model,
 }
 
+/// Where a text stands. Some tokenizers put a space before one that starts a document.
+#[derive(Clone, Copy)]
+pub enum Position {
+    Start,
+    Middle,
+}
+
 pub struct Pipeline {
     raw_tokens: AddedTokens,
-    normalizer: Option<NormalizerWrapper>,
     normalized_tokens: AddedTokens,
-    pre_tokenizer: Option<PreTokenizerWrapper>,
+    for_start: Preparation,
+    for_middle: Preparation,
     model: Model,
     control: HashSet<u32>,
     /// What the model gives for a character that it lacks.
@@ -54,11 +62,12 @@ impl Pipeline {
             Model::Library(model) => model.tokenize("\u{10FFFF}").ok(),
             Model::SentencePiece(_) => None,
         };
+        let preparation = Preparation { normalizer, pre_tokenizer };
         Ok(Self {
             raw_tokens: AddedTokens::new(raw)?,
-            normalizer,
             normalized_tokens: AddedTokens::new(normalized)?,
-            pre_tokenizer,
+            for_start: preparation.clone(),
+            for_middle: preparation.without_leading_space(),
             model,
             control,
             unknown: unknown.and_then(|tokens| Some(tokens.first()?.id)),
@@ -70,12 +79,21 @@ impl Pipeline {
     }
 
     /// `trusted` says whether a control token may be read from a byte range of `text`.
-    pub fn encode(&self, text: &str, trusted: impl Fn(Range<usize>) -> bool) -> Result<Vec<u32>> {
+    pub fn encode(
+        &self,
+        text: &str,
+        position: Position,
+        trusted: impl Fn(Range<usize>) -> bool,
+    ) -> Result<Vec<u32>> {
+        let preparation = match position {
+            Position::Start => &self.for_start,
+            Position::Middle => &self.for_middle,
+        };
         let mut ids = Vec::new();
         for (range, id) in self.raw_tokens.split(text, &trusted) {
             match id {
                 Some(id) => ids.push(id),
-                None => self.encode_stretch(text, range, &trusted, &mut ids)?,
+                None => self.encode_stretch(preparation, text, range, &trusted, &mut ids)?,
             }
         }
         Ok(ids)
@@ -83,6 +101,7 @@ impl Pipeline {
 
     fn encode_stretch(
         &self,
+        preparation: &Preparation,
         text: &str,
         range: Range<usize>,
         trusted: impl Fn(Range<usize>) -> bool,
@@ -94,7 +113,7 @@ impl Pipeline {
         let with_lead = NormalizedString::from(&text[range.start - lead..range.end]);
         let mut stretch =
             if lead == 0 { with_lead } else { slice(&with_lead, lead..with_lead.len())? };
-        if let Some(normalizer) = &self.normalizer {
+        if let Some(normalizer) = &preparation.normalizer {
             normalizer.normalize(&mut stretch)?;
         }
         let trusted = |part: &NormalizedString, found: Range<usize>| {
@@ -112,7 +131,7 @@ impl Pipeline {
                 continue;
             }
             let mut words = PreTokenizedString::from(slice(&stretch, piece)?);
-            if let Some(pre_tokenizer) = &self.pre_tokenizer {
+            if let Some(pre_tokenizer) = &preparation.pre_tokenizer {
                 pre_tokenizer.pre_tokenize(&mut words)?;
             }
             // Of the ways to visit words, only this one shows where their characters came from.

@@ -3,8 +3,9 @@ use std::ops::Range;
 use tokenmill_formats::Checkpoint;
 
 use crate::error::{Result, TokenizerError, catch_panic};
+use crate::infill::{self, InfillTokens};
 use crate::length_bound::LengthBound;
-use crate::pipeline::{Pipeline, Steps};
+use crate::pipeline::{Pipeline, Position, Steps};
 use crate::spelling::Spelling;
 use crate::{folder, gguf, json};
 
@@ -27,6 +28,7 @@ pub(crate) struct Description {
     /// Tokens by their role, under the names that templates use, such as `bos_token`.
     pub named: Vec<(String, u32)>,
     pub end_tokens: Vec<u32>,
+    pub infill: Option<InfillTokens>,
 }
 
 /// A model's tokenizer.
@@ -40,6 +42,7 @@ pub struct Tokenizer {
     suffix: Vec<u32>,
     named: Vec<(String, u32)>,
     end_tokens: Vec<u32>,
+    infill: Option<InfillTokens>,
 }
 
 impl Tokenizer {
@@ -55,7 +58,8 @@ impl Tokenizer {
         Self::new(json::describe(json::parse(json)?)?)
     }
 
-    fn new(description: Description) -> Result<Self> {
+    fn new(mut description: Description) -> Result<Self> {
+        infill::complete(&mut description);
         let Description { steps, tokens, spelling, named, mut end_tokens, .. } = description;
         let mut token_bytes: Vec<_> = tokens.iter().map(|token| spelling.bytes(token)).collect();
         let mut markers = Vec::new();
@@ -82,13 +86,14 @@ impl Tokenizer {
             suffix: description.suffix,
             named,
             end_tokens,
+            infill: description.infill,
         })
     }
 
     /// Tokenizes a raw prompt, in which the text of a control token becomes its id. With
     /// `add_special` it gets the tokenizer's own BOS and EOS, unless it has them already.
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
-        let mut ids = self.run(text, |_| true)?;
+        let mut ids = self.run(text, Position::Start, |_| true)?;
         if add_special {
             let lacks_prefix = !ids.starts_with(&self.prefix);
             if !ids.ends_with(&self.suffix) {
@@ -105,17 +110,37 @@ impl Tokenizer {
     /// id only inside one of the `trusted` byte ranges, which must be in order and not overlap.
     /// Anywhere else it is ordinary text.
     pub fn encode_trusting(&self, text: &str, trusted: &[Range<usize>]) -> Result<Vec<u32>> {
-        self.run(text, |found| {
+        self.run(text, Position::Start, |found| {
             let candidate = trusted.partition_point(|range| range.end < found.end);
             trusted.get(candidate).is_some_and(|range| range.start <= found.start)
         })
     }
 
-    fn run(&self, text: &str, trusted: impl Fn(Range<usize>) -> bool) -> Result<Vec<u32>> {
+    /// Tokenizes a piece from the middle of a text, such as a word to ban: it gets no BOS and no
+    /// leading space, and the text of a control token is ordinary text.
+    pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>> {
+        self.run(text, Position::Middle, |_| false)
+    }
+
+    /// The text of `ids` from its very start, without control tokens or unknown ids. Bytes that
+    /// form no character become U+FFFD.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        let shown = ids.iter().filter(|&&id| !self.is_control(id));
+        let bytes: Vec<u8> = shown.flat_map(|&id| self.token_bytes(id)).copied().collect();
+        let stripped = bytes.strip_prefix(b" ").filter(|_| self.strips_leading_space);
+        String::from_utf8_lossy(stripped.unwrap_or(&bytes)).into_owned()
+    }
+
+    fn run(
+        &self,
+        text: &str,
+        position: Position,
+        trusted: impl Fn(Range<usize>) -> bool,
+    ) -> Result<Vec<u32>> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(TokenizerError::TextTooLong { bytes: text.len() });
         }
-        catch_panic(|| self.pipeline.encode(text, trusted))
+        catch_panic(|| self.pipeline.encode(text, position, trusted))
             .map_err(|error| TokenizerError::Encode(error.to_string()))
     }
 
@@ -156,6 +181,16 @@ impl Tokenizer {
     /// The tokens that have a role, under the names that templates use, such as `bos_token`.
     pub fn named_tokens(&self) -> impl Iterator<Item = (&str, u32)> {
         self.named.iter().map(|(name, id)| (name.as_str(), *id))
+    }
+
+    /// The ids that [`encode`](Self::encode) puts before a raw prompt: BOS, or nothing.
+    pub fn leading_tokens(&self) -> &[u32] {
+        &self.prefix
+    }
+
+    /// The tokens for filling in the middle of a text, if the model has them.
+    pub fn infill_tokens(&self) -> Option<InfillTokens> {
+        self.infill
     }
 
     /// Every id that ends a reply.

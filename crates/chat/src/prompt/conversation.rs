@@ -40,9 +40,19 @@ pub enum Ending {
     GenerationPrompt,
     /// Nothing.
     Closed,
+    /// Not even the end of its turn, so that the model goes on with that message.
+    ContinueFinalMessage,
 }
 
 impl Conversation {
+    pub(super) fn check(&self) -> Result<(), PromptError> {
+        if let Some(name) = RESERVED.iter().find(|&&name| self.variables.contains_key(name)) {
+            let problem = format!("`{name}` cannot be set as a template variable");
+            return Err(PromptError::InvalidConversation(problem));
+        }
+        self.strings().map(drop)
+    }
+
     /// Every string that the client wrote, keys included. This also checks the nesting.
     pub(super) fn strings(&self) -> Result<Vec<&str>, PromptError> {
         let mut strings = Vec::new();
@@ -74,14 +84,10 @@ impl Conversation {
         Ok(strings)
     }
 
-    /// The template's variables. A `developer` message gets the role `developer_role`.
-    pub(super) fn context(&self, developer_role: &str) -> Result<Jinja, PromptError> {
-        if let Some(name) = RESERVED.iter().find(|&&name| self.variables.contains_key(name)) {
-            let problem = format!("`{name}` cannot be set as a template variable");
-            return Err(PromptError::InvalidConversation(problem));
-        }
+    /// The template's variables.
+    pub(super) fn context(&self) -> Jinja {
         let messages = self.messages.iter().map(|message| {
-            let role = if message.role == "developer" { developer_role } else { &message.role };
+            let role = message.role.as_str();
             let own = [("role", role.into()), ("content", message.content.as_deref().into())];
             let extra =
                 fields(&message.extra).filter(|(key, _)| !["role", "content"].contains(key));
@@ -95,7 +101,7 @@ impl Conversation {
             ("documents", Jinja::from(())),
             ("add_generation_prompt", (self.ending == Ending::GenerationPrompt).into()),
         ];
-        Ok(Jinja::from_pairs(own.into_iter().chain(fields(&self.variables))))
+        Jinja::from_pairs(own.into_iter().chain(fields(&self.variables)))
     }
 }
 

@@ -8,6 +8,8 @@ pub enum PromptError {
     Format(#[from] FormatError),
     #[error("the chat template is invalid: {0}")]
     InvalidTemplate(String),
+    #[error("there is no chat format named {name:?}; known formats: {known}")]
+    UnknownFormat { name: String, known: String },
     /// The template called `raise_exception` with this message.
     #[error("the chat template refuses this conversation: {0}")]
     Refused(String),

@@ -15,16 +15,21 @@ const NAME: &str = "template";
 #[error("{0}")]
 struct Raised(String);
 
-/// A compiled template.
-pub struct Program(Environment<'static>);
+/// A template that is ready to run.
+pub struct Program {
+    pub source: String,
+    pub globals: Vec<(String, String)>,
+    /// The characters that `tojson` must never escape.
+    pub verbatim: Vec<char>,
+}
 
 impl Program {
-    /// `verbatim` lists the characters that `tojson` must never escape.
-    pub fn compile(
-        source: String,
-        globals: impl Iterator<Item = (String, String)>,
-        verbatim: Vec<char>,
-    ) -> Result<Self, PromptError> {
+    pub fn check(self) -> Result<(), PromptError> {
+        self.compile().map(drop)
+    }
+
+    fn compile(self) -> Result<Environment<'static>, PromptError> {
+        let Self { source, globals, verbatim } = self;
         let invalid = |error: Error| PromptError::InvalidTemplate(error.to_string());
         let mut environment = Environment::new();
         environment.set_syntax(syntax::config().map_err(invalid)?);
@@ -44,11 +49,11 @@ impl Program {
             environment.add_global(name, text);
         }
         environment.add_template_owned(NAME, source).map_err(invalid)?;
-        Ok(Self(environment))
+        Ok(environment)
     }
 
-    pub fn render(&self, context: Value, fuel: u64) -> Result<String, PromptError> {
-        let mut environment = self.0.clone();
+    pub fn render(self, context: Value, fuel: u64) -> Result<String, PromptError> {
+        let mut environment = self.compile()?;
         environment.set_fuel(Some(fuel));
         let mut output = BoundedOutput::default();
         let template = environment.get_template(NAME).map_err(explain)?;

@@ -5,9 +5,12 @@
 
 mod conversation;
 mod error;
+mod history;
+mod infill;
 mod jinja;
 mod limits;
 mod markers;
+mod named;
 mod python_json;
 mod python_text;
 mod sources;
@@ -16,4 +19,5 @@ mod template;
 
 pub use conversation::{Conversation, Ending, Message};
 pub use error::PromptError;
+pub use infill::fill_in_the_middle;
 pub use template::{ChatTemplate, EncodedPrompt, RenderedPrompt};

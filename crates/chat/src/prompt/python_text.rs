@@ -59,7 +59,7 @@ fn trim(value: &Value, characters: Option<&str>) -> Result<String, Error> {
 }
 
 /// Python counts the four ASCII separators as whitespace too.
-fn is_space(character: char) -> bool {
+pub fn is_space(character: char) -> bool {
     character.is_whitespace() || ('\u{1C}'..='\u{1F}').contains(&character)
 }
 

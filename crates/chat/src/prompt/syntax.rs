@@ -1,14 +1,13 @@
 //! Reads a template's source with minijinja's lexer, and writes it out again with changes.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::ops::Range;
 
-use minijinja::machinery::{Token, tokenize};
+use minijinja::machinery::{Span, Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
 use super::PromptError;
-
-const MAX_SOURCE_BYTES: usize = 1 << 20;
 
 pub fn config() -> Result<SyntaxConfig, minijinja::Error> {
     SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()
@@ -17,6 +16,7 @@ pub fn config() -> Result<SyntaxConfig, minijinja::Error> {
 /// A template's source, cut where its own text stands.
 pub struct Source {
     parts: Vec<Part>,
+    fields: HashSet<String>,
 }
 
 enum Part {
@@ -29,23 +29,20 @@ enum Part {
 
 impl Source {
     pub fn parse(source: &str) -> Result<Self, PromptError> {
-        if source.len() > MAX_SOURCE_BYTES {
-            let problem = format!("it is longer than {MAX_SOURCE_BYTES} bytes");
-            return Err(PromptError::InvalidTemplate(problem));
-        }
         // Jinja reads every kind of line ending as a line feed.
         let source =
             source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
-        let edits =
-            edits(&source).map_err(|error| PromptError::InvalidTemplate(error.to_string()))?;
+        let tokens: Vec<_> = config()
+            .and_then(|config| tokenize(&source, false, config).collect())
+            .map_err(|error| PromptError::InvalidTemplate(error.to_string()))?;
         let mut parts = Vec::new();
         let mut copied = 0;
-        for (range, part) in edits {
+        for (range, part) in edits(&source, &tokens) {
             parts.extend([Part::Code(source[copied..range.start].into()), part]);
             copied = range.end;
         }
         parts.push(Part::Code(source[copied..].into()));
-        Ok(Self { parts })
+        Ok(Self { parts, fields: fields(&tokens) })
     }
 
     /// The text that the template itself can write: its literals and what is outside tags.
@@ -54,6 +51,11 @@ impl Source {
             Part::Code(_) => None,
             Part::Text(text) | Part::Literal(text) => Some(text.as_str()),
         })
+    }
+
+    /// Whether the template has `.name` or the literal `'name'`.
+    pub fn reads_field(&self, name: &str) -> bool {
+        self.fields.contains(name)
     }
 
     /// The source, with each of its [`texts`](Self::texts) passed through `change`.
@@ -74,15 +76,22 @@ impl Source {
     }
 }
 
+fn fields(tokens: &[(Token, Span)]) -> HashSet<String> {
+    let names = tokens.windows(2).filter_map(|pair| match (&pair[0].0, &pair[1].0) {
+        (Token::Dot, Token::Ident(name)) | (_, Token::Str(name)) => Some((*name).to_owned()),
+        _ => None,
+    });
+    names.collect()
+}
+
 /// The ranges of `source` to replace, in order. Besides finding the template's own text, this
 /// turns `generation` blocks into plain scopes.
-fn edits(source: &str) -> Result<Vec<(Range<usize>, Part)>, minijinja::Error> {
+fn edits(source: &str, tokens: &[(Token, Span)]) -> Vec<(Range<usize>, Part)> {
     let mut edits = Vec::new();
     let mut starts_statement = false;
-    for token in tokenize(source, false, config()?) {
-        let (token, span) = token?;
+    for (token, span) in tokens {
         let range = span.start_offset as usize..span.end_offset as usize;
-        match &token {
+        match token {
             Token::TemplateData(text) => {
                 // The span may include whitespace that the lexer trimmed from the text.
                 if let Some(offset) = source[range.clone()].find(text) {
@@ -99,7 +108,7 @@ fn edits(source: &str) -> Result<Vec<(Range<usize>, Part)>, minijinja::Error> {
         }
         starts_statement = matches!(token, Token::BlockStart);
     }
-    Ok(edits)
+    edits
 }
 
 /// A literal is written on one line, so its line breaks follow it to keep the lines of errors right.

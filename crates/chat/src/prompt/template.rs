@@ -1,18 +1,33 @@
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
 
+use super::history::{self, Habits};
 use super::jinja::Program;
 use super::markers::Markers;
+use super::named::FORMATS;
+use super::python_text::is_space;
 use super::sources::Sources;
 use super::syntax::Source;
-use super::{Conversation, PromptError, limits};
+use super::{Conversation, Ending, PromptError, limits};
+
+const MAX_SOURCE_BYTES: usize = 1 << 20;
+
+/// A client's template is prepared anew for each request.
+const MAX_REQUEST_SOURCE_BYTES: usize = 256 << 10;
+
+/// Appended to a message to find its end in the rendering. The space shows whether the template
+/// trims it. Transformers uses the same text.
+const END_OF_MESSAGE: &str = "CONTINUE_FINAL_MESSAGE_TAG ";
 
 /// A model's chat template, prepared for that model's tokenizer.
 pub struct ChatTemplate {
+    source: String,
     default: Template,
     tool_use: Option<Template>,
+    stops: &'static [&'static str],
 }
 
 /// A conversation as text, which remembers where the template wrote control markers.
@@ -38,11 +53,41 @@ impl ChatTemplate {
             return Ok(None);
         };
         let tool_use = tool_use.map(|source| Template::new(&source, tokenizer)).transpose()?;
-        Ok(Some(Self { default: Template::new(&default, tokenizer)?, tool_use }))
+        Ok(Some(Self { tool_use, ..Self::new(&default, tokenizer)? }))
     }
 
     pub fn new(source: &str, tokenizer: &Tokenizer) -> Result<Self, PromptError> {
-        Ok(Self { default: Template::new(source, tokenizer)?, tool_use: None })
+        let default = Template::new(source, tokenizer)?;
+        Ok(Self { source: source.into(), default, tool_use: None, stops: &[] })
+    }
+
+    /// A template that came with a request. Like any other it may write control tokens.
+    pub fn from_request(source: &str, tokenizer: &Tokenizer) -> Result<Self, PromptError> {
+        check_length(source, MAX_REQUEST_SOURCE_BYTES)?;
+        Self::new(source, tokenizer)
+    }
+
+    /// One of llama-cpp-python's formats, such as `chatml`. It starts with BOS if the tokenizer
+    /// adds one to raw prompts.
+    pub fn named(name: &str, tokenizer: &Tokenizer) -> Result<Self, PromptError> {
+        let Some(format) = FORMATS.iter().find(|format| format.name == name) else {
+            let known = FORMATS.each_ref().map(|format| format.name).join(", ");
+            return Err(PromptError::UnknownFormat { name: name.into(), known });
+        };
+        let bos: String =
+            tokenizer.leading_tokens().iter().map(|&id| spell(tokenizer, id)).collect();
+        Ok(Self { stops: format.stops, ..Self::new(&format.source(&bos), tokenizer)? })
+    }
+
+    /// The Jinja source. A model may have a second one, for conversations with tools.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Texts that end a reply in a [`named`](Self::named) format, whose model may not list them
+    /// among its end tokens.
+    pub fn stops(&self) -> &[&str] {
+        self.stops
     }
 
     /// Renders and tokenizes a conversation.
@@ -71,6 +116,22 @@ impl RenderedPrompt {
         let tokens = tokenizer.encode_trusting(&self.text, &self.markers)?;
         Ok(EncodedPrompt { text: self.text, tokens })
     }
+
+    /// Removes what follows the final message, which has this `content` and [`END_OF_MESSAGE`].
+    fn cut_after(mut self, content: &str) -> Result<Self, PromptError> {
+        let end = self.text.rfind(END_OF_MESSAGE.trim_end());
+        let Some(mut end) = end.filter(|_| self.text.contains(content.trim_matches(is_space)))
+        else {
+            let problem = "it changes or leaves out the final message, which cannot be continued";
+            return Err(PromptError::Render(problem.into()));
+        };
+        if !self.text[end..].starts_with(END_OF_MESSAGE) {
+            end = self.text[..end].trim_end_matches(is_space).len();
+        }
+        self.text.truncate(end);
+        self.markers.retain(|marker| marker.end <= end);
+        Ok(self)
+    }
 }
 
 struct Template {
@@ -79,37 +140,59 @@ struct Template {
     globals: Vec<(String, String)>,
     markers: Markers,
     developer_role: &'static str,
-    /// The template compiled with the tags that nearly every conversation leaves free.
-    usual_tags: Vec<char>,
-    usual_program: Program,
+    habits: OnceLock<Habits>,
 }
 
 impl Template {
     fn new(source: &str, tokenizer: &Tokenizer) -> Result<Self, PromptError> {
+        check_length(source, MAX_SOURCE_BYTES)?;
         let source = Source::parse(source)?;
-        let text_of = |id| String::from_utf8_lossy(tokenizer.token_bytes(id)).into_owned();
-        let globals: Vec<_> =
-            tokenizer.named_tokens().map(|(name, id)| (name.to_owned(), text_of(id))).collect();
+        let named = tokenizer.named_tokens();
+        let globals: Vec<_> = named.map(|(name, id)| (name.into(), spell(tokenizer, id))).collect();
         let texts: Vec<_> =
             source.texts().chain(globals.iter().map(|(_, text)| text.as_str())).collect();
         let markers = Markers::new(tokenizer.control_markers(), &texts)?;
         let developer_role = if texts.contains(&"developer") { "developer" } else { "system" };
-        let usual_tags = markers.choose_tags(&[])?;
-        let usual_program = compile(&source, &globals, &markers, &usual_tags)?;
-        Ok(Self { source, globals, markers, developer_role, usual_tags, usual_program })
+        let template = Self { source, globals, markers, developer_role, habits: OnceLock::new() };
+        template.program(&template.markers.choose_tags(&[])?).check()?;
+        Ok(template)
     }
 
     fn render(&self, conversation: &Conversation) -> Result<RenderedPrompt, PromptError> {
-        let typed = conversation.strings()?;
-        let context = conversation.context(self.developer_role)?;
-        let tags = self.markers.choose_tags(&typed)?;
-        let program = if tags == self.usual_tags {
-            &self.usual_program
-        } else {
-            &compile(&self.source, &self.globals, &self.markers, &tags)?
+        conversation.check()?;
+        let habits = || {
+            let trial = |trial: &Conversation| Some(self.run(trial).ok()?.text);
+            self.habits.get_or_init(|| Habits::discover(self.developer_role, &trial))
         };
+        let mut prepared = Conversation {
+            messages: history::prepare(
+                &conversation.messages,
+                &self.source,
+                self.developer_role,
+                habits,
+            ),
+            tools: conversation.tools.clone(),
+            variables: conversation.variables.clone(),
+            ending: conversation.ending,
+        };
+        if conversation.ending != Ending::ContinueFinalMessage {
+            return self.run(&prepared);
+        }
+        let Some(content) = prepared.messages.last_mut().and_then(|last| last.content.as_mut())
+        else {
+            let problem = "there is no final message with content to continue";
+            return Err(PromptError::InvalidConversation(problem.into()));
+        };
+        let unmarked = content.clone();
+        content.push_str(END_OF_MESSAGE);
+        self.run(&prepared)?.cut_after(&unmarked)
+    }
+
+    fn run(&self, conversation: &Conversation) -> Result<RenderedPrompt, PromptError> {
+        let typed = conversation.strings()?;
+        let tags = self.markers.choose_tags(&typed)?;
         let untag = |tagged: String| self.markers.untag(&tagged, &tags, &typed);
-        match program.render(context, limits::fuel(&typed)) {
+        match self.program(&tags).render(conversation.context(), limits::fuel(&typed)) {
             Ok(tagged) => {
                 let (text, markers) = untag(tagged);
                 Ok(RenderedPrompt { text, markers })
@@ -118,15 +201,21 @@ impl Template {
             Err(error) => Err(error),
         }
     }
+
+    fn program(&self, tags: &[char]) -> Program {
+        let tag = |text: &str| self.markers.tag(text, tags);
+        let globals = self.globals.iter().map(|(name, text)| (name.clone(), tag(text))).collect();
+        Program { source: self.source.write(tag), globals, verbatim: tags.to_vec() }
+    }
 }
 
-fn compile(
-    source: &Source,
-    globals: &[(String, String)],
-    markers: &Markers,
-    tags: &[char],
-) -> Result<Program, PromptError> {
-    let tag = |text: &str| markers.tag(text, tags);
-    let globals = globals.iter().map(|(name, text)| (name.clone(), tag(text)));
-    Program::compile(source.write(tag), globals, tags.to_vec())
+fn check_length(source: &str, limit: usize) -> Result<(), PromptError> {
+    if source.len() > limit {
+        return Err(PromptError::InvalidTemplate(format!("it is longer than {limit} bytes")));
+    }
+    Ok(())
+}
+
+fn spell(tokenizer: &Tokenizer, id: u32) -> String {
+    String::from_utf8_lossy(tokenizer.token_bytes(id)).into_owned()
 }

@@ -8,6 +8,7 @@ use tokenizers::normalizers::{NFC, Prepend, Replace, Sequence};
 use tokenmill_formats::Metadata;
 
 use crate::error::{Result, TokenizerError};
+use crate::infill::InfillTokens;
 use crate::pipeline::{Model, Steps};
 use crate::sentencepiece::SentencePiece;
 use crate::spelling::{SPACE_MARK, Spelling, fallback_byte};
@@ -91,6 +92,7 @@ pub fn describe(metadata: &Metadata) -> Result<Description> {
         suffix: vocabulary.added_to_text("eos", false)?,
         named,
         end_tokens: vocabulary.end_tokens()?,
+        infill: vocabulary.infill()?,
     })
 }
 
@@ -157,6 +159,17 @@ impl<'a> Vocabulary<'a> {
             (kind == Kind::Control && END_MARKERS.contains(&text)).then_some(id)
         });
         Ok(usual.chain(self.id("eot")?).chain(self.id("eom")?).collect())
+    }
+
+    /// Each of these has a newer and an older key.
+    fn infill(&self) -> Result<Option<InfillTokens>> {
+        let id = |newer, older| Ok::<_, TokenizerError>(self.id(newer)?.or(self.id(older)?));
+        Ok(match (id("fim_pre", "prefix")?, id("fim_suf", "suffix")?, id("fim_mid", "middle")?) {
+            (Some(prefix), Some(suffix), Some(middle)) => {
+                Some(InfillTokens { prefix, suffix, middle })
+            }
+            _ => None,
+        })
     }
 
     fn added(&self) -> Vec<(u32, AddedToken)> {
