@@ -1,1 +1,23 @@
-//! Structured output.
+//! Structured output: schemas, patterns and grammars become masks over a model's tokens.
+//!
+//! llguidance parses and computes the masks. Everything that a client wrote is first checked and
+//! rewritten here, because llguidance recurses and copies without bound on some inputs, and some
+//! of its errors do not say where the fault is.
+
+mod cache;
+mod compiler;
+mod error;
+mod gbnf;
+mod grammar;
+mod lark;
+mod limits;
+mod matcher;
+mod pattern;
+mod schema;
+mod shape;
+mod tags;
+mod vocabulary;
+
+pub use compiler::Compiler;
+pub use error::GrammarError;
+pub use grammar::{Grammar, Structure};

@@ -1,0 +1,270 @@
+//! What becomes of each keyword: it is checked and kept, dropped as an annotation, or refused.
+
+use serde_json::{Map, Value, json};
+
+use super::one_of::{list, type_bit};
+use super::size::Size;
+use super::{Place, Walk};
+use crate::error::{Result, at_most};
+use crate::limits::MAX_COUNT;
+
+const FORMATS: [&str; 10] =
+    ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
+
+/// An upper bound beyond this is lowered to it, since no reply is that long.
+const MAX_UPPER_BOUND: u64 = 1 << 30;
+
+/// llguidance holds numbers as doubles.
+const MAX_EXACT_INTEGER: u64 = 1 << 53;
+
+/// llguidance's time is quadratic in each of these.
+const MAX_PROPERTIES: usize = 2_000;
+const MAX_PATTERN_PROPERTIES: usize = 16;
+const MAX_COUNTED_PROPERTIES: usize = 64;
+
+/// Paths are built for every schema, so long keys in them are cut.
+const MAX_KEY_IN_PATH: usize = 64;
+
+impl Walk<'_> {
+    pub(super) fn keywords(
+        &mut self,
+        schema: &Map<String, Value>,
+        path: &str,
+    ) -> Result<(Value, Size)> {
+        let mut kept = Map::new();
+        // The schemas that llguidance merges with this one's own keywords.
+        let (mut merged, mut parts) = (Vec::new(), Vec::new());
+        let mut merge_first = false;
+        let mut own = Size::LEAF;
+        let is_tuple = schema.get("items").is_some_and(Value::is_array);
+        for (keyword, value) in schema {
+            let place = Place { keyword, path };
+            let (name, value) = match keyword.as_str() {
+                "$ref" | "allOf" | "anyOf" | "oneOf" | "const" | "enum" => {
+                    let (part, size) = self.applicator(schema, place)?;
+                    merge_first |= !kept.contains_key("properties");
+                    merged.push(part);
+                    parts.push(size);
+                    continue;
+                }
+                "properties" | "patternProperties" => {
+                    (keyword.as_str(), self.properties(value, place, &mut own)?)
+                }
+                "prefixItems" | "items" if is_tuple || keyword == "prefixItems" => {
+                    place
+                        .require(!kept.contains_key("prefixItems"), "repeats the list of items")?;
+                    let (items, sizes) = self.schemas(value, place)?;
+                    own.add_members(&sizes);
+                    ("prefixItems", items)
+                }
+                "additionalItems" if !is_tuple => continue,
+                "items" | "additionalItems" | "additionalProperties" => {
+                    let (filler, size) = self.schema(value, &place.inner_path())?;
+                    own.add_filler(size);
+                    (if keyword == "additionalItems" { "items" } else { keyword }, filler)
+                }
+                _ => match self.assertion(schema, place, &mut own)? {
+                    Some(value) => (keyword.as_str(), value),
+                    None => continue,
+                },
+            };
+            kept.insert(name.to_owned(), value);
+        }
+        let declares = |keyword| {
+            kept.get(keyword).and_then(Value::as_object).is_some_and(|map| !map.is_empty())
+        };
+        self.has_open_object |= (declares("properties") || declares("patternProperties"))
+            && kept.get("additionalProperties") != Some(&Value::Bool(false));
+        if !kept.is_empty() {
+            parts.push(own);
+        }
+        let size = self.merge(&parts)?;
+        if !merged.is_empty() {
+            // Where this goes decides whose properties come first.
+            let index = if merge_first { 0 } else { kept.len() };
+            kept.shift_insert(index, "allOf".into(), merged.into());
+        }
+        Ok((kept.into(), size))
+    }
+
+    /// One keyword that applies other schemas to the same value, as a schema of its own.
+    fn applicator(&mut self, schema: &Map<String, Value>, place: Place) -> Result<(Value, Size)> {
+        let value = &schema[place.keyword];
+        let (name, value, size) = match place.keyword {
+            "$ref" => {
+                let (reference, size) = self.reference(value, place)?;
+                ("$ref", reference, size)
+            }
+            "const" => ("const", value.clone(), self.constant(value, place)?),
+            "enum" => {
+                let values = value.as_array().filter(|values| !values.is_empty());
+                let values = values.ok_or_else(|| place.error("must be a non-empty array"))?;
+                let sizes: Result<Vec<_>> =
+                    values.iter().map(|value| self.constant(value, place)).collect();
+                ("enum", value.clone(), Size::any_of(&sizes?))
+            }
+            "allOf" => {
+                let (parts, sizes) = self.schemas(value, place)?;
+                ("allOf", parts, self.merge(&sizes)?)
+            }
+            _ => {
+                let (options, sizes) = self.schemas(value, place)?;
+                place.require(!sizes.is_empty(), "must not be empty")?;
+                if place.keyword == "oneOf" {
+                    self.check_exclusive(schema, place)?;
+                }
+                ("anyOf", options, Size::any_of(&sizes))
+            }
+        };
+        Ok((Map::from_iter([(name.to_owned(), value)]).into(), size))
+    }
+
+    fn schemas(&mut self, schemas: &Value, place: Place) -> Result<(Value, Vec<Size>)> {
+        let schemas = schemas.as_array().ok_or_else(|| place.error("must be an array"))?;
+        let path = place.inner_path();
+        let rewrite = |(index, schema)| self.schema(schema, &format!("{path}/{index}"));
+        let (schemas, sizes): (Vec<_>, _) =
+            schemas.iter().enumerate().map(rewrite).collect::<Result<_>>()?;
+        Ok((schemas.into(), sizes))
+    }
+
+    fn properties(&mut self, properties: &Value, place: Place, own: &mut Size) -> Result<Value> {
+        let properties = properties.as_object().ok_or_else(|| place.error("must be an object"))?;
+        at_most(properties.len(), MAX_PROPERTIES, "properties in an object")?;
+        let (mut kept, mut sizes) = (Map::new(), Vec::new());
+        for (key, schema) in properties {
+            let segment: String = key.chars().take(MAX_KEY_IN_PATH).collect();
+            let segment = segment.replace('~', "~0").replace('/', "~1");
+            let (schema, mut size) =
+                self.schema(schema, &format!("{}/{segment}", place.inner_path()))?;
+            size.add(Size::of_text(key.len()));
+            if place.keyword == "patternProperties" {
+                at_most(
+                    properties.len(),
+                    MAX_PATTERN_PROPERTIES,
+                    "patternProperties in an object",
+                )?;
+                self.budget.patterns.rewrite(key).map_err(|problem| place.error(problem))?;
+                own.add_filler(size);
+            }
+            kept.insert(key.clone(), schema);
+            sizes.push(size);
+        }
+        own.add_members(&sizes);
+        Ok(kept.into())
+    }
+
+    fn constant(&mut self, value: &Value, place: Place) -> Result<Size> {
+        self.count_nodes(1)?;
+        let mut size = Size::of_text(value.as_str().map_or(0, str::len));
+        let members: Result<Vec<_>> = match value {
+            Value::Array(items) => items.iter().map(|item| self.constant(item, place)).collect(),
+            Value::Object(map) => {
+                at_most(map.len(), MAX_PROPERTIES, "properties in an object")?;
+                size = Size::of_text(map.keys().map(String::len).sum());
+                map.values().map(|item| self.constant(item, place)).collect()
+            }
+            _ => {
+                let magnitude = value.as_u64().or(value.as_i64().map(i64::unsigned_abs));
+                let is_exact = magnitude.is_none_or(|magnitude| magnitude <= MAX_EXACT_INTEGER);
+                place.require(is_exact, "cannot be enforced for integers beyond 2^53")?;
+                Ok(Vec::new())
+            }
+        };
+        size.add_members(&members?);
+        Ok(size)
+    }
+
+    /// A keyword that holds no schema to enforce. Returns `None` if it asks for nothing.
+    fn assertion(
+        &mut self,
+        schema: &Map<String, Value>,
+        place: Place,
+        own: &mut Size,
+    ) -> Result<Option<Value>> {
+        let value = &schema[place.keyword];
+        match place.keyword {
+            "type" => {
+                let names = list(value);
+                let is_type = |name: &Value| name.as_str().is_some_and(|name| type_bit(name) != 0);
+                let is_new = |index: usize| !names[..index].contains(&names[index]);
+                let valid =
+                    !names.is_empty() && names.iter().all(is_type) && (0..names.len()).all(is_new);
+                place.require(valid, "must name one or more JSON types, each once")?;
+            }
+            "required" => {
+                let names = value.as_array().filter(|names| names.iter().all(Value::is_string));
+                let names = names.ok_or_else(|| place.error("must be an array of strings"))?;
+                at_most(names.len(), MAX_PROPERTIES, "properties in an object")?;
+                let size = |name: &Value| Size::of_text(name.as_str().map_or(0, str::len));
+                own.add_members(&names.iter().map(size).collect::<Vec<_>>());
+            }
+            "minLength" | "minItems" | "minProperties" | "maxLength" | "maxItems"
+            | "maxProperties" => {
+                let count = value.as_f64().filter(|count| *count >= 0.0 && count.fract() == 0.0);
+                let count = count.ok_or_else(|| place.error("must be a whole number"))? as u64;
+                if place.keyword.starts_with("min") && count > MAX_COUNT as u64 {
+                    return Err(place.error(format!("may be at most {MAX_COUNT}")));
+                }
+                if place.keyword.ends_with("Properties") {
+                    check_property_count(schema, count as usize, place)?;
+                }
+                return Ok(Some(count.min(MAX_UPPER_BOUND).into()));
+            }
+            "minimum" | "maximum" => place.require(value.is_number(), "must be a number")?,
+            "exclusiveMinimum" | "exclusiveMaximum" => {
+                place.require(value.is_number() || value.is_boolean(), "must be a number")?;
+            }
+            "multipleOf" => {
+                place.require(value.as_f64().is_some_and(|step| step > 0.0), "must be above 0")?
+            }
+            "pattern" => {
+                let pattern = value.as_str().ok_or_else(|| place.error("must be a string"))?;
+                self.budget.patterns.rewrite(pattern).map_err(|problem| place.error(problem))?;
+                // Each copy is parsed again.
+                own.add(Size::of_text(pattern.len() * 64));
+            }
+            "format" if FORMATS.iter().any(|format| value == format) => {}
+            "uniqueItems" if value == false => return Ok(None),
+            "propertyNames" if *value == json!({"type": "string"}) => return Ok(None),
+            "propertyNames" | "unevaluatedProperties" | "unevaluatedItems"
+                if value == true || *value == json!({}) =>
+            {
+                return Ok(None);
+            }
+            "uniqueItems"
+            | "propertyNames"
+            | "unevaluatedProperties"
+            | "unevaluatedItems"
+            | "not"
+            | "if"
+            | "contains"
+            | "dependencies"
+            | "dependentRequired"
+            | "dependentSchemas"
+            | "$dynamicRef"
+            | "$recursiveRef" => return Err(place.error("cannot be enforced")),
+            _ => return Ok(None),
+        }
+        Ok(Some(value.clone()))
+    }
+}
+
+/// A grammar can count keys only where it need not remember which ones it has seen.
+fn check_property_count(schema: &Map<String, Value>, count: usize, place: Place) -> Result<()> {
+    let required = schema.get("required").map_or(&[][..], list);
+    let declared =
+        schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys);
+    let optional = declared.filter(|key| !required.iter().any(|name| name == *key)).count();
+    let is_closed = schema.get("additionalProperties") == Some(&Value::Bool(false))
+        && !schema.contains_key("patternProperties");
+    let can_pick_one = is_closed && optional <= MAX_COUNTED_PROPERTIES;
+    let beyond_required = count.saturating_sub(required.len());
+    let enforceable = match (place.keyword, beyond_required) {
+        ("minProperties", 0) => true,
+        (_, 1) => optional == 0 || can_pick_one,
+        ("maxProperties", _) => optional == 0,
+        _ => false,
+    };
+    place.require(enforceable, "cannot be enforced with these properties")
+}

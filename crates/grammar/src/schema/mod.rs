@@ -1,0 +1,150 @@
+//! JSON Schema. A client's schema is rebuilt from the keywords that can be enforced, so nothing
+//! else in it, such as `x-guidance`, reaches llguidance.
+
+mod keywords;
+mod one_of;
+mod reference;
+mod size;
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+
+use self::size::Size;
+use crate::error::{GrammarError, Result, at_most};
+use crate::limits::MAX_SCHEMAS;
+use crate::pattern::Patterns;
+
+const MAX_JSON_DEPTH: usize = 100;
+
+/// Schemas within schemas, counting each `$ref` as a level.
+const MAX_DEPTH: usize = 500;
+
+/// Schemas and listed values in one grammar.
+const MAX_NODES: usize = 20_000;
+
+/// Copies of those that merging may make.
+const MAX_MERGED_NODES: usize = 300_000;
+
+/// One space, or one line break and an indent.
+const WHITESPACE: &str = r"\x20|\r?\n[\x20\t]{0,64}";
+
+/// Passes a value that is safe to recurse on.
+pub fn shallow(schema: &Value) -> Result<&Value> {
+    let mut unvisited = vec![(schema, 0)];
+    while let Some((value, depth)) = unvisited.pop() {
+        at_most(depth, MAX_JSON_DEPTH, "levels of nesting in a schema")?;
+        match value {
+            Value::Array(items) => unvisited.extend(items.iter().map(|item| (item, depth + 1))),
+            Value::Object(map) => unvisited.extend(map.values().map(|item| (item, depth + 1))),
+            _ => {}
+        }
+    }
+    Ok(schema)
+}
+
+/// Rewrites the schemas of one grammar, which share a budget.
+#[derive(Default)]
+pub struct Schemas {
+    pub patterns: Patterns,
+    count: usize,
+    nodes: usize,
+    merged_nodes: usize,
+    comparisons: usize,
+}
+
+impl Schemas {
+    pub fn rewrite(&mut self, root: &Value) -> Result<Value> {
+        self.count += 1;
+        at_most(self.count, MAX_SCHEMAS, "schemas")?;
+        let mut walk = Walk {
+            budget: self,
+            root,
+            depth: 0,
+            definitions: Vec::new(),
+            numbers: HashMap::new(),
+            has_open_object: false,
+        };
+        let (schema, _) = walk.schema(root, "#")?;
+        // An extra key could spell a declared one with `\u`, and so escape that one's schema.
+        let escapes = if walk.has_open_object { "nrbtf\\\"" } else { "nrbtf\\\"u" };
+        let definitions = walk.definitions.into_iter().map(|(schema, _)| schema);
+        Ok(json!({
+            "allOf": [schema],
+            "$defs": (0..).map(|number| number.to_string()).zip(definitions).collect::<Map<_, _>>(),
+            "x-guidance": {
+                "whitespace_pattern": WHITESPACE,
+                "json_allowed_escapes": escapes,
+                "json_allow_general_unicode_escapes": true,
+            },
+        }))
+    }
+}
+
+struct Walk<'a> {
+    budget: &'a mut Schemas,
+    root: &'a Value,
+    depth: usize,
+    /// The targets of references, rewritten, and each one's index by its pointer.
+    definitions: Vec<(Value, Size)>,
+    numbers: HashMap<String, usize>,
+    /// Whether some object has both declared keys and others.
+    has_open_object: bool,
+}
+
+impl Walk<'_> {
+    fn schema(&mut self, schema: &Value, path: &str) -> Result<(Value, Size)> {
+        self.count_nodes(1)?;
+        match schema {
+            Value::Bool(_) => Ok((schema.clone(), Size::LEAF)),
+            Value::Object(keywords) => {
+                self.depth += 1;
+                at_most(self.depth, MAX_DEPTH, "levels of schemas and references")?;
+                let rewritten = self.keywords(keywords, path)?;
+                self.depth -= 1;
+                Ok(rewritten)
+            }
+            _ => Err(GrammarError::invalid(format_args!(
+                "the schema at {path} must be an object or a boolean"
+            ))),
+        }
+    }
+
+    fn count_nodes(&mut self, nodes: usize) -> Result<()> {
+        self.budget.nodes += nodes;
+        at_most(self.budget.nodes, MAX_NODES, "schemas and listed values")
+    }
+
+    /// The size of a schema that must satisfy all of `parts`.
+    fn merge(&mut self, parts: &[Size]) -> Result<Size> {
+        let size = Size::all_of(parts);
+        if parts.len() > 1 {
+            self.budget.merged_nodes = self.budget.merged_nodes.saturating_add(size.nodes);
+        }
+        let what = "schemas once allOf and the siblings of anyOf and $ref are merged";
+        at_most(self.budget.merged_nodes, MAX_MERGED_NODES, what)?;
+        Ok(size)
+    }
+}
+
+/// A keyword and the path of the schema that holds it.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    keyword: &'a str,
+    path: &'a str,
+}
+
+impl Place<'_> {
+    fn error(self, problem: impl Into<String>) -> GrammarError {
+        let (keyword, path) = (self.keyword.to_owned(), self.path.to_owned());
+        GrammarError::Keyword { keyword, path, problem: problem.into() }
+    }
+
+    fn require(self, holds: bool, problem: &str) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.error(problem)) }
+    }
+
+    fn inner_path(self) -> String {
+        format!("{}/{}", self.path, self.keyword)
+    }
+}
