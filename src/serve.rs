@@ -2,12 +2,14 @@
 
 use std::io::{self, ErrorKind};
 use std::pin::pin;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{process, thread};
 
 use anyhow::{Result, anyhow};
+use tokenmill_chat::reply::Generator;
 use tokenmill_engine::EngineOptions;
-use tokenmill_server::Server;
+use tokenmill_server::{Listing, Models, Server, Settings, Unavailable};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -58,8 +60,9 @@ pub fn serve(args: Args) -> Result<()> {
     let workers = (tokenmill_platform::max_threads() / 8).clamp(1, 4);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let server = Server::new();
-    let ending = runtime.block_on(serve_until_stopped(&server, args));
+    let model = Arc::new(OneModel::default());
+    let server = Server::new(Settings::default(), model.clone());
+    let ending = runtime.block_on(serve_until_stopped(&server, model, args));
     if matches!(ending, Ok(Ending::Drained)) {
         // Connections hold the engine too. Once they are gone it drops here, where it waits for
         // the disk cache.
@@ -72,12 +75,37 @@ pub fn serve(args: Args) -> Result<()> {
     ending.map(drop)
 }
 
+#[derive(Default)]
+struct OneModel(OnceLock<(String, Arc<Generator>)>);
+
+impl Models for OneModel {
+    fn list(&self) -> Vec<Listing> {
+        Vec::from_iter(self.0.get().map(|(id, generator)| Listing {
+            id: id.clone(),
+            aliases: Vec::new(),
+            context: Some(generator.engine().context()),
+        }))
+    }
+
+    fn loaded(&self, _: &str) -> Option<Arc<Generator>> {
+        self.0.get().map(|(_, generator)| Arc::clone(generator))
+    }
+
+    fn acquire(&self, id: &str) -> Result<Arc<Generator>, Unavailable> {
+        self.loaded(id).ok_or_else(|| Unavailable("The model is still loading.".into()))
+    }
+
+    fn is_initializing(&self) -> bool {
+        self.0.get().is_none()
+    }
+}
+
 enum Ending {
     WhileLoading,
     Drained,
 }
 
-async fn serve_until_stopped(server: &Server, args: Args) -> Result<Ending> {
+async fn serve_until_stopped(server: &Server, model: Arc<OneModel>, args: Args) -> Result<Ending> {
     let drain_timeout = args.drain_timeout;
     let listener = bind(&args.host, args.port).await?;
     let address = listener.local_addr()?;
@@ -98,7 +126,8 @@ async fn serve_until_stopped(server: &Server, args: Args) -> Result<Ending> {
         started = loading => started??,
         () = &mut stop => return Ok(Ending::WhileLoading),
     };
-    server.set_model(name, generator);
+    let generator = Arc::new(generator.observed(server.observer(&name)));
+    model.0.get_or_init(|| (name, generator));
     note(format_args!("Ready: the OpenAI API is at http://{address}/v1"));
     tokio::select! {
         ended = &mut serving => return Ok(ended?.map(|()| Ending::Drained)?),

@@ -140,6 +140,11 @@ impl ApiError {
         Self { outcome: None, ..self }
     }
 
+    pub fn param(mut self, param: &str) -> Self {
+        self.error.param = Some(param.into());
+        self
+    }
+
     pub fn code(mut self, code: &'static str) -> Self {
         self.error.code = Some(code);
         self

@@ -40,7 +40,7 @@ impl Default for Intake {
 
 /// A body with its share of the budget.
 #[derive(Default)]
-struct Received {
+pub struct Received {
     bytes: Vec<u8>,
     budget: Option<OwnedSemaphorePermit>,
 }
@@ -52,19 +52,27 @@ impl Intake {
         body: Body,
         work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let Received { bytes, budget } = self.read(body.into_data_stream()).await?;
-        let lane = if budget.is_some() { &self.large_lane } else { &self.small_lane };
+        self.run(self.read(body).await?, work).await
+    }
+
+    /// Runs `work` on a body when its lane has room, on a thread that may block.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        body: Arc<Received>,
+        work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let lane = if body.budget.is_some() { &self.large_lane } else { &self.small_lane };
         let turn = Arc::clone(lane).acquire_owned().await.map_err(ApiError::internal)?;
         let task = tokio::task::spawn_blocking(move || {
             // Held here, because the work goes on even if the client leaves.
-            let _permits = (turn, budget);
-            work(&bytes)
+            let _turn = turn;
+            work(&body.bytes)
         });
         task.await.map_err(ApiError::internal)?
     }
 
-    async fn read(&self, mut body: BodyDataStream) -> Result<Received, ApiError> {
-        let mut received = Received::default();
+    pub async fn read(&self, body: Body) -> Result<Arc<Received>, ApiError> {
+        let (mut body, mut received) = (body.into_data_stream(), Received::default());
         while let Some(piece) = next_piece(&mut body).await? {
             if let Err(refusal) = self.keep(&mut received, &piece) {
                 drop(received);
@@ -72,7 +80,7 @@ impl Intake {
                 return Err(refusal);
             }
         }
-        Ok(received)
+        Ok(Arc::new(received))
     }
 
     fn keep(&self, received: &mut Received, piece: &[u8]) -> Result<(), ApiError> {

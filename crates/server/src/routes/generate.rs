@@ -11,15 +11,15 @@ use tokenmill_chat::reply::{GenerateError, OutOfRange, Reply, Request, SubmitErr
 use super::Shared;
 use super::deliver::Writer;
 use crate::error::ApiError;
-use crate::state::State;
+use crate::state::{Model, State};
 use crate::wire::{Delivery, GenerationFields, Protocol};
 use crate::{parameters, unsupported};
 
 /// A disconnect drops this future or the response's body, and with it the reply, which cancels it.
 pub async fn generate<P: Protocol>(state: Shared, body: Body) -> Result<Response, ApiError> {
     let (shared, arrival) = (Arc::clone(&state), Instant::now());
-    let (reply, delivery, writer) =
-        state.intake.process(body, move |body| start::<P>(&shared, body, arrival)).await?;
+    let start = move |body: &[u8], model| start::<P>(&shared, body, model, arrival);
+    let (reply, delivery, writer) = state.process(body, start).await?;
     match delivery {
         Delivery::Whole => writer.whole(reply).await,
         Delivery::Stream { final_usage, running_usage } => {
@@ -31,11 +31,11 @@ pub async fn generate<P: Protocol>(state: Shared, body: Body) -> Result<Response
 fn start<P: Protocol>(
     state: &State,
     body: &[u8],
+    model: Arc<Model>,
     arrival: Instant,
 ) -> Result<(Reply, Delivery, Writer<P>), ApiError> {
     let (own, shared) = read_fields::<P>(state, body)?;
     tracing::debug!("{} request for {:?} from {:?}", P::OBJECT, shared.model, shared.user);
-    let model = state.model()?;
     let delivery = shared.delivery()?;
     let penalty_field = shared.repetition_penalty_field();
     let request = own.into_request(shared, model.generator.engine().vocab_size())?;

@@ -6,6 +6,7 @@ use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 
 use super::Shared;
+use crate::Listing;
 use crate::error::ApiError;
 use crate::metrics::{self, Outcome};
 
@@ -13,11 +14,12 @@ pub async fn scrape(state: Shared) -> Result<Response, ApiError> {
     let mut registry = Registry::default();
     state.outcomes.register(&mut registry);
     metrics::register_process(&mut registry);
-    if let Ok(model) = state.model() {
-        let label = ("model_name".into(), model.id.clone().into());
-        let registry = registry.sub_registry_with_label(label);
-        metrics::register_engine(&model.generator.engine().stats(), registry);
-        model.latencies.register(registry);
+    for Listing { id, .. } in state.models.list() {
+        let registry = registry.sub_registry_with_label(("model_name".into(), id.clone().into()));
+        if let Some(generator) = state.models.loaded(&id) {
+            metrics::register_engine(&generator.engine().stats(), registry);
+        }
+        state.slot(&id).latencies.register(registry);
     }
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).map_err(ApiError::internal)?;

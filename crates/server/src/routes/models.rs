@@ -1,52 +1,110 @@
-//! The served model, in a shape that OpenAI's, FastDeploy's and llama-cpp-python's clients all read.
+//! The served models, in a shape that OpenAI's, FastDeploy's and llama-cpp-python's clients all read.
 
 use axum::Json;
+use axum::extract::Path;
+use axum::extract::rejection::PathRejection;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::Shared;
 use crate::error::ApiError;
-use crate::state::Model;
+use crate::models::{self, Listing};
+use crate::state::State;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct ModelList {
     object: &'static str,
     data: Vec<ModelInfo>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct ModelInfo {
     id: String,
     object: &'static str,
+    /// When the server started, in Unix time.
     created: u64,
     owned_by: &'static str,
+    /// The id of the model, which for an alias differs from `id`.
     root: String,
     parent: Option<String>,
-    max_model_len: usize,
-    permission: [String; 0],
-    permissions: [String; 0],
+    /// The served context. It can be null for a model that has not been loaded yet.
+    max_model_len: Option<usize>,
+    permission: Vec<ModelPermission>,
+    /// Always empty.
+    permissions: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ModelPermission {
+    id: String,
+    object: &'static str,
+    created: u64,
+    allow_create_engine: bool,
+    allow_sampling: bool,
+    allow_logprobs: bool,
+    allow_search_indices: bool,
+    allow_view: bool,
+    allow_fine_tuning: bool,
+    organization: &'static str,
+    group: Option<String>,
+    is_blocking: bool,
 }
 
 impl ModelInfo {
-    fn new(model: &Model) -> Self {
+    fn new(state: &State, listing: &Listing, name: &str) -> Self {
+        let served = state.models.loaded(&listing.id).map(|generator| generator.engine().context());
+        let permission = ModelPermission {
+            id: format!("modelperm-{}", listing.id),
+            object: "model_permission",
+            created: state.created,
+            allow_create_engine: false,
+            allow_sampling: true,
+            allow_logprobs: true,
+            allow_search_indices: false,
+            allow_view: true,
+            allow_fine_tuning: false,
+            organization: "*",
+            group: None,
+            is_blocking: false,
+        };
         Self {
-            id: model.id.clone(),
+            id: name.into(),
             object: "model",
-            created: model.created,
+            created: state.created,
             owned_by: "tokenmill",
-            root: model.id.clone(),
+            root: listing.id.clone(),
             parent: None,
-            max_model_len: model.generator.engine().context(),
-            permission: [],
-            permissions: [],
+            max_model_len: served.or(listing.context),
+            permission: vec![permission],
+            permissions: Vec::new(),
         }
     }
 }
 
+/// List the models, each followed by its aliases
+#[utoipa::path(get, path = "/v1/models", operation_id = "list_models", responses(
+    (status = 200, description = "The first is the default", body = ModelList),
+))]
 pub async fn list(state: Shared) -> Result<Json<ModelList>, ApiError> {
-    Ok(Json(ModelList { object: "list", data: vec![ModelInfo::new(&*state.model()?)] }))
+    let mut data = Vec::new();
+    for listing in models::offered(&*state.models)? {
+        let names = std::iter::once(&listing.id).chain(&listing.aliases);
+        data.extend(names.map(|name| ModelInfo::new(&state, &listing, name)));
+    }
+    Ok(Json(ModelList { object: "list", data }))
 }
 
-/// With one model served, any name means that one.
-pub async fn describe(state: Shared) -> Result<Json<ModelInfo>, ApiError> {
-    Ok(Json(ModelInfo::new(&*state.model()?)))
+/// Describe a model, without loading it
+#[utoipa::path(get, path = "/v1/models/{id}", operation_id = "describe_model",
+    params(("id" = String, Path, description = "An id or alias. With one model, any name works.")),
+    responses((status = 200, description = "The model", body = ModelInfo)),
+)]
+pub async fn describe(
+    state: Shared,
+    name: Result<Path<String>, PathRejection>,
+) -> Result<Json<ModelInfo>, ApiError> {
+    let Path(name) = name.map_err(|error| ApiError::bad_request("id", error))?;
+    let listing = models::find(&*state.models, Some(&name))?;
+    let name = if listing.aliases.contains(&name) { &name } else { &listing.id };
+    Ok(Json(ModelInfo::new(&state, &listing, name)))
 }

@@ -2,16 +2,18 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tokenmill_server::Server;
+use tokenmill_server::{Server, Settings};
 use tokio::runtime::{Builder, Runtime};
 use ureq::http::{Request, Response};
 use ureq::{Agent, Body};
 
 use crate::model::{GO, Setup};
+use crate::shelf::Shelf;
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
@@ -22,7 +24,8 @@ pub const CANCELLED: &str = r#"tokenmill_requests_total{outcome="cancelled"}"#;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Client {
-    pub server: Server,
+    server: Server,
+    pub shelf: Arc<Shelf>,
     pub address: SocketAddr,
     agent: Agent,
     _runtime: Runtime,
@@ -34,20 +37,29 @@ impl Client {
     }
 
     pub fn with(setup: Setup) -> Self {
-        let client = Self::without_model();
-        client.server.set_model("parrot".into(), setup.load());
+        Self::configured(Settings::default(), setup)
+    }
+
+    pub fn configured(settings: Settings, setup: Setup) -> Self {
+        let client = Self::without_model(settings);
+        client.add_model("parrot", &[], setup);
         client
     }
 
-    pub fn without_model() -> Self {
+    pub fn add_model(&self, id: &str, aliases: &[&str], setup: Setup) {
+        self.shelf.add(id, aliases, setup.load().observed(self.server.observer(id)));
+    }
+
+    pub fn without_model(settings: Settings) -> Self {
+        let shelf = Arc::new(Shelf::default());
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (server, address) = (Server::new(), listener.local_addr().unwrap());
+        let (server, address) = (Server::new(settings, shelf.clone()), listener.local_addr().unwrap());
         let serving = server.clone();
         runtime.spawn(async move { serving.serve(listener, std::future::pending()).await });
         let config = Agent::config_builder().proxy(None).http_status_as_error(false);
         let agent = config.timeout_global(Some(PATIENCE)).build().into();
-        Self { server, address, agent, _runtime: runtime }
+        Self { server, shelf, address, agent, _runtime: runtime }
     }
 
     /// Sends no Content-Type, which the server must not need.

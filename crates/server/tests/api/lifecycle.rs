@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tokenmill_engine::EngineOptions;
+use tokenmill_server::Settings;
 
 use crate::client::{CHAT, COMPLETIONS, Client, PATIENCE, each, list, read, say};
 use crate::model::Setup;
 
 #[test]
 fn the_server_is_alive_at_once_and_ready_when_it_has_a_model() {
-    let client = Client::without_model();
+    let client = Client::without_model(Settings::default());
     let health = |path| {
         let (status, body) = client.get(path);
         assert!(body["uptime"].is_number());
@@ -23,7 +24,7 @@ fn the_server_is_alive_at_once_and_ready_when_it_has_a_model() {
     assert_eq!(client.get("/v1/models").0, 503);
     assert_eq!(client.post(CHAT, &say("a")).0, 503);
 
-    client.server.set_model("parrot".into(), Setup::default().load());
+    client.add_model("parrot", &[], Setup::default());
     assert_eq!(health("/health"), json!([200, "healthy", 1, 1]));
     assert_eq!(health("/ping"), json!([200, "healthy", 1, 1]));
 }

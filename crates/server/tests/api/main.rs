@@ -11,5 +11,6 @@ mod metrics;
 mod model;
 mod prompts;
 mod sampling;
+mod shelf;
 mod streams;
 mod text;

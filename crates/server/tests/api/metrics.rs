@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use tokenmill_engine::{DraftSource, Drafting, EngineOptions};
+use tokenmill_server::Settings;
 
 use crate::client::{CANCELLED, CHAT, COMPLETIONS, Client, RUNNING, WAITING, say, with};
 use crate::gate::gated;
@@ -18,12 +19,12 @@ fn observations(client: &Client) -> [f64; 4] {
 
 #[test]
 fn metrics_are_served_while_the_model_loads_and_then_carry_its_name() {
-    let client = Client::without_model();
+    let client = Client::without_model(Settings::default());
     assert_eq!(outcomes(&client), [0.0; 5]);
     assert!(client.metric("process_resident_memory_bytes") > 1e6);
     assert_eq!(client.post(CHAT, &say("a")).0, 503);
 
-    client.server.set_model("a \"parrot\"".into(), Setup::default().load());
+    client.add_model("a \"parrot\"", &[], Setup::default());
     assert_eq!(outcomes(&client), [0.0, 0.0, 1.0, 0.0, 0.0]);
     assert_eq!(client.metric(r#"vllm:num_requests_waiting{model_name="a \"parrot\""}"#), 0.0);
 }

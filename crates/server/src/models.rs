@@ -1,0 +1,62 @@
+//! Where the server gets its models, and which one a name means.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use tokenmill_chat::reply::Generator;
+
+use crate::error::ApiError;
+
+/// The models on offer. Only [`Self::acquire`] may block, and the others must not wait for it.
+pub trait Models: Send + Sync {
+    /// The first is the default.
+    fn list(&self) -> Vec<Listing>;
+
+    /// The model, if it is in memory. This does not count as using it.
+    fn loaded(&self, id: &str) -> Option<Arc<Generator>>;
+
+    /// The model, loaded if need be. A request holds the result until its reply has ended.
+    fn acquire(&self, id: &str) -> Result<Arc<Generator>, Unavailable>;
+
+    /// Whether the server is still starting, and turns requests away.
+    fn is_initializing(&self) -> bool;
+}
+
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub id: String,
+    pub aliases: Vec<String>,
+    /// The served context, if it is known.
+    pub context: Option<usize>,
+}
+
+/// Why a model cannot serve now, in words for the client.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub String);
+
+/// The listings, once the server has started.
+pub fn offered(models: &dyn Models) -> Result<Vec<Listing>, ApiError> {
+    let listings = models.list();
+    if listings.is_empty() || models.is_initializing() {
+        return Err(ApiError::unavailable("The model is still loading."));
+    }
+    Ok(listings)
+}
+
+pub fn find(models: &dyn Models, name: Option<&str>) -> Result<Listing, ApiError> {
+    let mut listings = offered(models)?;
+    let Some(name) = name else { return Ok(listings.swap_remove(0)) };
+    let by_id = listings.iter().position(|listing| listing.id == name);
+    let by_alias = || listings.iter().position(|it| it.aliases.iter().any(|alias| alias == name));
+    let first = (listings.len() == 1 || name == "default").then_some(0);
+    match by_id.or_else(by_alias).or(first) {
+        Some(index) => Ok(listings.swap_remove(index)),
+        None => {
+            let ids = listings.iter().map(|it| it.id.as_str()).collect::<Vec<_>>().join(", ");
+            let message = format!("The model `{name}` does not exist. This server has: {ids}.");
+            let error = ApiError::new(StatusCode::NOT_FOUND, message);
+            Err(error.param("model").code("model_not_found"))
+        }
+    }
+}
