@@ -1,6 +1,6 @@
 //! Renders conversations, to compare them with another implementation. Each line of input is
-//! `{template, tokenizer, messages, tools, variables, continue}`, with a `tokenizer.json` as text.
-//! Each line of output is `{text, ids}` or `{error}`.
+//! `{template or format, tokenizer, messages, tools, variables, continue}`, with a `tokenizer.json`
+//! as text. Each line of output is `{text, ids}` or `{error}`.
 
 use std::error::Error;
 
@@ -34,7 +34,10 @@ fn render(case: &Value) -> Result<Value, Box<dyn Error>> {
         },
     };
     let tokenizer = Tokenizer::from_json(&text(&case["tokenizer"]))?;
-    let template = ChatTemplate::new(&text(&case["template"]), &tokenizer)?;
+    let template = match case["format"].as_str() {
+        Some(name) => ChatTemplate::named(name, &tokenizer)?,
+        None => ChatTemplate::new(&text(&case["template"]), &tokenizer)?,
+    };
     let encoded = template.encode(&conversation, &tokenizer)?;
     Ok(json!({"text": encoded.text, "ids": encoded.tokens}))
 }

@@ -1,13 +1,13 @@
 use minijinja::Value as Jinja;
 use serde_json::{Map, Value};
 
-use super::PromptError;
+use super::{PromptError, syntax};
 
 /// How deeply a tool, a variable or a message's field may nest.
 const MAX_DEPTH: usize = 128;
 
-/// Variables that come from the conversation itself.
-const RESERVED: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
+/// Variables that come from the conversation itself, or from us.
+const RESERVED: [&str; 4] = ["messages", "tools", "add_generation_prompt", syntax::ONE];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Message {

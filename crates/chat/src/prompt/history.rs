@@ -124,7 +124,9 @@ fn is_instruction(message: &Message) -> bool {
 
 fn name_reasoning(fields: &mut Map<String, Value>, source: &Source) {
     let given = |name| fields.get(name).filter(|value| value.is_string()).cloned();
-    let Some(reasoning) = REASONING_FIELDS.into_iter().find_map(given) else { return };
+    let Some(reasoning) = REASONING_FIELDS.into_iter().find_map(given) else {
+        return;
+    };
     let reads_usual_name = source.reads_field(REASONING_FIELDS[0]);
     let rare =
         RARE_REASONING_FIELDS.iter().filter(|name| !reads_usual_name && source.reads_field(name));
@@ -139,7 +141,9 @@ fn name_reasoning(fields: &mut Map<String, Value>, source: &Source) {
 fn parse_arguments(fields: &mut Map<String, Value>) {
     let calls = fields.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
     for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
-        let Value::String(text) = &arguments else { continue };
+        let Value::String(text) = &arguments else {
+            continue;
+        };
         let is_small = text.matches([',', '[', '{']).count() <= MAX_ARGUMENT_VALUES;
         *arguments = match is_small.then(|| serde_json::from_str(text)) {
             Some(Ok(Value::Object(map))) => map.into(),

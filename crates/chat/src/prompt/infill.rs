@@ -9,7 +9,9 @@ pub fn fill_in_the_middle(
     suffix: &str,
     tokenizer: &Tokenizer,
 ) -> Result<Option<EncodedPrompt>, PromptError> {
-    let Some(marks) = tokenizer.infill_tokens() else { return Ok(None) };
+    let Some(marks) = tokenizer.infill_tokens() else {
+        return Ok(None);
+    };
     let opening = [tokenizer.leading_tokens(), &[marks.prefix]].concat();
     let spell = |ids: &[u32]| -> String {
         ids.iter().map(|&id| String::from_utf8_lossy(tokenizer.token_bytes(id))).collect()

@@ -3,12 +3,14 @@
 use std::error::Error as _;
 
 use minijinja::value::ValueKind;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
+use minijinja::{Environment, Error, ErrorKind, Value};
 
-use super::limits::{self, BoundedOutput};
-use super::{PromptError, python_json, python_text, syntax};
+use super::{PromptError, python_json, python_text, sandbox};
 
-const NAME: &str = "template";
+/// A template decides what its errors say, and they are logged and sent to the client.
+const MAX_ERROR_CHARACTERS: usize = 2000;
+
+const MAX_DATE_FORMAT_BYTES: usize = 1000;
 
 /// Marks an error as the template's own `raise_exception`.
 #[derive(Debug, thiserror::Error)]
@@ -24,61 +26,59 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn check(self) -> Result<(), PromptError> {
-        self.compile().map(drop)
-    }
-
-    fn compile(self) -> Result<Environment<'static>, PromptError> {
-        let Self { source, globals, verbatim } = self;
-        let invalid = |error: Error| PromptError::InvalidTemplate(error.to_string());
-        let mut environment = Environment::new();
-        environment.set_syntax(syntax::config().map_err(invalid)?);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        python_text::install(&mut environment);
-        python_json::install(&mut environment, verbatim);
-        environment.add_function("raise_exception", raise_exception);
-        environment.add_function("strftime_now", strftime_now);
-        // In Python, None cannot be iterated, and strings and maps count as sequences.
-        environment
-            .add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
-        environment.add_test("sequence", |value: &Value| {
-            use ValueKind::{Iterable, Map, Seq, String, Undefined};
-            matches!(value.kind(), Undefined | String | Seq | Map | Iterable)
-        });
-        for (name, text) in globals {
-            environment.add_global(name, text);
-        }
-        environment.add_template_owned(NAME, source).map_err(invalid)?;
-        Ok(environment)
+    pub fn check(&self) -> Result<(), PromptError> {
+        sandbox::check(&self.source).map_err(|error| PromptError::InvalidTemplate(short(&error)))
     }
 
     pub fn render(self, context: Value, fuel: u64) -> Result<String, PromptError> {
-        let mut environment = self.compile()?;
-        environment.set_fuel(Some(fuel));
-        let mut output = BoundedOutput::default();
-        let template = environment.get_template(NAME).map_err(explain)?;
-        template.render_captured_to(context, &mut output).map_err(explain)?;
-        String::from_utf8(output.0).map_err(|error| PromptError::Render(error.to_string()))
+        let mut environment = Environment::new();
+        environment.set_auto_escape_callback(|_| minijinja::AutoEscape::None);
+        python_text::install(&mut environment);
+        python_json::install(&mut environment, self.verbatim);
+        environment.add_function("raise_exception", raise_exception);
+        environment.add_function("strftime_now", strftime_now);
+        // In Python, None cannot be iterated, and strings and maps count as sequences.
+        environment.add_test("iterable", is_collection);
+        environment.add_test("sequence", is_collection);
+        for (name, text) in self.globals {
+            environment.add_global(name, text);
+        }
+        sandbox::render(environment, &self.source, context, fuel).map_err(explain)
     }
+}
+
+fn is_collection(value: &Value) -> bool {
+    use ValueKind::{Iterable, Map, Seq, String, Undefined};
+    matches!(value.kind(), Undefined | String | Seq | Map | Iterable)
 }
 
 fn explain(error: Error) -> PromptError {
     let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    if let Some(Raised(message)) = causes.find_map(|cause| cause.downcast_ref()) {
-        return PromptError::Refused(message.clone());
+    if let Some(raised) = causes.find_map(|cause| cause.downcast_ref::<Raised>()) {
+        return PromptError::Refused(short(raised));
     }
     PromptError::Render(match error.kind() {
-        ErrorKind::OutOfFuel => "it runs for too long or builds too much text".into(),
-        ErrorKind::WriteFailure => limits::too_large().to_string(),
-        _ => error.to_string(),
+        ErrorKind::OutOfFuel => "it runs for too long or builds too much".into(),
+        _ => short(&error),
     })
 }
 
-fn raise_exception(message: Value) -> Result<Value, Error> {
-    Err(Error::from(ErrorKind::InvalidOperation).with_source(Raised(message.to_string())))
+fn short(error: &impl ToString) -> String {
+    error.to_string().chars().take(MAX_ERROR_CHARACTERS).collect()
 }
 
-fn strftime_now(format: &str) -> Result<String, Error> {
+fn raise_exception(message: &Value) -> Result<Value, Error> {
+    let raised = Raised(python_text::to_text(message)?.into());
+    Err(Error::from(ErrorKind::InvalidOperation).with_source(raised))
+}
+
+fn strftime_now(format: &Value) -> Result<String, Error> {
+    let invalid =
+        |problem| Error::new(ErrorKind::InvalidOperation, format!("strftime_now: {problem}"));
+    let format = format.as_str().filter(|format| format.len() <= MAX_DATE_FORMAT_BYTES);
+    let format = format.ok_or_else(|| {
+        invalid(format!("expected at most {MAX_DATE_FORMAT_BYTES} bytes of text"))
+    })?;
     jiff::fmt::strtime::format(format, &jiff::Zoned::now())
-        .map_err(|error| Error::new(ErrorKind::InvalidOperation, format!("strftime_now: {error}")))
+        .map_err(|error| invalid(error.to_string()))
 }

@@ -9,7 +9,7 @@
 //! Some templates assemble markers, as in `'<|' + role + '|>'`. Both ends are then tagged, and the
 //! result counts if the middle is a standard role, a number or one of the template's own strings.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -97,44 +97,30 @@ impl Markers {
 
     /// Tags the markers in one of the template's texts.
     pub fn tag(&self, text: &str, tags: &[char]) -> String {
-        let pieces = || self.pieces.iter().zip(tags);
-        let mut places = Vec::new();
-        for found in self.searcher.find_iter(text) {
-            let piece = (Kind::Whole, text[found.range()].to_owned());
-            places.extend(
-                self.pieces.binary_search(&piece).map(|index| (found.range(), tags[index])),
-            );
-        }
-        for fragment in fragments(text) {
-            let content = &text[fragment.clone()];
-            let mut ends: Vec<_> = pieces()
-                .filter_map(|((kind, piece), &tag)| match kind {
-                    Kind::Opening if content.ends_with(piece) => {
-                        Some((fragment.end - piece.len()..fragment.end, tag))
-                    }
-                    Kind::Closing if content.starts_with(piece) => {
-                        Some((fragment.start..fragment.start + piece.len(), tag))
-                    }
-                    _ => None,
-                })
-                .collect();
-            ends.sort_by_key(|(range, _)| std::cmp::Reverse(range.len()));
-            for (range, tag) in ends {
-                if places
-                    .iter()
-                    .all(|(other, _)| other.end <= range.start || range.end <= other.start)
-                {
-                    places.push((range, tag));
-                }
+        let tag_of = |kind, range: Range<usize>| {
+            let piece = (kind, text.get(range.clone())?);
+            let index = self.pieces.binary_search_by(|(kind, text)| (*kind, &**text).cmp(&piece));
+            Some((range, tags[index.ok()?]))
+        };
+        let whole =
+            self.searcher.find_iter(text).filter_map(|found| tag_of(Kind::Whole, found.range()));
+        let ends = fragments(text).flat_map(|Range { start, end }| {
+            let lengths = (1..=self.searcher.max_pattern_len().min(end - start)).rev();
+            let candidates = lengths.flat_map(move |length| {
+                [(Kind::Opening, end - length..end), (Kind::Closing, start..start + length)]
+            });
+            candidates.filter_map(|(kind, range)| tag_of(kind, range))
+        });
+        // The end and the tag of each place, by its start. Of two that overlap, the first found stays.
+        let mut places = BTreeMap::new();
+        for (range, tag) in whole.chain(ends) {
+            if places.range(..range.end).next_back().is_none_or(|(_, &(end, _))| end <= range.start)
+            {
+                places.insert(range.start, (range.end, tag));
             }
         }
-        places.sort_by_key(|(range, _)| range.start);
-        let mut places = places.into_iter().peekable();
-        text.char_indices()
-            .map(|(at, character)| {
-                places.next_if(|(range, _)| range.start == at).map_or(character, |(_, tag)| tag)
-            })
-            .collect()
+        let tagged = |(at, character)| places.get(&at).map_or(character, |&(_, tag)| tag);
+        text.char_indices().map(tagged).collect()
     }
 
     /// Removes the tags from a rendering, and returns it with the places of the template's markers.
@@ -182,10 +168,11 @@ impl Markers {
 
     /// A string of the template's that the client typed as well could have come from either.
     fn untyped_middles(&self, typed: &[&str]) -> HashSet<&str> {
-        let is_typed =
-            |middle: &str| typed.iter().any(|text| text.trim().eq_ignore_ascii_case(middle));
+        let short = typed.iter().map(|text| text.trim());
+        let short = short.filter(|text| text.len() <= self.searcher.max_pattern_len());
+        let typed: HashSet<_> = short.map(str::to_ascii_lowercase).collect();
         let middles = self.middles.iter().map(String::as_str);
-        middles.filter(|middle| is_always_allowed(middle) || !is_typed(middle)).collect()
+        middles.filter(|middle| is_always_allowed(middle) || !typed.contains(*middle)).collect()
     }
 }
 

@@ -2,13 +2,9 @@
 
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, Value};
-use tokenmill_tokenizer::MAX_TEXT_BYTES;
 
-use super::limits::too_large;
 use super::python_text;
-
-/// Above the nesting that a conversation may have; it stops a namespace that holds itself.
-const MAX_DEPTH: usize = 160;
+use super::sandbox::check_size;
 
 pub fn install(environment: &mut Environment, verbatim: Vec<char>) {
     environment.add_filter(
@@ -42,8 +38,10 @@ impl<'a> Writer<'a> {
             None => None,
             Some(indent) => Some(match (indent.as_str(), indent.as_i64()) {
                 (Some(text), _) => text.to_owned(),
-                (_, Some(width)) if width > MAX_TEXT_BYTES as i64 => return Err(too_large()),
-                (_, Some(width)) => " ".repeat(width.max(0) as usize),
+                (_, Some(width)) => {
+                    check_size(width.max(0) as usize)?;
+                    " ".repeat(width.max(0) as usize)
+                }
                 _ => return Err(invalid("indent must be a number or a string")),
             }),
         };
@@ -63,9 +61,6 @@ impl<'a> Writer<'a> {
     }
 
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
-        if depth > MAX_DEPTH {
-            return Err(invalid("the value nests too deeply"));
-        }
         match value.kind() {
             ValueKind::String => self.string(value.as_str().unwrap_or_default()),
             ValueKind::Seq | ValueKind::Iterable => {
@@ -117,9 +112,7 @@ impl<'a> Writer<'a> {
 
     /// Starts a line if there is indentation. Every item passes here, so the size is checked too.
     fn new_line(&mut self, depth: usize) -> Result<(), Error> {
-        if self.json.len() + self.indent.as_ref().map_or(0, String::len) * depth > MAX_TEXT_BYTES {
-            return Err(too_large());
-        }
+        check_size(self.json.len() + self.indent.as_ref().map_or(0, String::len) * depth)?;
         if let Some(indent) = &self.indent {
             self.json.push('\n');
             self.json.push_str(&indent.repeat(depth));

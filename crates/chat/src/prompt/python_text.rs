@@ -1,20 +1,17 @@
 //! Text operations in which minijinja differs from Python.
 
-use minijinja::value::Kwargs;
-use minijinja::{Environment, Error, State, Value};
-use tokenmill_tokenizer::MAX_TEXT_BYTES;
+use std::borrow::Cow;
 
-use super::limits::{self, too_large};
+use minijinja::value::{Kwargs, ValueKind};
+use minijinja::{Environment, Error, State, Value};
+
+use super::sandbox::check_size;
 
 pub fn install(environment: &mut Environment) {
-    environment.set_formatter(|output, state, value| match float(value) {
-        Some(text) => Ok(output.write_str(&text)?),
-        None => minijinja::escape_formatter(output, state, value),
-    });
     environment.set_unknown_method_callback(call_method);
     environment.add_filter("string", string);
     environment.add_filter("indent", indent);
-    environment.add_filter("join", limits::join);
+    environment.add_filter("join", join);
     environment.add_filter("trim", trim);
 }
 
@@ -28,7 +25,6 @@ fn call_method(
         (Some(text), "strip", []) => Ok(text.trim_matches(is_space).into()),
         (Some(text), "lstrip", []) => Ok(text.trim_start_matches(is_space).into()),
         (Some(text), "rstrip", []) => Ok(text.trim_end_matches(is_space).into()),
-        (Some(_), "join", [items]) => state.apply_filter("join", &[items.clone(), value.clone()]),
         _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args),
     }
 }
@@ -49,13 +45,69 @@ pub fn float(value: &Value) -> Option<String> {
     })
 }
 
+/// Python's `str`, unless that is too long.
+pub fn to_text(value: &Value) -> Result<Cow<'_, str>, Error> {
+    let mut text = String::new();
+    match value.as_str() {
+        Some(text) => return Ok(text.into()),
+        None if value.is_undefined() => {}
+        None => write_repr(value, &mut text)?,
+    }
+    Ok(text.into())
+}
+
+fn write_repr(value: &Value, text: &mut String) -> Result<(), Error> {
+    let is_map = value.kind() == ValueKind::Map;
+    let [open, close] = match value.kind() {
+        ValueKind::Map => ["{", "}"],
+        _ if value.is_tuple() => ["(", if value.len() == Some(1) { ",)" } else { ")" }],
+        ValueKind::Seq | ValueKind::Iterable => ["[", "]"],
+        _ => {
+            text.push_str(&float(value).unwrap_or_else(|| format!("{value:?}")));
+            return check_size(text.len());
+        }
+    };
+    text.push_str(open);
+    for (index, item) in value.try_iter()?.enumerate() {
+        text.push_str(if index > 0 { ", " } else { "" });
+        write_repr(&item, text)?;
+        if is_map {
+            text.push_str(": ");
+            write_repr(&value.get_item(&item)?, text)?;
+        }
+    }
+    text.push_str(close);
+    check_size(text.len())
+}
+
 fn string(value: &Value) -> Result<String, Error> {
-    float(value).map_or_else(|| limits::to_text(value), Ok)
+    to_text(value).map(Cow::into_owned)
+}
+
+fn join(
+    state: &mut State,
+    mut items: Value,
+    separator: Option<Value>,
+    attribute: Option<Value>,
+    options: Kwargs,
+) -> Result<String, Error> {
+    let separator = options.get::<Option<Value>>("d")?.or(separator).unwrap_or_default();
+    if let Some(attribute) = options.get::<Option<Value>>("attribute")?.or(attribute) {
+        let choice = Kwargs::from_iter([("attribute", attribute)]);
+        items = state.apply_filter("map", &[items, choice.into()])?;
+    }
+    options.assert_all_used()?;
+    let (separator, mut text) = (to_text(&separator)?, String::new());
+    for (index, item) in items.try_iter()?.enumerate() {
+        text.extend([if index > 0 { &separator } else { "" }, &to_text(&item)?]);
+        check_size(text.len())?;
+    }
+    Ok(text)
 }
 
 fn trim(value: &Value, characters: Option<&str>) -> Result<String, Error> {
     let trimmed = |character| characters.map_or(is_space(character), |set| set.contains(character));
-    Ok(string(value)?.trim_matches(trimmed).to_owned())
+    Ok(to_text(value)?.trim_matches(trimmed).to_owned())
 }
 
 /// Python counts the four ASCII separators as whitespace too.
@@ -79,13 +131,12 @@ fn indent(
         None => (" ", usize::try_from(width.clone())?),
     };
     let text = string(value)? + "\n";
-    let added = count.saturating_mul(unit.len()).saturating_mul(text.lines().count());
-    if added > MAX_TEXT_BYTES {
-        return Err(too_large());
+    check_size(count.saturating_mul(unit.len()).saturating_mul(text.lines().count()))?;
+    let (margin, mut indented) = (unit.repeat(count), String::new());
+    for (index, line) in text.lines().enumerate() {
+        let has_margin = if index == 0 { first } else { blank || !line.is_empty() };
+        indented.extend([if has_margin { &margin } else { "" }, line, "\n"]);
     }
-    let lines = text.lines().enumerate().map(|(index, line)| {
-        let indented = if index == 0 { first } else { blank || !line.is_empty() };
-        unit.repeat(if indented { count } else { 0 }) + line
-    });
-    Ok(lines.collect::<Vec<_>>().join("\n"))
+    indented.pop();
+    Ok(indented)
 }

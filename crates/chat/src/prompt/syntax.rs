@@ -7,7 +7,11 @@ use std::ops::Range;
 use minijinja::machinery::{Span, Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
-use super::PromptError;
+use super::{PromptError, sandbox};
+
+/// A variable that is always 1. The compiler evaluates constant expressions without any guard, so
+/// each `*` becomes a product with this.
+pub const ONE: &str = "_tokenmill_one";
 
 pub fn config() -> Result<SyntaxConfig, minijinja::Error> {
     SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()
@@ -35,6 +39,7 @@ impl Source {
         let tokens: Vec<_> = config()
             .and_then(|config| tokenize(&source, false, config).collect())
             .map_err(|error| PromptError::InvalidTemplate(error.to_string()))?;
+        sandbox::check_complexity(&tokens).map_err(PromptError::InvalidTemplate)?;
         let mut parts = Vec::new();
         let mut copied = 0;
         for (range, part) in edits(&source, &tokens) {
@@ -85,7 +90,7 @@ fn fields(tokens: &[(Token, Span)]) -> HashSet<String> {
 }
 
 /// The ranges of `source` to replace, in order. Besides finding the template's own text, this
-/// turns `generation` blocks into plain scopes.
+/// turns `generation` blocks into plain scopes and puts [`ONE`] into products.
 fn edits(source: &str, tokens: &[(Token, Span)]) -> Vec<(Range<usize>, Part)> {
     let mut edits = Vec::new();
     let mut starts_statement = false;
@@ -104,6 +109,7 @@ fn edits(source: &str, tokens: &[(Token, Span)]) -> Vec<(Range<usize>, Part)> {
             Token::Ident(name @ ("generation" | "endgeneration")) if starts_statement => {
                 edits.push((range, Part::Code(name.replace("generation", "with"))));
             }
+            Token::Mul => edits.push((range, Part::Code(format!("* {ONE} *")))),
             _ => {}
         }
         starts_statement = matches!(token, Token::BlockStart);

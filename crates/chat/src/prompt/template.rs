@@ -11,7 +11,7 @@ use super::named::FORMATS;
 use super::python_text::is_space;
 use super::sources::Sources;
 use super::syntax::Source;
-use super::{Conversation, Ending, PromptError, limits};
+use super::{Conversation, Ending, PromptError, sandbox};
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 
@@ -192,7 +192,7 @@ impl Template {
         let typed = conversation.strings()?;
         let tags = self.markers.choose_tags(&typed)?;
         let untag = |tagged: String| self.markers.untag(&tagged, &tags, &typed);
-        match self.program(&tags).render(conversation.context(), limits::fuel(&typed)) {
+        match self.program(&tags).render(conversation.context(), sandbox::fuel(&typed)) {
             Ok(tagged) => {
                 let (text, markers) = untag(tagged);
                 Ok(RenderedPrompt { text, markers })

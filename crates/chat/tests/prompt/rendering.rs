@@ -5,13 +5,8 @@ use tokenmill_chat::prompt::{ChatTemplate, Conversation, Ending, Message, Prompt
 use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
 
-use crate::conversation;
 use crate::folders::{TestFolder, ids};
-
-fn render(source: &str, conversation: &Conversation) -> Result<String, PromptError> {
-    let template = ChatTemplate::new(source, &TestFolder::new("llama3").tokenizer())?;
-    Ok(template.render(conversation)?.text().to_owned())
-}
+use crate::{conversation, render};
 
 #[test]
 fn text_and_ids_are_those_of_transformers() {
@@ -53,6 +48,30 @@ fn variables_fields_and_the_ending_reach_the_template() {
     assert_eq!(render(source, &chat).unwrap(), "3 Ann None None False");
     chat.variables.insert("messages".into(), json!([]));
     assert!(render(source, &chat).unwrap_err().to_string().contains("`messages`"));
+}
+
+#[test]
+fn a_final_message_is_continued_as_in_transformers() {
+    let tokenizer = TestFolder::new("llama3").tokenizer();
+    let source = "{% for m in messages %}<s>{{ m.content }}</s>{% endfor %}\
+                  {% if add_generation_prompt %}<s>{% endif %}";
+    let continued = |source: &str, last: &str| {
+        let chat = conversation(&[("user", last), ("assistant", last)]);
+        let chat = Conversation { ending: Ending::ContinueFinalMessage, ..chat };
+        ChatTemplate::new(source, &tokenizer)?.encode(&chat, &tokenizer)
+    };
+    let prompt = continued(source, "the ").unwrap();
+    assert_eq!(prompt.text, "<s>the </s><s>the ");
+    assert_eq!(prompt.tokens, tokenizer.encode(&prompt.text, false).unwrap());
+    assert_eq!(continued(source, "").unwrap().text, "<s></s><s>");
+    let trimming = source.replace("m.content", "m.content|trim");
+    assert_eq!(continued(&trimming, "the ").unwrap().text, "<s>the</s><s>the");
+    for altered in ["m.content|upper", "m.role"] {
+        let error = continued(&source.replace("m.content", altered), "the").unwrap_err();
+        assert!(error.to_string().contains("cannot be continued"), "{error}");
+    }
+    let empty = Conversation { ending: Ending::ContinueFinalMessage, ..Conversation::default() };
+    assert!(matches!(render(source, &empty), Err(PromptError::InvalidConversation(_))));
 }
 
 #[test]

@@ -80,6 +80,21 @@ TEMPLATES = {
         "{{ none }} {{ true }} {{ tools[0].b[2] }} {{ tools[0].b[3]|string }} {{ tools[0].a }}"
         "{{ none is iterable }} {{ 'a' is sequence }} {{ documents is none }} {{ missing }}"
     ),
+    "printed containers": (
+        "{{ tools }} {{ tools[0].b|join(' ') }} {{ tools[0].b[2:] ~ (1,) ~ () }}"
+        "{{ '-'.join(['a', 'b']) }} {{ messages|join('/', attribute='role') }} {{ [0.1] * 2 }}"
+    ),
+    "guarded operations": (
+        "{% macro add(ns, x=1) %}{% set ns.l = ns.l + [{'x': x, 1: (x, 2)}] %}{% endmacro %}"
+        "{% set ns = namespace(l=[]) %}{{ add(ns) }}{{ add(ns=ns, **{'x': 3}) }}{{ ns.l[::-1] }}"
+        "{{ ns.l|map(attribute='x')|select('in', [3])|list }} {{ ns.l|sum(attribute='x') }}"
+        "{{ 1 < ns.l|length <= 2 }} {{ ns.l[0] in ns.l }} {{ ns.l[0] == (ns.l[1] if ns else 'a') }}"
+        "{% for l in [[1, [2]], 3] if l recursive %}{{ loop.cycle('a', 'b') }}"
+        "{{ loop(l) if l is iterable else l * 2 ** 2 }}{% else %}-{% endfor %}"
+        "{{ 'b,A'.split(',')|sort|map('upper')|batch(3, 0)|list }}{{ '%5.1f|%s'|format(2, 'a') }}"
+        "{% macro box() %}[{{ caller() }}]{% endmacro %}{% call box() %}{{ 7 // 2 * 3 }}{% endcall %}"
+        "{% filter replace('a', 'b') %}{{ '{:>3}'.format('a') }}{% endfilter %}"
+    ),
     "python text": (
         "{% for m in messages %}{{ m.content|trim }}|{{ m.content.split('</think>')[-1].lstrip() }}"
         "|{{ m.get('name', 'x') }}{% if loop.index > 5 %}{% break %}{% endif %}{% endfor %}"

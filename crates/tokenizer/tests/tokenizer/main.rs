@@ -5,4 +5,5 @@ mod from_folders;
 mod from_gguf;
 mod gguf_file;
 mod long_texts;
+mod pieces_of_text;
 mod properties;
