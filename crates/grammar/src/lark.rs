@@ -16,6 +16,12 @@ const MAX_RULES_AND_GROUPS: usize = 10_000;
 /// llguidance compares each new terminal with all the others.
 const MAX_LITERALS: usize = 20_000;
 
+/// A mask can recurse this deep, on whichever thread asks for it.
+const MAX_TERMINAL_DEPTH: usize = 1_000;
+
+/// llguidance refuses deeper groups within one definition.
+const MAX_GROUP_DEPTH: usize = 30;
+
 /// `text` as a Lark string.
 pub fn quote(text: &str) -> String {
     Value::from(text).to_string().replace('\x7f', "\\u007f")
@@ -32,7 +38,8 @@ pub fn rewrite(source: &str, vocabulary: &Vocabulary) -> Result<String> {
         lark += replacement.as_deref().unwrap_or(written);
         at_most(lark.len(), 4 * MAX_SOURCE_BYTES, "bytes once expanded")?;
     }
-    at_most(scanner.definitions.len() + scanner.groups, MAX_RULES_AND_GROUPS, "rules and groups")?;
+    let groups: usize = scanner.definitions.iter().map(|definition| definition.groups).sum();
+    at_most(scanner.definitions.len() + groups, MAX_RULES_AND_GROUPS, "rules and groups")?;
     at_most(scanner.literals, MAX_LITERALS, "strings and patterns")?;
     check_expansion(&scanner.definitions)?;
     Ok(lark)
@@ -43,6 +50,7 @@ pub fn rewrite(source: &str, vocabulary: &Vocabulary) -> Result<String> {
 struct Definition<'a> {
     name: &'a str,
     size: usize,
+    groups: usize,
     /// The terminals that it names.
     terminals: Vec<&'a str>,
     /// Whether it is compiled into one expression, as all but plain rules are.
@@ -55,7 +63,6 @@ struct Scanner<'a> {
     offset: usize,
     mid_line: bool,
     definitions: Vec<Definition<'a>>,
-    groups: usize,
     literals: usize,
     schemas: Schemas,
 }
@@ -116,14 +123,12 @@ impl<'a> Scanner<'a> {
                     _ => matches!(character, '0'..='9' | '_' | '-'),
                 });
             }
-            _ => {
-                self.groups += usize::from(matches!(first, '(' | '[' | '~'));
-                self.offset += first.len_utf8();
-            }
+            _ => self.offset += first.len_utf8(),
         }
         if let Some(definition) = self.definitions.last_mut() {
             definition.is_expanded |= matches!(first, '~' | '=') || word == "lazy";
             definition.is_expanded |= starts_line && (first == '%' || is_terminal(word));
+            definition.groups += usize::from(matches!(first, '(' | '[' | '~'));
             definition.size += if matches!(first, '"' | '/') { self.offset - start } else { 0 };
             if starts_line && first != '|' {
                 definition.name = word;
@@ -193,28 +198,35 @@ fn is_terminal(name: &str) -> bool {
 fn check_expansion(definitions: &[Definition]) -> Result<()> {
     let mut expansion = Expansion {
         unmeasured: definitions.iter().map(|definition| (definition.name, definition)).collect(),
-        sizes: HashMap::new(),
+        measured: HashMap::new(),
     };
     for definition in definitions.iter().filter(|definition| definition.is_expanded) {
-        at_most(expansion.size(definition), MAX_TERMINAL_SIZE, "bytes in an expanded terminal")?;
+        let (size, depth) = expansion.measure(definition);
+        at_most(size, MAX_TERMINAL_SIZE, "bytes in an expanded terminal")?;
+        at_most(depth, MAX_TERMINAL_DEPTH, "levels of terminals and groups")?;
     }
     Ok(())
 }
 
 struct Expansion<'a> {
     unmeasured: HashMap<&'a str, &'a Definition<'a>>,
-    sizes: HashMap<&'a str, usize>,
+    measured: HashMap<&'a str, (usize, usize)>,
 }
 
 impl<'a> Expansion<'a> {
-    fn size(&mut self, definition: &Definition<'a>) -> usize {
-        definition.terminals.iter().fold(definition.size, |total, name| {
+    /// The size and the depth, with every terminal written out.
+    fn measure(&mut self, definition: &Definition<'a>) -> (usize, usize) {
+        let (mut size, mut depth) = (definition.size, 0);
+        for name in &definition.terminals {
             if let Some(terminal) = self.unmeasured.remove(name) {
-                let size = self.size(terminal);
-                self.sizes.insert(name, size);
+                let measures = self.measure(terminal);
+                self.measured.insert(name, measures);
             }
             // The rest are imported, or are undefined or circular, which llguidance reports.
-            total.saturating_add(self.sizes.get(name).copied().unwrap_or(1))
-        })
+            let (inner_size, inner_depth) = self.measured.get(name).copied().unwrap_or((1, 1));
+            size = size.saturating_add(inner_size);
+            depth = depth.max(inner_depth);
+        }
+        (size, depth + 1 + definition.groups.min(MAX_GROUP_DEPTH))
     }
 }

@@ -13,20 +13,19 @@ pub const MAX_SCHEMAS: usize = 250;
 /// The size of a terminal with the terminals that it names written out.
 pub const MAX_TERMINAL_SIZE: usize = 200_000;
 
-/// Ways in which the text so far may go on. A step's cost is quadratic in this.
-pub const MAX_OPEN_ALTERNATIVES: usize = 2_000;
-
 /// Compiling recurses as deep as the other limits let it. Only the pages that it touches cost
-/// memory. Masks do not recurse on the grammar, so any thread can compute them.
+/// memory. Masks recurse only on the depth of a terminal, which is capped for small stacks.
 pub const COMPILE_STACK_BYTES: usize = 256 << 20;
 
 pub fn parser_limits() -> ParserLimits {
     ParserLimits {
-        max_items_in_row: MAX_OPEN_ALTERNATIVES,
+        // Ways in which the text so far may go on. A step's cost is quadratic in this.
+        max_items_in_row: 2_500,
         initial_lexer_fuel: 2_000_000,
         step_lexer_fuel: 500_000,
-        step_max_items: 200_000,
-        max_lexer_states: 250_000,
+        step_max_items: 100_000,
+        // The matcher limits their bytes, by the length of the reply.
+        max_lexer_states: 4_000_000,
         max_grammar_size: 60_000,
         precompute_large_lexemes: true,
         verbose_errors: false,

@@ -16,6 +16,10 @@ const MAX_FORCED_BYTES: usize = 128;
 const MASK_ALLOWANCE: Duration = Duration::from_millis(50);
 const MAX_OVERRUN: Duration = Duration::from_secs(2);
 
+/// The lexer keeps every state that it meets. A string with a `maxLength` adds some for each byte.
+const BASE_LEXER_BYTES: usize = 48 << 20;
+const LEXER_BYTES_PER_TEXT_BYTE: usize = 4 << 10;
+
 /// One reply's place in a grammar.
 pub struct Matcher {
     parser: Parser,
@@ -64,6 +68,10 @@ impl Matcher {
         }
         if let Some(error) = self.parser.get_error() {
             return Err(too_complex(error.message()));
+        }
+        let room = BASE_LEXER_BYTES + LEXER_BYTES_PER_TEXT_BYTE * self.parser.get_bytes().len();
+        if self.parser.lexer_stats().num_bytes > room {
+            return Err(too_complex("its states take too much memory"));
         }
         self.overrun = (self.overrun + began.elapsed()).saturating_sub(MASK_ALLOWANCE);
         if self.overrun > MAX_OVERRUN {

@@ -6,9 +6,9 @@ use std::collections::{BinaryHeap, HashMap};
 use llguidance::earley::{CGrammar, CSymIdx};
 
 use crate::error::{GrammarError, Result, at_most};
-use crate::limits::MAX_OPEN_ALTERNATIVES;
 
-const MAX_RULES: usize = 20_000;
+/// The parser may take up all of these in one step, at quadratic cost, before it counts them.
+const MAX_ALTERNATIVES: usize = 20_000;
 
 /// The most terminals that a rule's shortest text may have.
 const MAX_SHORTEST_TEXT: usize = 100_000;
@@ -31,21 +31,26 @@ pub fn check(grammar: &CGrammar) -> Result<usize> {
         return Err(GrammarError::invalid(problem));
     }
 
-    let mut rules = Vec::new();
+    let can_be_empty = |symbol| {
+        let data = grammar.sym_data(symbol);
+        data.is_nullable || !data.cond_nullable.is_empty()
+    };
+    let (mut rules, mut optional_parts) = (Vec::new(), 0);
     let mut users = HashMap::from([(grammar.start(), Vec::new())]);
     let mut unvisited = vec![grammar.start()];
     let mut finished = BinaryHeap::new();
     while let Some(symbol) = unvisited.pop() {
         let data = grammar.sym_data(symbol);
-        if data.is_nullable || !data.cond_nullable.is_empty() {
+        if can_be_empty(symbol) {
             finished.push(Reverse((0, symbol.as_index())));
         } else if data.lexeme.is_some() {
             finished.push(Reverse((1, symbol.as_index())));
         }
-        at_most(data.rules.len(), MAX_OPEN_ALTERNATIVES, "alternatives in a rule")?;
+
         for &rule in &data.rules {
             let (parts, ..) = grammar.rule_rhs(rule);
             for &part in parts {
+                optional_parts += usize::from(can_be_empty(part));
                 let users = users.entry(part).or_insert_with(|| {
                     unvisited.push(part);
                     Vec::new()
@@ -55,7 +60,7 @@ pub fn check(grammar: &CGrammar) -> Result<usize> {
             rules.push(Rule { symbol, waiting: parts.len(), length: 0 });
         }
     }
-    at_most(rules.len(), MAX_RULES, "compiled rules")?;
+    at_most(rules.len() + optional_parts, MAX_ALTERNATIVES, "alternatives and optional parts")?;
     let bytes = (users.len() + rules.len() + lexer.lexemes.len()) * BYTES_PER_PART;
 
     // Symbols finish in the order of their shortest texts, as in Dijkstra's algorithm.

@@ -1,26 +1,17 @@
 //! What becomes of each keyword: it is checked and kept, dropped as an annotation, or refused.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::one_of::{list, type_bit};
 use super::size::Size;
 use super::{Place, Walk};
 use crate::error::{Result, at_most};
-use crate::limits::MAX_COUNT;
-
-const FORMATS: [&str; 10] =
-    ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
-
-/// An upper bound beyond this is lowered to it, since no reply is that long.
-const MAX_UPPER_BOUND: u64 = 1 << 30;
 
 /// llguidance holds numbers as doubles.
-const MAX_EXACT_INTEGER: u64 = 1 << 53;
+const MAX_EXACT_INTEGER: f64 = (1u64 << 53) as f64;
 
 /// llguidance's time is quadratic in each of these.
-const MAX_PROPERTIES: usize = 2_000;
+pub const MAX_PROPERTIES: usize = 500;
 const MAX_PATTERN_PROPERTIES: usize = 16;
-const MAX_COUNTED_PROPERTIES: usize = 64;
 
 /// Paths are built for every schema, so long keys in them are cut.
 const MAX_KEY_IN_PATH: usize = 64;
@@ -165,106 +156,12 @@ impl Walk<'_> {
                 map.values().map(|item| self.constant(item, place)).collect()
             }
             _ => {
-                let magnitude = value.as_u64().or(value.as_i64().map(i64::unsigned_abs));
-                let is_exact = magnitude.is_none_or(|magnitude| magnitude <= MAX_EXACT_INTEGER);
-                place.require(is_exact, "cannot be enforced for integers beyond 2^53")?;
+                let is_exact = value.as_f64().is_none_or(|number| number.abs() < MAX_EXACT_INTEGER);
+                place.require(is_exact, "cannot be enforced for numbers of 2^53 or more")?;
                 Ok(Vec::new())
             }
         };
         size.add_members(&members?);
         Ok(size)
     }
-
-    /// A keyword that holds no schema to enforce. Returns `None` if it asks for nothing.
-    fn assertion(
-        &mut self,
-        schema: &Map<String, Value>,
-        place: Place,
-        own: &mut Size,
-    ) -> Result<Option<Value>> {
-        let value = &schema[place.keyword];
-        match place.keyword {
-            "type" => {
-                let names = list(value);
-                let is_type = |name: &Value| name.as_str().is_some_and(|name| type_bit(name) != 0);
-                let is_new = |index: usize| !names[..index].contains(&names[index]);
-                let valid =
-                    !names.is_empty() && names.iter().all(is_type) && (0..names.len()).all(is_new);
-                place.require(valid, "must name one or more JSON types, each once")?;
-            }
-            "required" => {
-                let names = value.as_array().filter(|names| names.iter().all(Value::is_string));
-                let names = names.ok_or_else(|| place.error("must be an array of strings"))?;
-                at_most(names.len(), MAX_PROPERTIES, "properties in an object")?;
-                let size = |name: &Value| Size::of_text(name.as_str().map_or(0, str::len));
-                own.add_members(&names.iter().map(size).collect::<Vec<_>>());
-            }
-            "minLength" | "minItems" | "minProperties" | "maxLength" | "maxItems"
-            | "maxProperties" => {
-                let count = value.as_f64().filter(|count| *count >= 0.0 && count.fract() == 0.0);
-                let count = count.ok_or_else(|| place.error("must be a whole number"))? as u64;
-                if place.keyword.starts_with("min") && count > MAX_COUNT as u64 {
-                    return Err(place.error(format!("may be at most {MAX_COUNT}")));
-                }
-                if place.keyword.ends_with("Properties") {
-                    check_property_count(schema, count as usize, place)?;
-                }
-                return Ok(Some(count.min(MAX_UPPER_BOUND).into()));
-            }
-            "minimum" | "maximum" => place.require(value.is_number(), "must be a number")?,
-            "exclusiveMinimum" | "exclusiveMaximum" => {
-                place.require(value.is_number() || value.is_boolean(), "must be a number")?;
-            }
-            "multipleOf" => {
-                place.require(value.as_f64().is_some_and(|step| step > 0.0), "must be above 0")?
-            }
-            "pattern" => {
-                let pattern = value.as_str().ok_or_else(|| place.error("must be a string"))?;
-                self.budget.patterns.rewrite(pattern).map_err(|problem| place.error(problem))?;
-                // Each copy is parsed again.
-                own.add(Size::of_text(pattern.len() * 64));
-            }
-            "format" if FORMATS.iter().any(|format| value == format) => {}
-            "uniqueItems" if value == false => return Ok(None),
-            "propertyNames" if *value == json!({"type": "string"}) => return Ok(None),
-            "propertyNames" | "unevaluatedProperties" | "unevaluatedItems"
-                if value == true || *value == json!({}) =>
-            {
-                return Ok(None);
-            }
-            "uniqueItems"
-            | "propertyNames"
-            | "unevaluatedProperties"
-            | "unevaluatedItems"
-            | "not"
-            | "if"
-            | "contains"
-            | "dependencies"
-            | "dependentRequired"
-            | "dependentSchemas"
-            | "$dynamicRef"
-            | "$recursiveRef" => return Err(place.error("cannot be enforced")),
-            _ => return Ok(None),
-        }
-        Ok(Some(value.clone()))
-    }
-}
-
-/// A grammar can count keys only where it need not remember which ones it has seen.
-fn check_property_count(schema: &Map<String, Value>, count: usize, place: Place) -> Result<()> {
-    let required = schema.get("required").map_or(&[][..], list);
-    let declared =
-        schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys);
-    let optional = declared.filter(|key| !required.iter().any(|name| name == *key)).count();
-    let is_closed = schema.get("additionalProperties") == Some(&Value::Bool(false))
-        && !schema.contains_key("patternProperties");
-    let can_pick_one = is_closed && optional <= MAX_COUNTED_PROPERTIES;
-    let beyond_required = count.saturating_sub(required.len());
-    let enforceable = match (place.keyword, beyond_required) {
-        ("minProperties", 0) => true,
-        (_, 1) => optional == 0 || can_pick_one,
-        ("maxProperties", _) => optional == 0,
-        _ => false,
-    };
-    place.require(enforceable, "cannot be enforced with these properties")
 }

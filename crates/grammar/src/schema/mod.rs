@@ -1,6 +1,7 @@
 //! JSON Schema. A client's schema is rebuilt from the keywords that can be enforced, so nothing
 //! else in it, such as `x-guidance`, reaches llguidance.
 
+mod assertions;
 mod keywords;
 mod one_of;
 mod reference;

@@ -1,0 +1,9 @@
+mod gbnf;
+mod gbnf_reference;
+mod json;
+mod lark;
+mod limits;
+mod matching;
+mod model;
+mod regex;
+mod tags;
