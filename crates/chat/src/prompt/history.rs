@@ -69,7 +69,9 @@ fn takes_null_content(render: Trial) -> bool {
     let [null, empty] = [None, Some(String::new())].map(|content| {
         let extra = Map::from_iter([("tool_calls".into(), calls.clone())]);
         let call = Message { role: "assistant".into(), content, extra };
-        let text = render(&trial(vec![Message::new("user", "Hi"), call]))?;
+        let mut result = Message::new("tool", "Done");
+        result.extra.insert("tool_call_id".into(), calls[0]["id"].clone());
+        let text = render(&trial(vec![Message::new("user", "Hi"), call, result]))?;
         Some(text.matches("None").count())
     });
     empty.is_none_or(|empty| null.is_some_and(|null| null <= empty))

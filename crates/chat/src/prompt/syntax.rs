@@ -36,8 +36,7 @@ impl Source {
         // Jinja reads every kind of line ending as a line feed.
         let source =
             source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
-        let tokens: Vec<_> = config()
-            .and_then(|config| tokenize(&source, false, config).collect())
+        let tokens: Vec<_> = sandbox::isolated(|| tokenize(&source, false, config()?).collect())
             .map_err(|error| PromptError::InvalidTemplate(error.to_string()))?;
         sandbox::check_complexity(&tokens).map_err(PromptError::InvalidTemplate)?;
         let mut parts = Vec::new();

@@ -206,6 +206,8 @@ fn slow_operations_are_paid_for_first() {
 #[test]
 fn a_panic_in_the_template_engine_is_an_error() {
     refused("cannot handle", ["{% for a in 'a' %}{{ loop.cycle() }}{% endfor %}"]);
+    // The lexer's column overflows here, if overflow is checked.
+    refused("is invalid", ["{#".repeat(50_000)]);
 }
 
 /// Sources that repeat a link this many times, each of which makes the compiler recurse.
@@ -238,6 +240,7 @@ fn sources_that_the_compiler_cannot_take_are_refused() {
             nested("{% if 1 %}", "{% endif %}"),
         ],
     );
+    refused("macros nest", ["{% macro f() %}".repeat(9) + &"{% endmacro %}".repeat(9)]);
     refused("longer than", ["a".repeat(2 << 20), format!("{{{{ {} }}}}", "a".repeat(999))]);
     refused("different names", [(0..5000).map(|n| format!("{{{{ a{n} }}}}")).collect::<String>()]);
     refused("not supported", ["{{ range(*[1]) }}", "{% autoescape true %}{% endautoescape %}"]);

@@ -66,10 +66,9 @@ pub fn filter(state: &mut State, name: &str, arguments: &[Value]) -> Result<Valu
     let (value, rest) = split(arguments)?;
     let kind = match name {
         "count" | "d" | "default" | "first" | "last" | "length" => Kind::Glance,
-        "abs" | "attr" | "bool" | "capitalize" | "e" | "escape" | "float" | "indent" | "int"
-        | "lower" | "reverse" | "round" | "safe" | "string" | "title" | "tojson" | "upper" => {
-            Kind::Read
-        }
+        "abs" | "attr" | "bool" | "float" | "indent" | "int" | "reverse" | "round" | "string"
+        | "tojson" => Kind::Read,
+        "capitalize" | "e" | "escape" | "lower" | "safe" | "title" | "upper" => Kind::Print,
         "join" | "list" | "map" | "reject" | "rejectattr" | "select" | "selectattr" => Kind::Visit,
         "dictsort" | "groupby" | "max" | "min" | "sort" | "unique" => Kind::Sort,
         "items" => Kind::Pair,

@@ -11,6 +11,9 @@ const MAX_TAG_TOKENS: usize = 50_000;
 pub const MAX_NAMES: usize = 4096;
 const MAX_NAME_BYTES: usize = 256;
 
+/// The compiler reads a body again for each `macro` or `call` block around it.
+const MAX_NESTED_MACROS: usize = 4;
+
 /// The compiler tries to evaluate an expression anew at each of its levels.
 const MAX_TOKENS_TIMES_DEPTH: usize = 4_000_000;
 
@@ -30,7 +33,9 @@ pub fn check(tokens: &[(Token, Span)]) -> Result<(), String> {
             }
         }
     }
-    if work > MAX_TOKENS_TIMES_DEPTH {
+    if macro_depth(tokens) > MAX_NESTED_MACROS {
+        Err(format!("its macros nest more than {MAX_NESTED_MACROS} levels deep"))
+    } else if work > MAX_TOKENS_TIMES_DEPTH {
         Err("it has too many long expressions".into())
     } else if branches > MAX_CHAIN {
         Err(format!("it has more than {MAX_CHAIN} `elif` tags"))
@@ -41,6 +46,18 @@ pub fn check(tokens: &[(Token, Span)]) -> Result<(), String> {
     } else {
         Ok(())
     }
+}
+
+fn macro_depth(tokens: &[(Token, Span)]) -> usize {
+    let depths = tokens.windows(2).scan(0usize, |depth, pair| {
+        *depth = match (&pair[0].0, &pair[1].0) {
+            (Token::BlockStart, Token::Ident("macro" | "call")) => *depth + 1,
+            (Token::BlockStart, Token::Ident("endmacro" | "endcall")) => depth.saturating_sub(1),
+            _ => *depth,
+        };
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
 }
 
 /// At least the depth of a tag's syntax tree: each token counts as a level, except that the items

@@ -70,7 +70,7 @@ fn compile(source: &str) -> Result<Instructions<'_>, Error> {
 }
 
 /// A thread of its own gives a known stack, and turns minijinja's panics into errors.
-fn isolated<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+pub fn isolated<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
     std::thread::scope(|scope| {
         let builder = std::thread::Builder::new().name(NAME.into()).stack_size(STACK_BYTES);
         let thread = builder.spawn_scoped(scope, work);

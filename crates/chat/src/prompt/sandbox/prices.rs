@@ -23,6 +23,8 @@ pub enum Kind {
     Get,
     /// Reads everything once. Its result is a few times that size at most, or checks its own size.
     Read,
+    /// Like `Read`, but turns its value into text with no limit of its own.
+    Print,
     /// Reads the other arguments again for each item.
     Visit,
     /// Compares items with each other, copying their keys.
@@ -62,6 +64,7 @@ pub fn pay(state: &mut State, kind: Kind, value: &Value, rest: &[Value]) -> Resu
     let text = |at: usize| rest.get(at).map(to_text).transpose().map(Option::unwrap_or_default);
     match kind {
         Kind::Glance | Kind::Get | Kind::Read => Ok(()),
+        Kind::Print => to_text(value).map(drop),
         Kind::Visit => spend_time(state, items()?.saturating_mul(ITEM_BYTES + others)),
         Kind::Sort => {
             // `attribute` may list several keys.
