@@ -7,6 +7,7 @@
 mod cache;
 mod compiler;
 mod error;
+mod expressions;
 mod gbnf;
 mod grammar;
 mod lark;

@@ -4,6 +4,7 @@ use llguidance::derivre::RegexBuilder;
 use regex_syntax::ast::{self, Ast, ClassSet, ClassSetItem, Flag, GroupKind};
 
 use crate::error::summary;
+use crate::expressions;
 use crate::limits::MAX_COUNT;
 
 const MAX_BYTES: usize = 128 << 10;
@@ -37,7 +38,8 @@ impl Patterns {
             return Err("has too many large Unicode classes".into());
         }
         let rewritten = with_ascii_classes(pattern);
-        RegexBuilder::new().mk_regex(&rewritten).map_err(|error| {
+        let mut builder = RegexBuilder::new();
+        builder.mk_regex(&rewritten).map_err(|error| {
             match error.downcast_ref::<regex_syntax::Error>() {
                 Some(regex_syntax::Error::Translate(error)) => {
                     format!("is invalid: {}", error.kind())
@@ -45,6 +47,8 @@ impl Patterns {
                 _ => format!("is not supported: {}", summary(error)),
             }
         })?;
+        expressions::check(builder.exprset())
+            .map_err(|error| format!("is too complex ({error})"))?;
         Ok(rewritten)
     }
 

@@ -6,6 +6,7 @@ use std::collections::{BinaryHeap, HashMap};
 use llguidance::earley::{CGrammar, CSymIdx};
 
 use crate::error::{GrammarError, Result, at_most};
+use crate::expressions;
 
 /// The parser may take up all of these in one step, at quadratic cost, before it counts them.
 const MAX_ALTERNATIVES: usize = 20_000;
@@ -30,6 +31,8 @@ pub fn check(grammar: &CGrammar) -> Result<usize> {
         let problem = "the rule options stop, max_tokens and temperature are not supported";
         return Err(GrammarError::invalid(problem));
     }
+
+    expressions::check(lexer.regex_builder.exprset())?;
 
     let can_be_empty = |symbol| {
         let data = grammar.sym_data(symbol);

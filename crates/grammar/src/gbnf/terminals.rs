@@ -10,6 +10,7 @@ use llguidance::derivre::{ExprRef, RegexAst, RegexBuilder};
 
 use super::analysis::{Analysis, Characters};
 use super::{Id, Node, Tree, emit};
+use crate::expressions;
 
 /// In the units of derivre's fuel, of which it burns roughly ten thousand in a millisecond.
 const TOTAL_FUEL: u64 = 2_000_000;
@@ -31,7 +32,7 @@ pub fn choose(tree: &Tree, analysis: &Analysis) -> Vec<bool> {
         fuel_spent: 0,
     };
     if search.split_thieves(&mut is_terminal).is_none() {
-        // Out of fuel. Single characters are slow but always right.
+        // Too costly to decide. Single characters are slow but always right.
         return tree.nodes.iter().map(|node| matches!(node, Node::Class(_))).collect();
     }
     is_terminal
@@ -58,7 +59,7 @@ struct Terminal {
     follow: Characters,
 }
 
-/// Its methods give `None` when the fuel runs out.
+/// Its methods give `None` when the work is too costly.
 struct Search<'a> {
     tree: &'a Tree,
     analysis: &'a Analysis,
@@ -73,6 +74,7 @@ impl Search<'_> {
         for &id in self.analysis.order.iter().filter(|&&id| is_terminal[id]) {
             self.expressions[id] = self.expression(id)?;
         }
+        expressions::check(self.builder.exprset()).ok()?;
         loop {
             let thieves = self.thieves(is_terminal)?;
             if thieves.is_empty() {

@@ -17,7 +17,10 @@ const MAX_UPPER_BOUND: u64 = 1 << 30;
 
 /// llguidance turns a bound's whole part into an `i64`, and finds remainders in 32 bits.
 const MAX_MAGNITUDE: f64 = 9e18;
-const MAX_STEP_DIGITS: usize = 7;
+const MAX_STEP_DIGITS: usize = 6;
+
+/// Each decimal place of a bound is a level of nesting in its pattern.
+const MIN_MAGNITUDE: f64 = 1e-30;
 
 /// A pattern or format is compiled again for each use, which costs as much as this many schemas.
 const PATTERN_NODES: usize = 20;
@@ -65,6 +68,8 @@ impl Walk<'_> {
             "exclusiveMinimum" | "exclusiveMaximum" if value.is_boolean() => {}
             "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => {
                 let bound = value.as_f64().ok_or_else(|| place.error("must be a number"))?;
+                let is_tiny = bound != 0.0 && bound.abs() < MIN_MAGNITUDE;
+                place.require(!is_tiny, "cannot be enforced between 0 and 1e-30")?;
                 if bound.abs() > MAX_MAGNITUDE {
                     // Schemas often give the limits of a machine type. Those can be narrowed.
                     let can_narrow = place.keyword.ends_with("inimum") == (bound < 0.0);
@@ -78,7 +83,7 @@ impl Walk<'_> {
                 let digits = step.to_string().replace('.', "").len();
                 place.require(
                     digits <= MAX_STEP_DIGITS,
-                    "cannot be enforced with more than 7 digits",
+                    "cannot be enforced with more than 6 digits",
                 )?;
             }
             "pattern" => {

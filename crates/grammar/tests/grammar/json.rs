@@ -64,7 +64,12 @@ fn examples() -> Vec<(Value, Value)> {
             json!({"type": "integer", "minimum": i64::MIN, "maximum": u64::MAX}),
             json!(-(1i64 << 62)),
         ),
-        (json!({"type": "number", "minimum": 0.5, "maximum": f64::MAX}), json!(12.5)),
+        (json!({"type": "number", "minimum": 1e-30, "maximum": f64::MAX}), json!(12.5)),
+        (
+            json!({"type": "object", "properties": {"ab": {"type": ["null", "boolean"]}}, "required": ["ab"],
+                "patternProperties": {"^a": {"type": "null"}}, "additionalProperties": false}),
+            json!({"ab": null, "ac": null}),
+        ),
         (json!(true), json!([{"a": 1.5e-7}])),
     ]
 }
@@ -170,6 +175,7 @@ fn a_keyword_that_cannot_be_enforced_is_refused_with_its_path() {
         ("$ref", json!({"$ref": "#/$defs/missing"})),
         ("minimum", json!({"minimum": 1e30})),
         ("multipleOf", json!({"multipleOf": 999999937})),
+        ("minimum", json!({"minimum": 5e-324})),
         ("type", json!({"type": "text"})),
         ("required", json!({"required": true})),
         ("enum", json!({"enum": []})),

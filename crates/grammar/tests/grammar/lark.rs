@@ -29,3 +29,11 @@ fn errors_name_the_cause_and_the_line() {
     assert_refused(&source("%llguidance {\"allow_invalid_utf8\": true}\nstart: /./"), "directives");
     assert_refused(&source("start: a\na[stop=\"x\"]: /.*/"), "not supported");
 }
+
+#[test]
+fn lazy_and_parametric_rules_work() {
+    assert_language(&source("start: head \"!\"\nhead[lazy]: /.*;/"), &["a;!"], &["a;b;!"]);
+    let any_order = "start: both::0x0\nboth::_: \"\" %if is_ones([0:2])\n\
+        | \"a\" both::set_bit(0) %if bit_clear(0)\n| \"b\" both::set_bit(1) %if bit_clear(1)";
+    assert_language(&source(any_order), &["ab", "ba"], &["a", "aa"]);
+}

@@ -156,6 +156,18 @@ fn exponential_grammars_are_refused() {
 }
 
 #[test]
+fn terminals_that_stall_on_one_character_are_refused() {
+    assert_refused(&Grammar::Regex("[a-z]?".repeat(20_000)), "optional parts in a row");
+    assert_refused(
+        &source(&format!("root ::= {}", "[a-z]? ".repeat(5_000))),
+        "optional parts in a row",
+    );
+    let lark = format!("start: T0\n{}T400: /[a-z]/", chain("T@: (T@+1 | \"@\"){1,2}", 400));
+    assert_refused(&source(&lark), "repetitions that start together");
+    assert_language(&Grammar::Regex("[a-z]?".repeat(100)), &["abc"], &["1"]);
+}
+
+#[test]
 fn sharing_a_definition_many_times_is_not_exponential() {
     let shared =
         references(60, |next| json!({"type": "object", "properties": {"a": next, "b": next}}));
