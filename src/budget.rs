@@ -1,16 +1,111 @@
 //! How long the context is and how large the cache, given the flags and the memory that is free.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use indicatif::HumanBytes;
 use tokenmill_engine::PAGE_TOKENS;
 
 /// Assumed where the system does not say how much memory is free.
 const UNKNOWN_MEMORY: u64 = 4 << 30;
+/// However many models are listed, a default cache is no less than this part of half the memory.
+const MAX_SHARES: usize = 4;
 
 pub fn size(text: &str) -> Result<u64, &'static str> {
     let size = text.trim().parse::<ByteSize>();
     size.map(|size| size.as_u64()).map_err(|_| "give a size such as 24MiB, 2GB or 1.5GiB, or bytes")
+}
+
+/// How many models use the memory, and `--memory-limit`.
+pub struct Sharing {
+    pub models: usize,
+    pub limit: Option<u64>,
+}
+
+/// The memory that a model must share with others, or that the operator has limited.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    /// For the weights and caches of all loaded models.
+    pub total: u64,
+    /// The default size of a cache.
+    share: u64,
+}
+
+impl Sharing {
+    /// `None` for a lone model with no limit, which just takes from what is free.
+    pub fn allowance(&self) -> Option<Allowance> {
+        // What this process holds is the models' own. A tenth is left for everything else.
+        let held = tokenmill_platform::resident_memory().unwrap_or(0);
+        self.within(tokenmill_platform::available_memory().map(|free| (free + held) / 10 * 9))
+    }
+
+    fn within(&self, usable: Option<u64>) -> Option<Allowance> {
+        let total = self.limit.into_iter().chain(usable).min().unwrap_or(UNKNOWN_MEMORY);
+        match (self.models, self.limit) {
+            (1, None) => None,
+            (1, Some(_)) => Some(Allowance { total, share: total }),
+            (models, _) => {
+                Some(Allowance { total, share: total / 2 / models.min(MAX_SHARES) as u64 })
+            }
+        }
+    }
+}
+
+impl Allowance {
+    /// What a model with these weights and this `--cache-memory` will probably take.
+    pub fn expect(self, weight_bytes: u64, cache_bytes: Option<u64>) -> Result<u64> {
+        let left = self.left_by(weight_bytes)?;
+        check_free(cache_bytes, Some(left))?;
+        Ok(weight_bytes + cache_bytes.unwrap_or(self.share.min(left)))
+    }
+
+    fn left_by(self, weight_bytes: u64) -> Result<u64> {
+        self.total.checked_sub(weight_bytes).with_context(|| {
+            format!(
+                "the weights need {}, and models may use only {}. Raise --memory-limit, free \
+                 some memory, or use a smaller model",
+                HumanBytes(weight_bytes),
+                HumanBytes(self.total),
+            )
+        })
+    }
+}
+
+/// The memory beside a model's weights.
+#[derive(Clone, Copy)]
+pub struct Room {
+    free: Option<u64>,
+    default_cache: u64,
+    /// The default, as it reads in a message.
+    default_name: &'static str,
+}
+
+impl Room {
+    /// The cache gets half of what is `free`. It touches that only as it fills.
+    pub fn alone(free: Option<u64>) -> Self {
+        let default_cache = free.unwrap_or(UNKNOWN_MEMORY) / 2;
+        Self { free, default_cache, default_name: "half of the free memory" }
+    }
+
+    /// The cache gets its share, or more if `--ctx` needs it.
+    pub fn shared(allowance: Allowance, weight_bytes: u64, demand: Demand) -> Result<Self> {
+        let free = allowance.left_by(weight_bytes)?;
+        let context = demand.context.map_or(1, |tokens| tokens.min(demand.trained_context));
+        let default_cache = allowance.share.max(demand.bytes_for(context)).min(free);
+        Ok(Self { free: Some(free), default_cache, default_name: "its share of the memory" })
+    }
+}
+
+fn check_free(cache_bytes: Option<u64>, free: Option<u64>) -> Result<()> {
+    if let Some((asked, free)) = cache_bytes.zip(free) {
+        ensure!(
+            asked <= free,
+            "--cache-memory is {}, and only {} is free after loading the weights. Lower it, or \
+             leave it out",
+            HumanBytes(asked),
+            HumanBytes(free),
+        );
+    }
+    Ok(())
 }
 
 /// What a budget is made from.
@@ -31,41 +126,30 @@ pub struct Budget {
     pub context: usize,
     /// The tokens that all sequences share, in whole pages.
     pub cache_tokens: usize,
+    /// What bounds the cache, as it reads in a message.
+    pub source: &'static str,
 }
 
 impl Demand {
-    /// What bounds the cache, as it reads in a message.
-    pub fn source(&self) -> &'static str {
-        if self.cache_bytes.is_some() { "--cache-memory" } else { "half of the free memory" }
+    fn bytes_for(&self, tokens: usize) -> u64 {
+        let pages = tokens.div_ceil(PAGE_TOKENS) as u64;
+        pages.saturating_mul(self.bytes_per_token * PAGE_TOKENS as u64)
     }
 }
 
 impl Budget {
-    /// By default the cache gets half of the `available` bytes. It touches them only as it fills.
-    pub fn new(demand: Demand, available: Option<u64>) -> Result<Self> {
+    pub fn new(demand: Demand, room: Room) -> Result<Self> {
         let Demand { trained_context, bytes_per_token, .. } = demand;
-        if let Some((asked, available)) = demand.cache_bytes.zip(available) {
-            ensure!(
-                asked <= available,
-                "--cache-memory is {}, and only {} is free after loading the weights. Lower it, or \
-                 leave it out to use half of what is free",
-                HumanBytes(asked),
-                HumanBytes(available),
-            );
-        }
-        let cache_bytes = demand.cache_bytes.unwrap_or(available.unwrap_or(UNKNOWN_MEMORY) / 2);
+        check_free(demand.cache_bytes, room.free)?;
+        let (cache_bytes, source, remedy) = match demand.cache_bytes {
+            Some(bytes) => (bytes, "--cache-memory", "Raise --cache-memory"),
+            None => (room.default_cache, room.default_name, "Free some memory"),
+        };
         let tokens = usize::try_from(cache_bytes / bytes_per_token.max(1)).unwrap_or(usize::MAX);
         let cache_tokens = tokens - tokens % PAGE_TOKENS;
 
-        let bytes_for = |tokens: usize| {
-            let pages = tokens.div_ceil(PAGE_TOKENS) as u64;
-            HumanBytes(pages.saturating_mul(bytes_per_token * PAGE_TOKENS as u64))
-        };
-        let limit = format!("{} is {}", demand.source(), HumanBytes(cache_bytes));
-        let remedy = match demand.cache_bytes {
-            Some(_) => "Raise --cache-memory",
-            None => "Free some memory",
-        };
+        let bytes_for = |tokens| HumanBytes(demand.bytes_for(tokens));
+        let limit = format!("{source} is {}", HumanBytes(cache_bytes));
         ensure!(
             cache_tokens > 0,
             "one page of the cache ({PAGE_TOKENS} tokens) needs {}, and {limit}. {remedy}, or use \
@@ -84,7 +168,7 @@ impl Budget {
              or less",
             bytes_for(context),
         );
-        Ok(Self { context, cache_tokens })
+        Ok(Self { context, cache_tokens, source })
     }
 }
 
@@ -102,15 +186,18 @@ mod tests {
 
     /// Memory whose half holds `pages` pages and a little more.
     fn budget(context: Option<usize>, pages: u64) -> Result<Budget> {
-        Budget::new(Demand { context, ..DEMAND }, Some(2 * (pages * PAGE_BYTES + 1000)))
+        Budget::new(
+            Demand { context, ..DEMAND },
+            Room::alone(Some(2 * (pages * PAGE_BYTES + 1000))),
+        )
     }
 
     #[test]
     fn the_default_context_is_the_trained_one_or_what_fits() {
         for (pages, context) in [(50, 10), (3, 3)] {
-            let cache_tokens = pages as usize * PAGE_TOKENS;
-            let expected = Budget { context: context * PAGE_TOKENS, cache_tokens };
-            assert_eq!(budget(None, pages).unwrap(), expected);
+            let budget = budget(None, pages).unwrap();
+            assert_eq!(budget.context, context * PAGE_TOKENS);
+            assert_eq!(budget.cache_tokens, pages as usize * PAGE_TOKENS);
         }
     }
 
@@ -127,13 +214,32 @@ mod tests {
     #[test]
     fn a_requested_size_is_rounded_down_and_must_be_free() {
         let tokens = |bytes, available| {
-            let budget = Budget::new(Demand { cache_bytes: Some(bytes), ..DEMAND }, available);
+            let budget =
+                Budget::new(Demand { cache_bytes: Some(bytes), ..DEMAND }, Room::alone(available));
             budget.ok().map(|budget| budget.cache_tokens)
         };
         assert_eq!(tokens(4 * PAGE_BYTES - 1, None), Some(3 * PAGE_TOKENS));
         assert_eq!(tokens(4 * PAGE_BYTES, Some(4 * PAGE_BYTES)), Some(4 * PAGE_TOKENS));
         assert_eq!(tokens(4 * PAGE_BYTES, Some(4 * PAGE_BYTES - 1)), None);
         assert_eq!(tokens(PAGE_BYTES - 1, None), None);
+    }
+
+    #[test]
+    fn a_shared_cache_takes_its_share_or_its_context_and_never_more_than_is_left() {
+        let pages = |models, limit: Option<u64>, weights: u64, context| {
+            let sharing = Sharing { models, limit: limit.map(|pages| pages * PAGE_BYTES) };
+            let allowance = sharing.within(Some(24 * PAGE_BYTES)).unwrap();
+            let demand = Demand { context, ..DEMAND };
+            let room = Room::shared(allowance, weights * PAGE_BYTES, demand).ok()?;
+            Some(Budget::new(demand, room).ok()?.cache_tokens / PAGE_TOKENS)
+        };
+        assert_eq!([2, 3, 50].map(|models| pages(models, None, 1, None)), [6, 4, 3].map(Some));
+        assert_eq!(pages(2, Some(1000), 1, None), Some(6));
+        assert_eq!(pages(1, Some(10), 1, None), Some(9));
+        assert_eq!(pages(2, None, 1, Some(8 * PAGE_TOKENS)), Some(8));
+        assert_eq!(pages(2, None, 22, None), Some(2));
+        assert_eq!(pages(2, None, 22, Some(8 * PAGE_TOKENS)), None);
+        assert_eq!(pages(2, None, 25, None), None);
     }
 
     #[test]

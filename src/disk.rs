@@ -12,7 +12,7 @@ use tokenmill_formats::Checkpoint;
 use tokenmill_model::{CacheType, Context, Model};
 
 use crate::budget::size;
-use crate::terminal::note;
+use crate::terminal::warn;
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Disk cache")]
@@ -42,7 +42,7 @@ impl DiskArgs {
         let path = path.display();
         match error.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                note(format_args!("warning: no disk cache, since {path} cannot be made: {error}"));
+                warn(format_args!("no disk cache, since {path} cannot be made: {error}"));
                 Ok(None)
             }
             ErrorKind::AlreadyExists => bail!("--disk-cache {path} is not a folder. Name a folder"),

@@ -1,6 +1,5 @@
 //! `--draft`.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
@@ -12,7 +11,7 @@ use tokenmill_tokenizer::Tokenizer;
 
 use crate::terminal::Downloads;
 
-const PROMPT_LOOKUP: &str = "prompt-lookup";
+pub const PROMPT_LOOKUP: &str = "prompt-lookup";
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Speculative decoding")]
@@ -37,25 +36,37 @@ pub struct Draft {
 }
 
 impl DraftArgs {
-    /// `served` is the tokenizer of the model that checks the guesses.
+    /// The draft model's files, if there is such a model.
+    pub fn open(&self) -> Result<Option<Checkpoint>> {
+        let Some(name) = self.draft.as_ref().filter(|name| *name != PROMPT_LOOKUP) else {
+            return Ok(None);
+        };
+        let open = || -> Result<_> {
+            Ok(Checkpoint::open(&tokenmill_hub::resolve(name, &Downloads::default())?.path)?)
+        };
+        open().map(Some).with_context(|| unusable(name))
+    }
+
+    /// `files` come from [`Self::open`]. `served` is the tokenizer of the model that checks guesses.
     pub fn load(
         &self,
+        files: Option<&Checkpoint>,
         served: &Tokenizer,
         cpu: &Cpu,
         options: &LoadOptions,
     ) -> Result<Option<Draft>> {
         let Some(name) = &self.draft else { return Ok(None) };
-        let read = |path: PathBuf| -> Result<_> {
-            let checkpoint = Checkpoint::open(&path)?;
-            check_same_tokens(served, &Tokenizer::from_checkpoint(&checkpoint)?)?;
-            Ok(Arc::new(Model::load(&checkpoint, Arc::new(cpu.clone()), options)?))
+        let load = |checkpoint| -> Result<_> {
+            check_same_tokens(served, &Tokenizer::from_checkpoint(checkpoint)?)?;
+            Ok(Arc::new(Model::load(checkpoint, Arc::new(cpu.clone()), options)?))
         };
-        let load = || read(tokenmill_hub::resolve(name, &Downloads::default())?.path);
-        let model = (name != PROMPT_LOOKUP).then(load).transpose().with_context(|| {
-            format!("--draft takes {PROMPT_LOOKUP} or a model, and cannot use {name}")
-        })?;
+        let model = files.map(load).transpose().with_context(|| unusable(name))?;
         Ok(Some(Draft { model, fixed_tokens: self.draft_tokens }))
     }
+}
+
+fn unusable(name: &str) -> String {
+    format!("--draft takes {PROMPT_LOOKUP} or a model, and cannot use {name}")
 }
 
 impl Draft {

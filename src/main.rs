@@ -2,26 +2,36 @@
 
 mod bench;
 mod budget;
+mod catalog;
+mod config;
 mod disk;
 mod draft;
 mod halt;
 mod load;
+mod logging;
 mod run;
 mod serve;
+mod signals;
+mod source;
+mod template;
 mod terminal;
+mod text_file;
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
 
+use logging::LogFormat;
+
 /// Runs language models on your own hardware.
 #[derive(Parser)]
 #[command(version, after_help = "To start: tokenmill serve")]
 enum Command {
-    /// Serve a model over the OpenAI API
-    Serve(serve::Args),
+    /// Serve models over the OpenAI API
+    Serve(config::Flags),
     /// Answer one prompt, or chat in the terminal
     Run(run::Args),
     /// Measure a model's speed and memory
@@ -30,20 +40,33 @@ enum Command {
 
 fn main() -> ExitCode {
     let started = Instant::now();
-    let command = Command::parse();
-    terminal::start_logging();
+    let command = Command::parse_from(arguments());
+    // `serve` has settings for its log.
+    if !matches!(command, Command::Serve(_)) {
+        logging::start(LogFormat::Text, None);
+    }
     let result = match command {
-        Command::Serve(args) => serve::serve(args),
+        Command::Serve(flags) => serve::serve(&flags),
         Command::Run(args) => run::run(args),
         Command::Bench(args) => bench::bench(&args, started),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {
-            terminal::note(format_args!("error: {error:#}"));
+            terminal::error(format_args!("{error:#}"));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+/// Flags with no command before them are for `serve`, as they are for llama-cpp-python's server.
+fn arguments() -> Vec<OsString> {
+    let mut arguments = Vec::from_iter(std::env::args_os());
+    let first = arguments.get(1).map(|first| first.to_string_lossy()).unwrap_or_default();
+    if first.starts_with("--") && !["--", "--help", "--version"].contains(&&*first) {
+        arguments.insert(1, "serve".into());
+    }
+    arguments
 }
 
 /// A reader such as `head` has all that it wants.

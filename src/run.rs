@@ -10,7 +10,7 @@ use tokenmill_chat::reply::{
 };
 use tokio::signal::ctrl_c;
 
-use crate::load::{LoadArgs, Loaded, MODEL_HELP, Shortcuts, at_least_one};
+use crate::load::{Extras, LoadArgs, Loaded, MODEL_HELP, at_least_one};
 use crate::terminal::{note, print};
 
 const MAX_PIPED_BYTES: u64 = 16 << 20;
@@ -37,7 +37,7 @@ pub struct Args {
     #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
-    shortcuts: Shortcuts,
+    extras: Extras,
 }
 
 fn temperature(text: &str) -> Result<f32, &'static str> {
@@ -54,7 +54,7 @@ pub fn run(mut args: Args) -> Result<()> {
         "the prompt is empty. Give one after the model's name, or pipe one in"
     );
 
-    let loaded = Loaded::with_shortcuts(&args.model, &args.load, &args.shortcuts)?;
+    let loaded = Loaded::with_extras(&args.model, &args.load, &args.extras)?;
     let templated = loaded.has_chat_template();
     if prompt.is_none() {
         note(format_args!("Loaded {loaded}\n{}", loaded.memory_plan()));

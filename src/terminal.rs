@@ -5,22 +5,30 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+use tracing::Level;
+
+use crate::logging;
 
 /// Smaller downloads are over before anyone could read about them.
 const QUIET_DOWNLOAD_BYTES: u64 = 1 << 20;
 
-pub fn start_logging() {
-    let filter = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse().ok());
-    let filter = filter.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO));
-    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
-    tracing_subscriber::registry().with(format.log_internal_errors(false)).with(filter).init();
-}
-
 /// A line for the user. Unlike `eprintln!`, this survives a closed standard error.
 pub fn note(message: impl Display) {
-    let _ = io::stderr().write_all(printable(&format!("{message}\n")).as_bytes());
+    say(Level::INFO, "", &message.to_string());
+}
+
+pub fn warn(message: impl Display) {
+    say(Level::WARN, "warning: ", &message.to_string());
+}
+
+pub fn error(message: impl Display) {
+    say(Level::ERROR, "error: ", &message.to_string());
+}
+
+fn say(level: Level, label: &str, message: &str) {
+    if !logging::takes(level, message) {
+        let _ = io::stderr().write_all(printable(&format!("{label}{message}\n")).as_bytes());
+    }
 }
 
 /// Writes a result at once.

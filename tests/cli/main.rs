@@ -2,12 +2,18 @@
 
 mod bench;
 mod bench_url;
+mod config_errors;
+mod config_sources;
 mod disk_cache;
 mod draft;
+mod examples;
+mod llama_cpp_python;
 mod loading;
 mod memory;
 mod run;
 mod serve;
+mod settings;
+mod several_models;
 #[cfg(unix)]
 mod stopping;
 mod support;

@@ -1,11 +1,11 @@
 use std::net::TcpListener;
-use std::{fs, thread};
+use std::thread;
 
 use serde_json::{Value, json};
 
 use crate::support::{
-    FOLDER, GGUF, Served, copy_checkpoint, endless_checkpoint, eventually, outcome, streamed,
-    text_of, tokenmill,
+    FOLDER, GGUF, Served, copy_checkpoint, endless_checkpoint, eventually, outcome, snapshot,
+    streamed, text_of, tokenmill,
 };
 
 #[test]
@@ -92,10 +92,7 @@ fn bad_limits_are_refused() {
 #[test]
 fn the_default_model_is_loaded_as_q8_0() {
     let cache = tempfile::tempdir().unwrap();
-    let repository = cache.path().join("models--HuggingFaceTB--SmolLM2-360M-Instruct");
-    copy_checkpoint(&repository.join("snapshots/abc"));
-    fs::create_dir(repository.join("refs")).unwrap();
-    fs::write(repository.join("refs/main"), "abc").unwrap();
+    copy_checkpoint(&snapshot(cache.path(), "HuggingFaceTB/SmolLM2-360M-Instruct"));
     let mut served = Served::listening(tokenmill(&["serve"]).env("HF_HUB_CACHE", cache.path()));
     let said = served.wait_for("Ready");
     assert!(said.contains("loading HuggingFaceTB/SmolLM2-360M-Instruct as Q8_0"), "{said}");

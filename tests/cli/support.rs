@@ -1,8 +1,10 @@
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -10,13 +12,15 @@ use tempfile::TempDir;
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama/hf");
 pub const GGUF: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama/model.gguf");
+const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The binary, cut off from the hub and from the user's cache, token and proxies.
+/// The binary, cut off from the hub and from the user's settings, cache, token and proxies.
 pub fn tokenmill(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tokenmill"));
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        if upper.starts_with("HF_") || upper.starts_with("HUGGING") || upper.ends_with("_PROXY") {
+        let starts = ["HF_", "HUGGING", "TOKENMILL_", "CONFIG_FILE", "RUST_LOG"];
+        if starts.iter().any(|start| upper.starts_with(start)) || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }
     }
@@ -93,26 +97,94 @@ pub fn text_of(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 
+/// Where a hub cache at `cache` keeps the files of `repository`.
+pub fn snapshot(cache: &Path, repository: &str) -> PathBuf {
+    let folder = cache.join(format!("models--{}", repository.replace('/', "--")));
+    fs::create_dir_all(folder.join("refs")).unwrap();
+    fs::write(folder.join("refs/main"), "abc").unwrap();
+    fs::create_dir_all(folder.join("snapshots/abc")).unwrap();
+    folder.join("snapshots/abc")
+}
+
+/// A file in a folder of its own, where `toy.gguf` is the toy model.
+pub struct ConfigFile {
+    pub folder: TempDir,
+    name: String,
+}
+
+impl ConfigFile {
+    pub fn new(name: &str, content: impl AsRef<[u8]>) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join(name), content).unwrap();
+        fs::copy(GGUF, folder.path().join("toy.gguf")).unwrap();
+        Self { folder, name: name.into() }
+    }
+
+    pub fn json(content: &Value) -> Self {
+        Self::new("site.json", content.to_string())
+    }
+
+    /// `tokenmill serve` with this file, run in its folder.
+    pub fn command(&self) -> Command {
+        let mut command = tokenmill(&["serve", "--config", &self.name]);
+        command.current_dir(self.folder.path());
+        command
+    }
+
+    pub fn serve(&self) -> Served {
+        Served::started(&mut self.command())
+    }
+}
+
+/// Runs a server that is expected not to start. One that does is ended, and fails the test.
+#[track_caller]
+pub fn refusal(command: &mut Command) -> String {
+    let mut child = command.arg("--port=0").spawn().unwrap();
+    let lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let said = Vec::from_iter(lines.take_while(|line| !line.contains("Ready"))).join("\n");
+    let _ = child.kill();
+    child.wait().unwrap();
+    assert!(said.contains("error: "), "{said}");
+    said
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, words: &str) {
+    assert!(text.contains(words), "no `{words}` in: {text}");
+}
+
 /// `tokenmill serve` on a free port. Dropping it ends the process.
 pub struct Served {
     pub child: Child,
     pub address: String,
-    stderr: BufReader<ChildStderr>,
+    /// Standard error, as far as it has been waited for.
+    pub log: String,
+    lines: Mutex<Receiver<String>>,
 }
 
 impl Served {
     pub fn ready(args: &[&str]) -> Self {
-        let mut served = Self::listening(tokenmill(&["serve"]).args(args));
+        Self::started(tokenmill(&["serve"]).args(args))
+    }
+
+    pub fn started(command: &mut Command) -> Self {
+        let mut served = Self::listening(command);
         served.wait_for("Ready");
         served
     }
 
     pub fn listening(command: &mut Command) -> Self {
         let mut child = command.args(["--port", "0"]).spawn().unwrap();
-        let stderr = BufReader::new(child.stderr.take().unwrap());
-        let mut served = Self { child, address: String::new(), stderr };
-        let line = served.wait_for("Listening");
-        served.address = line.rsplit_once("http://").unwrap().1.trim().into();
+        let (stderr, (sender, lines)) = (child.stderr.take().unwrap(), channel());
+        // Every request is logged, and a full pipe would stop the server.
+        std::thread::spawn(move || {
+            BufReader::new(stderr).lines().try_for_each(|line| sender.send(line.unwrap() + "\n"))
+        });
+        let mut served =
+            Self { child, address: String::new(), log: String::new(), lines: Mutex::new(lines) };
+        let said = served.wait_for("Listening");
+        let address = said.rsplit_once("://").unwrap().1.split(['"', '\n']).next();
+        served.address = address.unwrap().into();
         served
     }
 
@@ -120,16 +192,23 @@ impl Served {
     pub fn wait_for(&mut self, words: &str) -> String {
         let mut text = String::new();
         while !text.contains(words) {
-            assert_ne!(self.stderr.read_line(&mut text).unwrap(), 0, "no `{words}` in: {text}");
+            let line = self.lines.get_mut().unwrap().recv_timeout(PATIENCE);
+            text += &line.unwrap_or_else(|_| panic!("no `{words}` in: {text}"));
         }
+        self.log += &text;
         text
+    }
+
+    /// Ends the process, and gives all of standard error.
+    pub fn whole_log(mut self) -> String {
+        self.child.kill().unwrap();
+        self.log.clone() + &String::from_iter(self.lines.get_mut().unwrap().iter())
     }
 
     /// Waits for the process to end with status 0, and gives the rest of standard error.
     #[cfg(unix)]
     pub fn ends_well(&mut self) -> String {
-        let mut text = String::new();
-        self.stderr.read_to_string(&mut text).unwrap();
+        let text = String::from_iter(self.lines.get_mut().unwrap().iter());
         assert_eq!(self.child.wait().unwrap().code(), Some(0), "{text}");
         text
     }
@@ -161,6 +240,31 @@ impl Served {
         (reply["choices"][0].clone(), cached.as_u64().unwrap())
     }
 
+    /// The ids and aliases on offer, each with its context.
+    pub fn models(&self) -> Value {
+        let (status, list) = self.get("/v1/models");
+        assert_eq!(status, 200, "{list}");
+        let models = list["data"].as_array().unwrap().iter();
+        models
+            .map(|model| (model["id"].as_str().unwrap(), model["max_model_len"].clone()))
+            .collect()
+    }
+
+    /// The prompt that a user's "hi" becomes.
+    pub fn chat_prompt(&self, mut request: Value) -> String {
+        request["messages"] = json!([{"role": "user", "content": "hi"}]);
+        (request["max_tokens"], request["return_token_ids"]) = (1.into(), true.into());
+        let (status, reply) = self.post("/v1/chat/completions", &request);
+        assert_eq!(status, 200, "{reply}");
+        reply["choices"][0]["message"]["prompt_tokens"].as_str().unwrap().into()
+    }
+
+    /// The status of a request for the models with one header, which may be `host`.
+    pub fn status_with(&self, header: &str) -> u16 {
+        let host = if header.starts_with("host") { "" } else { "host: localhost\r\n" };
+        self.exchange(&format!("GET /v1/models HTTP/1.0\r\n{host}{header}\r\n\r\n")).status
+    }
+
     pub fn metric(&self, name: &str) -> f64 {
         let text = self.send("GET /metrics", "").text();
         let line = text.lines().find(|line| line.split([' ', '{']).next() == Some(name));
@@ -169,12 +273,16 @@ impl Served {
 
     /// HTTP/1.0 has neither chunks nor keep-alive, so the answer is all that arrives.
     fn send(&self, line: &str, body: &str) -> Answer {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         let (host, length) = (&self.address, body.len());
         let headers =
             format!("host: {host}\r\ncontent-type: application/json\r\ncontent-length: {length}");
-        stream.write_all(format!("{line} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes()).unwrap();
+        self.exchange(&format!("{line} HTTP/1.0\r\n{headers}\r\n\r\n{body}"))
+    }
+
+    fn exchange(&self, request: &str) -> Answer {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
         let mut body = BufReader::new(stream);
         let lines = body.by_ref().lines().map(Result::unwrap);
         let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();

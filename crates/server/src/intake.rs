@@ -1,7 +1,8 @@
 //! Reading request bodies, and running the slow work on them off the async threads.
 //!
 //! Parsing and tokenizing take many times a body's size in memory, so large bodies go through one
-//! at a time. Small ones have a lane of their own and never wait behind them.
+//! at a time. A template or grammar can be slow at any size, so bodies that bring one have a lane
+//! too. Ordinary small ones have a third, and never wait behind either kind.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use crate::error::ApiError;
 const MAX_BODY_BYTES: usize = 8 << 20;
 const SMALL_BODY_BYTES: usize = 64 << 10;
 const SMALL_BODIES_AT_ONCE: usize = 4;
+const PROGRAMS_AT_ONCE: usize = 2;
 /// The memory for all large bodies that are arriving or waiting.
 const LARGE_BODY_BUDGET: usize = 128 << 20;
 /// How much of a refused body is read and dropped. Most clients see no answer until they have sent all.
@@ -25,6 +27,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(60);
 pub struct Intake {
     small_lane: Arc<Semaphore>,
     large_lane: Arc<Semaphore>,
+    program_lane: Arc<Semaphore>,
     large_bytes: Arc<Semaphore>,
 }
 
@@ -33,6 +36,7 @@ impl Default for Intake {
         Self {
             small_lane: Arc::new(Semaphore::new(SMALL_BODIES_AT_ONCE)),
             large_lane: Arc::new(Semaphore::new(1)),
+            program_lane: Arc::new(Semaphore::new(PROGRAMS_AT_ONCE)),
             large_bytes: Arc::new(Semaphore::new(LARGE_BODY_BUDGET)),
         }
     }
@@ -45,23 +49,27 @@ pub struct Received {
     budget: Option<OwnedSemaphorePermit>,
 }
 
-impl Intake {
-    /// Reads `body` and runs `work` on it, on a thread that may block.
-    pub async fn process<T: Send + 'static>(
-        &self,
-        body: Body,
-        work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
-    ) -> Result<T, ApiError> {
-        self.run(self.read(body).await?, work).await
-    }
+/// What the time that a body takes depends on.
+#[derive(Clone, Copy)]
+pub enum Cost {
+    Size,
+    /// A template to run or a grammar to compile.
+    Program,
+}
 
+impl Intake {
     /// Runs `work` on a body when its lane has room, on a thread that may block.
     pub async fn run<T: Send + 'static>(
         &self,
         body: Arc<Received>,
+        cost: Cost,
         work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let lane = if body.budget.is_some() { &self.large_lane } else { &self.small_lane };
+        let lane = match cost {
+            Cost::Program => &self.program_lane,
+            Cost::Size if body.budget.is_some() => &self.large_lane,
+            Cost::Size => &self.small_lane,
+        };
         let turn = Arc::clone(lane).acquire_owned().await.map_err(ApiError::internal)?;
         let task = tokio::task::spawn_blocking(move || {
             // Held here, because the work goes on even if the client leaves.
@@ -112,7 +120,7 @@ async fn next_piece(body: &mut BodyDataStream) -> Result<Option<Bytes>, ApiError
     })
 }
 
-async fn discard(mut body: BodyDataStream) {
+pub async fn discard(mut body: BodyDataStream) {
     let mut discarded = 0;
     while discarded < MAX_DISCARDED_BYTES
         && let Ok(Some(piece)) = next_piece(&mut body).await
@@ -129,6 +137,34 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
+
+    impl Intake {
+        async fn process<T: Send + 'static>(
+            &self,
+            body: Body,
+            work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
+        ) -> Result<T, ApiError> {
+            self.run(self.read(body).await?, Cost::Size, work).await
+        }
+    }
+
+    #[tokio::test]
+    async fn slow_programs_hold_up_only_each_other() {
+        let intake = Intake::default();
+        let (releases, mut programs): (Vec<_>, Vec<_>) = (0..2 * SMALL_BODIES_AT_ONCE)
+            .map(|_| {
+                let (release, released) = mpsc::channel::<()>();
+                let work = move |_: &[u8]| Ok(released.recv());
+                (release, Box::pin(intake.run(Arc::default(), Cost::Program, work)))
+            })
+            .unzip();
+        assert!(programs.iter_mut().all(|request| request.now_or_never().is_none()));
+        for size in [5, MAX_BODY_BYTES] {
+            let length = intake.process(Body::from(vec![0; size]), |bytes| Ok(bytes.len()));
+            assert_eq!(length.await.unwrap(), size);
+        }
+        drop(releases);
+    }
 
     #[tokio::test]
     async fn large_bodies_take_turns_within_a_budget_while_small_ones_pass() {

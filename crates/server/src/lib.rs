@@ -1,25 +1,31 @@
 //! tokenmill's HTTP server: the OpenAI API, translated onto [`tokenmill_chat::reply`].
 
+mod access;
 mod connections;
 mod error;
 mod intake;
 mod metrics;
 mod models;
+mod panics;
 mod parameters;
+mod request_log;
 mod routes;
 mod settings;
 mod state;
 mod tls;
 mod unsupported;
+mod window;
 mod wire;
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use tokenmill_chat::reply::{Outcome, Timings};
 use tokio::net::TcpListener;
 
+use connections::Timeouts;
 pub use models::{Listing, Models, Unavailable};
 pub use settings::Settings;
 use state::State;
@@ -45,6 +51,8 @@ impl Server {
         let (outcomes, slot) = (self.state.outcomes.clone(), self.state.slot(id));
         move |outcome, timings| {
             slot.latencies.record(outcome, timings);
+            let tally = metrics::Outcome::from(outcome).tally(timings.arrival.elapsed());
+            slot.recent.add(Instant::now(), tally);
             outcomes.count(outcome.into());
         }
     }
@@ -57,8 +65,12 @@ impl Server {
     ) -> io::Result<()> {
         let is_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
         self.state.is_exposed.fetch_or(!is_loopback, Ordering::Relaxed);
-        let router = routes::router(Arc::clone(&self.state));
-        connections::serve(listener, router, connections::HEADER_TIMEOUT, shutdown).await;
+        let router = routes::router(Arc::clone(&self.state), is_loopback);
+        let tls = self.state.settings.tls.clone();
+        tokio::select! {
+            () = connections::serve(listener, router, tls, Timeouts::DEFAULT, shutdown) => {}
+            () = self.state.keep_reading_engines() => {}
+        }
         Ok(())
     }
 }

@@ -1,13 +1,19 @@
 //! What the server counts and times, and the names under which Prometheus sees it.
 
-use std::time::Duration;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tokenmill_chat::reply::{self, Stats, Timings};
+
+use crate::window::{Tally, Window};
 
 /// Seconds. On a CPU a long prompt takes many minutes.
 const WAIT_BUCKETS: &[f64] = &[
@@ -33,6 +39,16 @@ pub enum Outcome {
 impl Outcome {
     const ALL: [Self; 5] =
         [Self::Success, Self::ClientError, Self::Rejected, Self::Cancelled, Self::Failed];
+
+    /// One request that ended like this after `duration`.
+    pub fn tally(self, duration: Duration) -> Tally {
+        let one = Tally { requests: 1, ..Tally::default() };
+        match self {
+            Self::Success => Tally { successes: 1, latency_seconds: duration.as_secs_f64(), ..one },
+            Self::ClientError | Self::Rejected | Self::Failed => Tally { failures: 1, ..one },
+            Self::Cancelled => one,
+        }
+    }
 
     fn labels(self) -> OutcomeLabels {
         let value = match self {
@@ -61,7 +77,10 @@ type OutcomeLabels = [(&'static str, &'static str); 1];
 /// Requests by outcome, for the whole server, since a refused one may name no model. Clones share
 /// their counts.
 #[derive(Clone)]
-pub struct Outcomes(Family<OutcomeLabels, Counter>);
+pub struct Outcomes {
+    totals: Family<OutcomeLabels, Counter>,
+    recent: Arc<Window>,
+}
 
 impl Default for Outcomes {
     fn default() -> Self {
@@ -70,17 +89,23 @@ impl Default for Outcomes {
         for outcome in Outcome::ALL {
             family.get_or_create_owned(&outcome.labels());
         }
-        Self(family)
+        Self { totals: family, recent: Arc::default() }
     }
 }
 
 impl Outcomes {
     pub fn count(&self, outcome: Outcome) {
-        self.0.get_or_create(&outcome.labels()).inc();
+        // Durations are kept for each model.
+        self.recent.add(Instant::now(), outcome.tally(Duration::ZERO));
+        self.totals.get_or_create(&outcome.labels()).inc();
+    }
+
+    pub fn recent(&self, now: Instant) -> Tally {
+        self.recent.total(now)
     }
 
     pub fn register(&self, registry: &mut Registry) {
-        registry.register("tokenmill_requests", "Requests that have ended", self.0.clone());
+        registry.register("tokenmill_requests", "Requests that have ended", self.totals.clone());
     }
 }
 
@@ -119,39 +144,64 @@ impl Latencies {
         let is_whole = outcome == reply::Outcome::Finished;
         observe(&self.request, is_whole.then(|| timings.arrival.elapsed()));
     }
+}
 
-    pub fn register(&self, registry: &mut Registry) {
-        for (name, help, histogram) in [
-            ("queue_time", "From joining the queue to the first step", &self.queue),
-            ("time_to_first_token", "From arrival to the first token", &self.first_token),
-            ("time_per_token", "A request's mean gap between tokens", &self.per_token),
-            ("request_duration", "From arrival to the end of a whole reply", &self.request),
-        ] {
-            registry.register(format!("tokenmill_{name}_seconds"), help, histogram.clone());
-        }
+/// A metric with one series for each model. Prometheus refuses a name that is declared twice.
+#[derive(Debug)]
+struct ByModel<M>(Vec<(String, M)>);
+
+impl<M: EncodeMetric> EncodeMetric for ByModel<M> {
+    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
+        self.0.iter().try_for_each(|(id, metric)| {
+            metric.encode(encoder.encode_family(&[("model_name", id.as_str())])?)
+        })
+    }
+
+    fn metric_type(&self) -> MetricType {
+        self.0.first().map_or(MetricType::Unknown, |(_, metric)| metric.metric_type())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 
-pub fn register_engine(stats: &Stats, registry: &mut Registry) {
-    for (name, help, total) in [
-        ("prompt_tokens", "Prompt tokens of the choices that have started", stats.prompt_tokens),
-        ("cached_tokens", "Prompt tokens that did not need computing", stats.cached_tokens),
-        ("disk_restored_tokens", "Tokens read from the disk cache", stats.restored_tokens),
-        ("generated_tokens", "Tokens generated", stats.generated_tokens),
-        ("draft_tokens", "Tokens drafted", stats.drafted_tokens),
-        ("draft_accepted_tokens", "Drafted tokens that were right", stats.accepted_tokens),
-        ("preemptions", "Times that a running choice had to make way", stats.preemptions),
-    ] {
-        registry.register(format!("tokenmill_{name}"), help, ConstCounter::new(total));
-    }
+fn by_model<T, M>(models: &[(String, T)], metric: impl Fn(&T) -> M) -> ByModel<M> {
+    ByModel(models.iter().map(|(id, source)| (id.clone(), metric(source))).collect())
+}
+
+pub fn register_latencies(models: &[(String, Latencies)], registry: &mut Registry) {
+    let mut add = |name: &str, help: &str, pick: fn(&Latencies) -> &Histogram| {
+        let histograms = by_model(models, |latencies| pick(latencies).clone());
+        registry.register(format!("tokenmill_{name}_seconds"), help, histograms);
+    };
+    add("queue_time", "From joining the queue to the first step", |it| &it.queue);
+    add("time_to_first_token", "From arrival to the first token", |it| &it.first_token);
+    add("time_per_token", "A request's mean gap between tokens", |it| &it.per_token);
+    add("request_duration", "From arrival to the end of a whole reply", |it| &it.request);
+}
+
+pub fn register_engines(models: &[(String, Stats)], registry: &mut Registry) {
+    let mut count = |name: &str, help: &str, total: fn(&Stats) -> u64| {
+        let counters = by_model(models, |stats| ConstCounter::new(total(stats)));
+        registry.register(format!("tokenmill_{name}"), help, counters);
+    };
+    count("prompt_tokens", "Prompt tokens of the choices that have started", |it| it.prompt_tokens);
+    count("cached_tokens", "Prompt tokens that did not need computing", |it| it.cached_tokens);
+    count("disk_restored_tokens", "Tokens read from the disk cache", |it| it.restored_tokens);
+    count("generated_tokens", "Tokens generated", |it| it.generated_tokens);
+    count("draft_tokens", "Tokens drafted", |it| it.drafted_tokens);
+    count("draft_accepted_tokens", "Drafted tokens that were right", |it| it.accepted_tokens);
+    count("preemptions", "Times that a running choice had to make way", |it| it.preemptions);
+
     // Gateways balance load by vLLM's names.
-    for (name, help, value) in [
-        ("vllm:num_requests_waiting", "Choices that wait", stats.waiting as f64),
-        ("vllm:num_requests_running", "Choices that take part in steps", stats.running as f64),
-        ("vllm:kv_cache_usage_perc", "The share of the cache in use, 0 to 1", stats.cache_usage),
-    ] {
-        registry.register(name, help, ConstGauge::new(value));
-    }
+    let mut gauge = |name: &str, help: &str, value: fn(&Stats) -> f64| {
+        let gauges = by_model(models, |stats| ConstGauge::new(value(stats)));
+        registry.register(format!("vllm:{name}"), help, gauges);
+    };
+    gauge("num_requests_waiting", "Choices that wait", |it| it.waiting as f64);
+    gauge("num_requests_running", "Choices that take part in steps", |it| it.running as f64);
+    gauge("kv_cache_usage_perc", "The share of the cache in use, 0 to 1", |it| it.cache_usage);
 }
 
 pub fn register_process(registry: &mut Registry) {

@@ -12,7 +12,8 @@ pub trait Models: Send + Sync {
     /// The first is the default.
     fn list(&self) -> Vec<Listing>;
 
-    /// The model, if it is in memory. This does not count as using it.
+    /// The model, if it is in memory. This does not count as using it. Metrics call this every
+    /// second, and hold the result for a moment.
     fn loaded(&self, id: &str) -> Option<Arc<Generator>>;
 
     /// The model, loaded if need be. A request holds the result until its reply has ended.

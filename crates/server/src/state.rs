@@ -7,14 +7,28 @@ use std::time::{Instant, SystemTime};
 
 use axum::body::Body;
 use serde::Deserialize;
+use serde_json::Value;
 use tokenmill_chat::reply::Generator;
 
 use crate::error::ApiError;
-use crate::intake::Intake;
+use crate::intake::{Cost, Intake};
 use crate::metrics::{Latencies, Outcomes};
 use crate::models::{self, Models};
 use crate::parameters::{self, IgnoredNames};
 use crate::settings::Settings;
+use crate::window::{self, Meter, Window};
+
+/// The request fields that hold a template or a grammar.
+const PROGRAMS: [&str; 8] = [
+    "chat_template",
+    "grammar",
+    "guided_choice",
+    "guided_grammar",
+    "guided_json",
+    "guided_regex",
+    "response_format",
+    "structural_tag",
+];
 
 /// A model in use. It stays in memory for as long as this does.
 pub struct Model {
@@ -26,6 +40,8 @@ pub struct Model {
 #[derive(Default)]
 pub struct Slot {
     pub latencies: Latencies,
+    pub recent: Window,
+    meter: Mutex<Meter>,
     /// Requests for a model that is loading wait here, so that between them they block one thread.
     acquiring: Arc<tokio::sync::Mutex<()>>,
 }
@@ -69,10 +85,33 @@ impl State {
         Arc::clone(slots.entry(id.into()).or_default())
     }
 
+    /// Brings each model's recent figures up to date.
+    pub fn read_engines(&self) {
+        let memory = tokenmill_platform::resident_memory();
+        for listing in self.models.list() {
+            let slot = self.slot(&listing.id);
+            let mut meter = slot.meter.lock().unwrap_or_else(PoisonError::into_inner);
+            let tally = meter.read(self.models.loaded(&listing.id).as_ref(), memory);
+            slot.recent.add(Instant::now(), tally);
+        }
+    }
+
+    /// Never completes.
+    pub async fn keep_reading_engines(&self) {
+        loop {
+            self.read_engines();
+            tokio::time::sleep(window::RESOLUTION).await;
+        }
+    }
+
     /// The model that `name` means. This can wait for a load, so call it outside the intake lanes.
     pub async fn model(&self, name: Option<&str>) -> Result<Arc<Model>, ApiError> {
         let id = models::find(&*self.models, name)?.id;
         let turn = Arc::clone(&self.slot(&id).acquiring).lock_owned().await;
+        if self.models.loaded(&id).is_none() {
+            // Another model may have to leave, and its totals with it.
+            self.read_engines();
+        }
         let models = Arc::clone(&self.models);
         let task = tokio::task::spawn_blocking(move || {
             let _turn = turn;
@@ -84,28 +123,33 @@ impl State {
 
     /// Reads `body`, gets the model that it names, and runs `work` on both in an intake lane.
     /// While the model loads, the request holds no lane, and only its unparsed bytes.
+    /// `work` may run the body's template and compile its grammar: such bodies have their own lane.
     pub async fn process<T: Send + 'static>(
         &self,
         body: Body,
         work: impl FnOnce(&[u8], Arc<Model>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let body = self.intake.read(body).await?;
-        let name = self.intake.run(Arc::clone(&body), model_name).await?;
+        let (name, cost) = self.intake.run(Arc::clone(&body), Cost::Size, preview).await?;
         let model = self.model(name.as_deref()).await?;
-        self.intake.run(body, move |body| work(body, model)).await
+        self.intake.run(body, cost, move |body| work(body, model)).await
     }
 }
 
-fn model_name(body: &[u8]) -> Result<Option<String>, ApiError> {
+/// The model that a body names, and the lane that it needs.
+fn preview(body: &[u8]) -> Result<(Option<String>, Cost), ApiError> {
     #[derive(Deserialize)]
     struct Named {
         model: Option<String>,
     }
-    // The first way builds nothing else of the body. The second words what is wrong with it.
-    match serde_json::from_slice::<Named>(body) {
-        Ok(named) if body.starts_with(b"{") => Ok(named.model),
-        _ => Ok(parameters::read::<Named>(&parameters::parse(body)?)?.model),
-    }
+    let given = parameters::parse(body)?;
+    // `suffix` and `metadata` can be bags of further parameters.
+    let bags = given.values().filter_map(Value::as_object);
+    let mut fields = std::iter::once(&given).chain(bags).flatten();
+    let has_program =
+        fields.any(|(name, value)| PROGRAMS.contains(&name.as_str()) && !value.is_null());
+    let cost = if has_program { Cost::Program } else { Cost::Size };
+    Ok((parameters::read::<Named>(&given)?.model, cost))
 }
 
 pub fn unix_time() -> u64 {

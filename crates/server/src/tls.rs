@@ -27,6 +27,7 @@ impl Tls {
             if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) }
         })?;
         let secret = read(key, "unencrypted private key", PrivateKeyDer::from_pem_slice)?;
+        #[allow(deprecated, reason = "the post-quantum provider is a far larger C build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()

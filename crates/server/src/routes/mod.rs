@@ -5,34 +5,44 @@ mod generate;
 mod health;
 mod metrics;
 mod models;
+mod summary;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
-use axum::middleware::map_response_with_state;
+use axum::middleware::{from_fn, from_fn_with_state, map_response_with_state};
 use axum::routing::{get, post};
 
+use crate::access::{self, Rules};
 use crate::error::ApiError;
 use crate::state::State;
 use crate::wire::{ChatRequest, CompletionRequest};
+use crate::{panics, request_log};
 
 type Shared = axum::extract::State<Arc<State>>;
 
-pub fn router(state: Arc<State>) -> Router {
-    Router::new()
+pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
+    let rules = Arc::new(Rules::new(&state.settings, is_loopback));
+    let counted = Router::new()
         .route("/v1/chat/completions", post(generate::generate::<ChatRequest>))
         .route("/v1/completions", post(generate::generate::<CompletionRequest>))
-        // The routes above put a model to work, and only their requests are counted.
-        .route_layer(map_response_with_state(Arc::clone(&state), metrics::count_refusal))
+        .route_layer(from_fn(panics::contain))
+        // These put a model to work, and only their requests are counted, panics included.
+        .route_layer(map_response_with_state(Arc::clone(&state), metrics::count_refusal));
+    Router::new()
         .route("/metrics", get(metrics::scrape))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::describe))
         .route("/health", get(health::readiness))
         .route("/ping", get(health::readiness))
         .route("/healthz", get(health::liveness))
+        .route_layer(from_fn(panics::contain))
+        .merge(counted)
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state(rules, access::guard))
+        .layer(from_fn(request_log::observe))
         .with_state(state)
 }
 

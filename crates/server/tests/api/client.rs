@@ -64,8 +64,19 @@ impl Client {
 
     /// Sends no Content-Type, which the server must not need.
     pub fn send(&self, method: &str, path: &str, body: impl ureq::AsSendBody) -> Response<Body> {
+        self.send_with(method, path, &[], body)
+    }
+
+    pub fn send_with(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl ureq::AsSendBody,
+    ) -> Response<Body> {
         let request =
             Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let request = headers.iter().fold(request, |all, &(name, value)| all.header(name, value));
         self.agent.run(request.body(body).unwrap()).unwrap()
     }
 

@@ -1,0 +1,136 @@
+//! Each request's id, and its one line in the log.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
+use std::time::Instant;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::Request;
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
+use futures::StreamExt;
+use tokenmill_chat::reply::Usage;
+use tracing::Level;
+
+use crate::access::OPEN_PATHS;
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+/// For each thing that the client wrote.
+const MAX_CHARACTERS: usize = 128;
+const MAX_LOGGED_BODY_BYTES: usize = 64 << 10;
+/// nginx's status for a client that left before the reply began.
+const CLIENT_LEFT: u16 = 499;
+
+/// What is known of a request, for handlers to add to. It is logged when its last clone drops.
+#[derive(Clone)]
+pub struct Record(Arc<Mutex<Line>>);
+
+struct Line {
+    arrival: Instant,
+    id: String,
+    method: Method,
+    /// Without the query, where clients sometimes put keys.
+    route: String,
+    status: Option<StatusCode>,
+    is_complete: bool,
+    model: Option<String>,
+    user: Option<String>,
+    usage: Option<Usage>,
+    body: Option<String>,
+}
+
+impl Record {
+    pub fn set_model(&self, id: &str) {
+        self.line().model = Some(id.into());
+    }
+
+    pub fn set_user(&self, user: Option<&str>) {
+        self.line().user = user.map(clip);
+    }
+
+    pub fn set_usage(&self, usage: Usage) {
+        self.line().usage = Some(usage);
+    }
+
+    pub fn set_body(&self, body: &[u8]) {
+        let start = &body[..body.len().min(MAX_LOGGED_BODY_BYTES)];
+        self.line().body = Some(String::from_utf8_lossy(start).into());
+    }
+
+    fn line(&self) -> MutexGuard<'_, Line> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        // Text is given as `&str`, which the log's formats quote and escape.
+        macro_rules! log {
+            ($level:expr) => {
+                tracing::event!(
+                    $level,
+                    request_id = self.id.as_str(),
+                    method = self.method.as_str(),
+                    route = self.route.as_str(),
+                    status = self.status.map_or(CLIENT_LEFT, u16::from),
+                    complete = self.is_complete,
+                    model = self.model.as_deref(),
+                    prompt_tokens = self.usage.map(|usage| usage.prompt_tokens),
+                    cached_tokens = self.usage.map(|usage| usage.cached_tokens),
+                    completion_tokens = self.usage.map(|usage| usage.completion_tokens),
+                    duration_ms = self.arrival.elapsed().as_millis() as u64,
+                    user = self.user.as_deref(),
+                    body = self.body.as_deref(),
+                    "request"
+                )
+            };
+        }
+        let is_probe = self.route == "/metrics" || OPEN_PATHS.contains(&self.route.as_str());
+        let is_refused = self.status.is_some_and(|status| status.is_client_error());
+        if is_probe && !is_refused { log!(Level::DEBUG) } else { log!(Level::INFO) }
+    }
+}
+
+pub async fn observe(mut request: Request, next: Next) -> Response {
+    let id = request_id(request.headers().get(REQUEST_ID));
+    let header = HeaderValue::from_str(&id).ok();
+    let record = Record(Arc::new(Mutex::new(Line {
+        arrival: Instant::now(),
+        id,
+        method: request.method().clone(),
+        route: clip(request.uri().path()),
+        status: None,
+        is_complete: false,
+        model: None,
+        user: None,
+        usage: None,
+        body: None,
+    })));
+    request.extensions_mut().insert(record.clone());
+
+    let mut response = next.run(request).await;
+    response.headers_mut().extend(header.map(|id| (REQUEST_ID, id)));
+    record.line().status = Some(response.status());
+    if response.body().size_hint().exact().is_some() {
+        record.line().is_complete = true;
+        return response;
+    }
+    let end = futures::stream::poll_fn(move |_| {
+        record.line().is_complete = true;
+        Poll::Ready(None)
+    });
+    response.map(|body| Body::from_stream(body.into_data_stream().chain(end)))
+}
+
+/// The client's id, less anything that could disturb a log, or else a new one.
+fn request_id(given: Option<&HeaderValue>) -> String {
+    let given = given.map_or(&[][..], HeaderValue::as_bytes).iter();
+    let kept = given.filter(|byte| byte.is_ascii_alphanumeric() || b"-_.:/+=@|".contains(byte));
+    let id: String = kept.take(MAX_CHARACTERS).copied().map(char::from).collect();
+    if id.is_empty() { format!("{:032x}", fastrand::u128(..)) } else { id }
+}
+
+fn clip(text: &str) -> String {
+    text.chars().take(MAX_CHARACTERS).collect()
+}

@@ -1,0 +1,237 @@
+//! The served models: loaded when they are asked for, and unloaded when another needs the memory.
+
+mod ledger;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use anyhow::{Result, anyhow, ensure};
+use tokenmill_chat::reply::{Generator, Outcome, Timings};
+use tokenmill_server::{Listing, Models, Server, Unavailable};
+
+use crate::budget::Sharing;
+use crate::config::{ModelConfig, ModelSettings};
+use crate::halt::Halt;
+use crate::load::{Files, Processor};
+use crate::terminal::{note, warn};
+use ledger::Holding;
+
+/// A model is held for a moment after its reply's last byte, and whenever metrics are read.
+const PATIENCE: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(10);
+
+type Observer = Arc<dyn Fn(Outcome, &Timings) + Send + Sync>;
+
+pub struct Catalog {
+    slots: Vec<Slot>,
+    /// One for each slot. It is never locked for long, so loaded models never wait for others.
+    states: Mutex<Vec<State>>,
+    /// Held until evicted models have really gone, so that nobody counts on their memory sooner.
+    evicting: Mutex<()>,
+    processor: Processor,
+    sharing: Sharing,
+    started: OnceLock<()>,
+    pub halt: Halt,
+}
+
+struct Slot {
+    config: ModelConfig,
+    observer: OnceLock<Observer>,
+    loading: Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    generator: Option<Arc<Generator>>,
+    bytes: u64,
+    last_used: u64,
+    /// As of its latest load.
+    context: Option<usize>,
+}
+
+/// The models that would have to leave are in use.
+#[derive(Debug)]
+struct Busy;
+
+impl fmt::Display for Busy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("memory is short, and the models that hold it are busy")
+    }
+}
+
+impl Catalog {
+    pub fn new(models: Vec<ModelConfig>, memory_limit: Option<u64>) -> Self {
+        // One pool runs them all, since more threads than cores would slow every model.
+        let threads = models.iter().filter_map(|model| model.settings.load.threads);
+        let most = threads.clone().max();
+        if let Some(most) = most.filter(|&most| threads.min() != Some(most)) {
+            warn(format_args!("all models share one set of threads, so each is given {most}"));
+        }
+        let slot = |config| Slot { config, observer: OnceLock::new(), loading: Mutex::default() };
+        Self {
+            states: Mutex::new(models.iter().map(|_| State::default()).collect()),
+            sharing: Sharing { models: models.len(), limit: memory_limit },
+            slots: models.into_iter().map(slot).collect(),
+            evicting: Mutex::default(),
+            processor: Processor::new(most),
+            started: OnceLock::new(),
+            halt: Halt::default(),
+        }
+    }
+
+    pub fn report_to(&self, server: &Server) {
+        for slot in &self.slots {
+            slot.observer.get_or_init(|| Arc::new(server.observer(&slot.config.id)));
+        }
+    }
+
+    /// Loads the first model.
+    pub fn start(&self) -> Result<()> {
+        self.get(0)?;
+        self.started.get_or_init(|| ());
+        Ok(())
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.slots.iter().any(|slot| slot.loading.try_lock().is_err())
+    }
+
+    /// Waits for the disk cache of each model that no request holds.
+    pub fn unload_all(&self) {
+        let _evicting = lock(&self.evicting);
+        let all = Vec::from_iter(lock(&self.states).iter_mut().map(|state| state.generator.take()));
+        drop(all);
+    }
+
+    fn index(&self, id: &str) -> Option<usize> {
+        self.slots.iter().position(|slot| slot.config.id == id)
+    }
+
+    /// The model if it is loaded, marked as the most recently used.
+    fn touch(&self, index: usize) -> Option<Arc<Generator>> {
+        let mut states = lock(&self.states);
+        states[index].last_used = 1 + states.iter().map(|state| state.last_used).max().unwrap_or(0);
+        states[index].generator.clone()
+    }
+
+    fn get(&self, index: usize) -> Result<Arc<Generator>> {
+        if let Some(generator) = self.touch(index) {
+            return Ok(generator);
+        }
+        let _loading = lock(&self.slots[index].loading);
+        if let Some(generator) = self.touch(index) {
+            return Ok(generator);
+        }
+        let loaded = catch_unwind(AssertUnwindSafe(|| self.load(index).map(Arc::new)));
+        let loaded = loaded.unwrap_or_else(|_| Err(anyhow!("the loader panicked")));
+        let state = &mut lock(&self.states)[index];
+        match &loaded {
+            Ok(generator) => {
+                state.context = Some(generator.engine().context());
+                state.generator = Some(Arc::clone(generator));
+            }
+            Err(_) => state.bytes = 0,
+        }
+        loaded
+    }
+
+    fn load(&self, index: usize) -> Result<Generator> {
+        let Slot { config, observer, .. } = &self.slots[index];
+        let ModelSettings { load, extras, defaults, .. } = &config.settings;
+        let files = Files::open(&config.source, load, extras)?;
+        let allowance = self.sharing.allowance();
+        if let Some(allowance) = allowance {
+            let expected = allowance.expect(files.weight_bytes(), load.cache_memory)?;
+            self.reserve(index, expected, allowance.total)?;
+        }
+        let mut loaded = files.load(&self.processor, allowance)?;
+        if let Some(allowance) = allowance {
+            self.reserve(index, loaded.bytes(), allowance.total)?;
+        }
+
+        loaded.name.clone_from(&config.id);
+        loaded.halt = self.halt.clone();
+        loaded.engine.max_running = config.settings.max_running;
+        loaded.engine.max_waiting = config.settings.max_queue;
+        loaded.sampling = defaults.sampling().or(loaded.sampling);
+        note(format_args!("Loaded {loaded}"));
+        note(loaded.memory_plan());
+        let generator = loaded.start()?.with_default_max_tokens(defaults.max_tokens);
+        Ok(match observer.get().cloned() {
+            Some(observer) => generator.observed(move |outcome, times| observer(outcome, times)),
+            None => generator,
+        })
+    }
+
+    /// Makes `bytes` the holding of the model at `index`.
+    fn reserve(&self, index: usize, bytes: u64, total: u64) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.try_reserve(index, bytes, total) {
+            ensure!(Instant::now() < deadline, Busy);
+            thread::sleep(POLL);
+        }
+        Ok(())
+    }
+
+    fn try_reserve(&self, index: usize, bytes: u64, total: u64) -> bool {
+        let _evicting = lock(&self.evicting);
+        let mut states = lock(&self.states);
+        let mut holdings = Vec::from_iter(states.iter().map(|state| Holding {
+            bytes: state.bytes,
+            last_used: state.last_used,
+            is_idle: state.generator.as_ref().is_some_and(|it| Arc::strong_count(it) == 1),
+        }));
+        holdings[index].bytes = 0;
+        let Some(leaving) = ledger::to_evict(&holdings, bytes, total) else { return false };
+        states[index].bytes = bytes;
+        let leaving = Vec::from_iter(leaving.into_iter().map(|other| {
+            states[other].bytes = 0;
+            (&self.slots[other].config.id, states[other].generator.take())
+        }));
+        drop(states);
+        for (id, generator) in leaving {
+            // This waits for its disk cache.
+            drop(generator);
+            note(format_args!("Unloaded {id} to make room for {}", self.slots[index].config.id));
+        }
+        true
+    }
+}
+
+impl Models for Catalog {
+    fn list(&self) -> Vec<Listing> {
+        let listing = |(Slot { config, .. }, state): (&Slot, &State)| Listing {
+            id: config.id.clone(),
+            aliases: config.aliases.clone(),
+            context: state.context.or(config.settings.load.ctx),
+        };
+        self.slots.iter().zip(lock(&self.states).iter()).map(listing).collect()
+    }
+
+    fn loaded(&self, id: &str) -> Option<Arc<Generator>> {
+        lock(&self.states)[self.index(id)?].generator.clone()
+    }
+
+    fn acquire(&self, id: &str) -> Result<Arc<Generator>, Unavailable> {
+        let index = self.index(id).ok_or_else(|| Unavailable(format!("No model is `{id}`.")))?;
+        self.get(index).map_err(|error| {
+            warn(format_args!("{id} is unavailable: {error:#}"));
+            // Other causes name the server's files, which are not for clients to see.
+            Unavailable(if error.is::<Busy>() {
+                format!("The model `{id}` cannot be loaded now: {Busy}. Try again later.")
+            } else {
+                format!("The model `{id}` could not be loaded. The server's log says why.")
+            })
+        })
+    }
+
+    fn is_initializing(&self) -> bool {
+        self.started.get().is_none()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

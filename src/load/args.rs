@@ -1,0 +1,98 @@
+//! The flags that say how to load a model.
+
+use std::num::NonZeroUsize;
+
+use tokenmill_formats::WeightType;
+use tokenmill_model::CacheType;
+
+use crate::budget::size;
+use crate::disk::DiskArgs;
+use crate::draft::DraftArgs;
+use crate::template::TemplateArgs;
+use crate::terminal::warn;
+
+pub const MODEL_HELP: &str = "A GGUF file, a safetensors folder, org/repo or org/repo:Q4_K_M";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Loading")]
+pub struct LoadArgs {
+    /// Threads for the kernels [default: the physical cores that the process may use]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    pub threads: Option<usize>,
+    /// Most tokens in a prompt and its reply together [default: what the model was trained for]
+    #[arg(long, value_name = "TOKENS", value_parser = at_least_one)]
+    pub ctx: Option<usize>,
+    /// Whether a `ctx` beyond the trained context is lowered, rather than refused.
+    #[arg(skip)]
+    pub may_lower_ctx: bool,
+    /// Quantise the weights while loading [default: keep their precision]
+    #[arg(long, value_name = "TYPE", ignore_case = true)]
+    pub quant: Option<Quant>,
+    /// Most memory for keys and values, such as 24MiB or 2GB [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub cache_memory: Option<u64>,
+    /// How keys and values are stored; int8 holds nearly twice the tokens, less exactly
+    #[arg(long, value_name = "TYPE", ignore_case = true, default_value = "f16")]
+    pub(super) cache_type: CacheFormat,
+}
+
+/// Flags for real text. They would do nothing for the random prompts of `bench`.
+#[derive(Default, clap::Args)]
+pub struct Extras {
+    #[command(flatten)]
+    pub(super) template: TemplateArgs,
+    #[command(flatten)]
+    pub(super) disk: DiskArgs,
+    #[command(flatten)]
+    pub(super) draft: DraftArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum CacheFormat {
+    F16,
+    Int8,
+}
+
+impl From<CacheFormat> for CacheType {
+    fn from(format: CacheFormat) -> Self {
+        match format {
+            CacheFormat::F16 => Self::F16,
+            CacheFormat::Int8 => Self::Int8,
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Quant {
+    #[value(name = "q8_0")]
+    Q8_0,
+    #[value(name = "q4_0")]
+    Q4_0,
+}
+
+impl From<Quant> for WeightType {
+    fn from(quant: Quant) -> Self {
+        match quant {
+            Quant::Q8_0 => Self::Q8_0,
+            Quant::Q4_0 => Self::Q4_0,
+        }
+    }
+}
+
+pub fn at_least_one(text: &str) -> Result<usize, &'static str> {
+    text.parse().map(NonZeroUsize::get).map_err(|_| "give a whole number of at least 1")
+}
+
+impl LoadArgs {
+    pub(super) fn context(&self, trained: usize) -> Option<usize> {
+        match self.ctx {
+            Some(asked) if asked > trained && self.may_lower_ctx => {
+                warn(format_args!(
+                    "n_ctx {asked} is lowered to {trained}, which the model was trained for"
+                ));
+                Some(trained)
+            }
+            asked => asked,
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Opening a model's files, and reading them.
+
+use std::sync::Arc;
+use std::{iter, panic, thread};
+
+use anyhow::{Context, Result};
+use tokenmill_chat::prompt::ChatTemplate;
+use tokenmill_chat::reply::SamplingOverrides;
+use tokenmill_cpu::Cpu;
+use tokenmill_engine::EngineOptions;
+use tokenmill_formats::{Checkpoint, WeightType};
+use tokenmill_hub::Resolved;
+use tokenmill_model::{LoadOptions, Model};
+use tokenmill_tokenizer::Tokenizer;
+
+use super::{Extras, LoadArgs, Loaded};
+use crate::budget::{Allowance, Budget, Demand, Room};
+use crate::disk::Folder;
+use crate::halt::Halt;
+use crate::source::Source;
+use crate::template::TemplateArgs;
+use crate::terminal::{note, warn};
+
+/// The threads that run the kernels.
+pub struct Processor {
+    cpu: Cpu,
+    threads: usize,
+}
+
+impl Processor {
+    pub fn new(requested: Option<usize>) -> Self {
+        // Threads that cannot all run at once wait for each other, and are many times slower.
+        let most = tokenmill_platform::max_threads();
+        let threads = requested.unwrap_or_else(tokenmill_platform::default_threads);
+        if threads > most {
+            warn(format_args!(
+                "--threads {threads} is lowered to {most}, the CPUs that this process may use"
+            ));
+        }
+        Self { cpu: Cpu::new(threads.min(most)), threads: threads.min(most) }
+    }
+}
+
+/// A model whose files are open, and whose weights are still to be read.
+pub struct Files<'a> {
+    source: &'a Source,
+    name: String,
+    checkpoint: Checkpoint,
+    draft: Option<Checkpoint>,
+    folder: Option<Folder<'a>>,
+    args: &'a LoadArgs,
+    extras: &'a Extras,
+}
+
+impl<'a> Files<'a> {
+    pub fn open(source: &'a Source, args: &'a LoadArgs, extras: &'a Extras) -> Result<Self> {
+        let folder = extras.disk.make_folder()?;
+        let Resolved { path, name } = source.resolve()?;
+        let checkpoint =
+            Checkpoint::open(&path).with_context(|| format!("cannot load {source}"))?;
+        Ok(Self { source, name, checkpoint, draft: extras.draft.open()?, folder, args, extras })
+    }
+
+    /// Roughly what the weights will take, the draft model's included.
+    pub fn weight_bytes(&self) -> u64 {
+        let tensors = iter::once(&self.checkpoint).chain(&self.draft).flat_map(|checkpoint| {
+            checkpoint.tensor_names().filter_map(|name| checkpoint.tensor(name).ok().flatten())
+        });
+        let bytes = tensors.map(|tensor| {
+            let quantised = self.args.quant.map(WeightType::from).map(|ty| {
+                tensor.shape().iter().product::<usize>() / ty.block_len() * ty.block_bytes()
+            });
+            tensor.byte_len().min(quantised.unwrap_or(usize::MAX)) as u64
+        });
+        bytes.sum()
+    }
+
+    pub fn load(self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
+        let Self { source, args, extras, ref checkpoint, .. } = self;
+        let cpu = &processor.cpu;
+        let options = LoadOptions { quantize: args.quant.map(Into::into) };
+        let (model, TextParts { tokenizer, template, sampling }) =
+            read(checkpoint, &extras.template, cpu, &options)
+                .with_context(|| format!("cannot load {source}"))?;
+        let draft = extras.draft.load(self.draft.as_ref(), &tokenizer, cpu, &options)?;
+
+        let cache_type = args.cache_type.into();
+        let models = iter::once(&model).chain(draft.iter().flat_map(|draft| &draft.model));
+        let weight_bytes = models.clone().map(|each| each.info().weight_bytes as u64).sum();
+        let bytes_per_token =
+            models.map(|each| each.cache_bytes_per_token(cache_type) as u64).sum();
+        let trained_context = model.info().trained_context;
+        let context = args.context(trained_context);
+        let demand =
+            Demand { context, cache_bytes: args.cache_memory, trained_context, bytes_per_token };
+        let room = match allowance {
+            Some(allowance) => Room::shared(allowance, weight_bytes, demand)?,
+            None => Room::alone(tokenmill_platform::available_memory()),
+        };
+        let budget = Budget::new(demand, room)?;
+        if context.is_none() && budget.context < trained_context {
+            note(format_args!(
+                "note: the context is {} tokens, not the model's {trained_context}, so that the \
+                 cache fits in {}",
+                budget.context, budget.source,
+            ));
+        }
+
+        let disk_cache = self.folder.map(|folder| folder.open(&model, checkpoint, cache_type));
+        Ok(Loaded {
+            name: self.name,
+            model,
+            threads: processor.threads,
+            kernels: cpu.description(),
+            budget,
+            cache_type,
+            engine: EngineOptions { disk_cache: disk_cache.transpose()?, ..Default::default() },
+            halt: Halt::default(),
+            sampling,
+            weight_bytes,
+            bytes_per_token,
+            draft,
+            tokenizer,
+            template,
+        })
+    }
+}
+
+struct TextParts {
+    tokenizer: Tokenizer,
+    template: Option<ChatTemplate>,
+    sampling: SamplingOverrides,
+}
+
+fn read(
+    checkpoint: &Checkpoint,
+    template: &TemplateArgs,
+    cpu: &Cpu,
+    options: &LoadOptions,
+) -> Result<(Arc<Model>, TextParts)> {
+    let read_text = || -> Result<_> {
+        let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
+        let template = template.read(checkpoint, &tokenizer)?;
+        let sampling = SamplingOverrides::from_checkpoint(checkpoint)?;
+        Ok(TextParts { tokenizer, template, sampling })
+    };
+    // A large tokenizer takes as long to build as small weights take to load.
+    let (model, text) = thread::scope(|scope| {
+        let text = scope.spawn(read_text);
+        let model = Model::load(checkpoint, Arc::new(cpu.clone()), options);
+        (model, text.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+    });
+    Ok((Arc::new(model?), text?))
+}

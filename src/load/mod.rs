@@ -1,0 +1,102 @@
+//! From a model's name to a running engine, for every command.
+
+mod args;
+mod files;
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use tokenmill_chat::prompt::ChatTemplate;
+use tokenmill_chat::reply::{Generator, SamplingOverrides};
+use tokenmill_engine::{Engine, EngineOptions};
+use tokenmill_model::{CacheType, Context, Model};
+use tokenmill_tokenizer::Tokenizer;
+
+use crate::budget::Budget;
+use crate::draft::Draft;
+use crate::halt::Halt;
+use crate::source::Source;
+pub use args::{Extras, LoadArgs, MODEL_HELP, Quant, at_least_one};
+pub use files::{Files, Processor};
+
+/// A model in memory. It displays as one line about itself.
+pub struct Loaded {
+    pub name: String,
+    pub model: Arc<Model>,
+    pub threads: usize,
+    /// The device, its instruction set and its threads, in words.
+    pub kernels: String,
+    pub budget: Budget,
+    pub cache_type: CacheType,
+    /// Its context and drafting are filled in by [`Self::start`].
+    pub engine: EngineOptions,
+    pub halt: Halt,
+    /// What requests leave out.
+    pub sampling: SamplingOverrides,
+    /// This and the next count the draft model too.
+    weight_bytes: u64,
+    bytes_per_token: u64,
+    draft: Option<Draft>,
+    tokenizer: Tokenizer,
+    template: Option<ChatTemplate>,
+}
+
+impl Loaded {
+    pub fn new(name: &str, args: &LoadArgs) -> Result<Self> {
+        Self::with_extras(name, args, &Extras::default())
+    }
+
+    pub fn with_extras(name: &str, args: &LoadArgs, extras: &Extras) -> Result<Self> {
+        Files::open(&Source::named(name), args, extras)?.load(&Processor::new(args.threads), None)
+    }
+
+    /// What it takes once its cache is full.
+    pub fn bytes(&self) -> u64 {
+        self.weight_bytes + self.budget.cache_tokens as u64 * self.bytes_per_token
+    }
+
+    /// One line on where the memory goes.
+    pub fn memory_plan(&self) -> String {
+        let weights = |model: &Model| HumanBytes(model.info().weight_bytes as u64);
+        let draft = self.draft.as_ref().and_then(|draft| draft.model.as_ref());
+        let draft = draft.map(|model| format!(", {} of draft weights", weights(model)));
+        let tokens = self.budget.cache_tokens;
+        format!(
+            "Memory: {} of weights{}, and up to {} of {} cache for {tokens} tokens ({})",
+            weights(&self.model),
+            draft.unwrap_or_default(),
+            HumanBytes(self.bytes() - self.weight_bytes),
+            format!("{:?}", self.cache_type).to_lowercase(),
+            self.budget.source,
+        )
+    }
+
+    pub fn has_chat_template(&self) -> bool {
+        self.template.is_some()
+    }
+
+    pub fn start(self) -> Result<Generator> {
+        let Budget { context, cache_tokens, .. } = self.budget;
+        let core = self.halt.guard(Context::new(self.model, cache_tokens, self.cache_type)?);
+        let drafting =
+            self.draft.map(|draft| draft.start(cache_tokens, self.cache_type)).transpose()?;
+        let engine = Engine::start(core, EngineOptions { context, drafting, ..self.engine })?;
+        Ok(Generator::new(engine, Arc::new(self.tokenizer), self.template, self.sampling))
+    }
+}
+
+impl fmt::Display for Loaded {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { name, kernels, budget, .. } = self;
+        let info = self.model.info();
+        write!(
+            f,
+            "{name}: {} weights ({}), ",
+            info.weight_type,
+            HumanBytes(info.weight_bytes as u64)
+        )?;
+        write!(f, "context {}, {kernels}", budget.context)
+    }
+}

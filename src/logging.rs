@@ -1,0 +1,65 @@
+//! The log, which goes to standard error.
+
+use std::io;
+use std::sync::OnceLock;
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+static CHOSEN: OnceLock<(LogFormat, Level)> = OnceLock::new();
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogLevel {
+    Error,
+    #[value(alias = "warning")]
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+/// Call it once.
+pub fn start(format: LogFormat, level: Option<LogLevel>) {
+    let level = level.map(|level| match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+        LogLevel::Trace => Level::TRACE,
+    });
+    let from_variable = std::env::var("RUST_LOG").ok().filter(|_| level.is_none());
+    let level = level.unwrap_or(Level::INFO);
+    let filter = from_variable.and_then(|filter| filter.parse().ok());
+    let filter = filter.unwrap_or_else(|| Targets::new().with_default(level));
+    // `RUST_LOG` does not hide what the command itself has to say, in either format.
+    let filter = filter.with_target(module_path!(), level);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
+    let lines = lines.log_internal_errors(false);
+    let log = tracing_subscriber::registry().with(filter);
+    match format {
+        LogFormat::Text => log.with(lines).init(),
+        LogFormat::Json => log.with(lines.json().flatten_event(true).with_span_list(false)).init(),
+    }
+    CHOSEN.get_or_init(|| (format, level));
+}
+
+/// Takes a message that must not be printed as plain text: one below the level, or any for JSON.
+pub fn takes(level: Level, message: &str) -> bool {
+    let Some(&(format, least)) = CHOSEN.get() else { return false };
+    if format == LogFormat::Text {
+        return level > least;
+    }
+    match level {
+        Level::ERROR => tracing::error!("{message}"),
+        Level::WARN => tracing::warn!("{message}"),
+        _ => tracing::info!("{message}"),
+    }
+    true
+}

@@ -1,0 +1,105 @@
+//! Where a model's files are.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use glob::Pattern;
+use tokenmill_hub::Resolved;
+
+use crate::terminal::Downloads;
+
+pub struct Source {
+    /// A path, `org/repo` or `org/repo:tag`.
+    name: String,
+    /// What the name of the repository's file must match.
+    pattern: Option<Pattern>,
+}
+
+impl Source {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), pattern: None }
+    }
+
+    /// `file` is a GGUF file's name, or a pattern such as `*q8_0.gguf`.
+    pub fn in_repository(repository: &str, file: &str) -> Result<Self> {
+        if !file.contains(['*', '?', '[']) {
+            return Ok(Self::named(&format!("{repository}:{file}")));
+        }
+        let pattern = Pattern::new(file).with_context(|| format!("`{file}` is not a pattern"))?;
+        // The hub finds a file by its weight type or its ending, which is how such patterns end.
+        let pieces = file.trim_end_matches("gguf").rsplit(['*', '?', '[', ']']);
+        let tag = pieces.map(|piece| piece.trim_matches(['-', '.', '_'])).find(|tag| tag.len() > 1);
+        let name = tag.map_or(repository.into(), |tag| format!("{repository}:{tag}"));
+        Ok(Self { name, pattern: Some(pattern) })
+    }
+
+    /// Downloads the model if need be.
+    pub fn resolve(&self) -> Result<Resolved> {
+        let resolved = tokenmill_hub::resolve(&self.name, &Downloads::default())?;
+        if let Some(pattern) = &self.pattern {
+            let path = &resolved.path;
+            let mut endings = path.ancestors().filter_map(|start| path.strip_prefix(start).ok());
+            ensure!(
+                endings.any(|ending| pattern.matches_path(ending)),
+                "{self} is {}, which does not match `{pattern}`. Give the file's whole name",
+                resolved.name,
+            );
+        }
+        Ok(resolved)
+    }
+
+    /// What to call the model, known without a download. It has no slash.
+    pub fn default_id(&self) -> String {
+        if Path::new(&self.name).exists()
+            && let Ok(resolved) = self.resolve()
+        {
+            return resolved.name;
+        }
+        let last = self.name.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next();
+        let last = last.unwrap_or_default();
+        let (repository, tag) = last.split_once(':').unwrap_or((last, ""));
+        let model = repository.trim_end_matches("-GGUF").trim_end_matches("-gguf");
+        match last.rsplit(':').next().and_then(|file| file.strip_suffix(".gguf")) {
+            Some(stem) => stem.into(),
+            None if tag.is_empty() => model.into(),
+            None => format!("{model}-{tag}"),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Source;
+
+    #[test]
+    fn a_pattern_is_looked_up_by_its_last_word() {
+        for (file, name) in [
+            ("*q8_0.gguf", "o/r:q8_0"),
+            ("m*-Q4_K_M*", "o/r:Q4_K_M"),
+            ("*.Q4_0.*gguf", "o/r:Q4_0"),
+            ("*.gguf", "o/r"),
+            ("sub/m.gguf", "o/r:sub/m.gguf"),
+        ] {
+            assert_eq!(Source::in_repository("o/r", file).unwrap().name, name);
+        }
+    }
+
+    #[test]
+    fn a_model_that_is_not_here_has_an_id_too() {
+        for (name, id) in [
+            ("org/Small", "Small"),
+            ("org/Small-GGUF:Q4_K_M", "Small-Q4_K_M"),
+            ("org/Small-GGUF:small.q8_0.gguf", "small.q8_0"),
+            ("absent/folder/small.gguf", "small"),
+        ] {
+            assert_eq!(Source::named(name).default_id(), id);
+        }
+    }
+}

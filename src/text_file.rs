@@ -1,0 +1,32 @@
+//! Small files that people write by hand, in whatever editor they have.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Reads UTF-8 or UTF-16, and gives text with no byte order mark and with `\n` after each line.
+pub fn read(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of {} MiB", MAX_BYTES >> 20);
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(&bytes, u16::from_be_bytes)?,
+        _ => str::from_utf8(&bytes).map(str::to_owned).map_err(|error| {
+            let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+            anyhow::anyhow!("line {line} is not UTF-8. Save the file as UTF-8")
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
+    let (pairs, rest) = bytes.as_chunks();
+    let text = String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok();
+    let text = text.filter(|text| rest.is_empty() && !text.contains('\0'));
+    text.context("it is neither UTF-8 nor UTF-16. Save the file as UTF-8")
+}
