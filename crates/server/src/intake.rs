@@ -49,6 +49,12 @@ pub struct Received {
     budget: Option<OwnedSemaphorePermit>,
 }
 
+impl Received {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 /// What the time that a body takes depends on.
 #[derive(Clone, Copy)]
 pub enum Cost {

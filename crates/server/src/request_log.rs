@@ -22,6 +22,10 @@ const MAX_LOGGED_BODY_BYTES: usize = 64 << 10;
 /// nginx's status for a client that left before the reply began.
 const CLIENT_LEFT: u16 = 499;
 
+tokio::task_local! {
+    static CURRENT: Record;
+}
+
 /// What is known of a request, for handlers to add to. It is logged when its last clone drops.
 #[derive(Clone)]
 pub struct Record(Arc<Mutex<Line>>);
@@ -41,6 +45,11 @@ struct Line {
 }
 
 impl Record {
+    /// That of the request being handled. Call it in a handler itself, not in a task that it spawns.
+    pub fn current() -> Self {
+        CURRENT.get()
+    }
+
     pub fn set_model(&self, id: &str) {
         self.line().model = Some(id.into());
     }
@@ -109,7 +118,7 @@ pub async fn observe(mut request: Request, next: Next) -> Response {
     })));
     request.extensions_mut().insert(record.clone());
 
-    let mut response = next.run(request).await;
+    let mut response = CURRENT.scope(record.clone(), next.run(request)).await;
     response.headers_mut().extend(header.map(|id| (REQUEST_ID, id)));
     record.line().status = Some(response.status());
     if response.body().size_hint().exact().is_some() {

@@ -15,6 +15,7 @@ use crate::intake::{Cost, Intake};
 use crate::metrics::{Latencies, Outcomes};
 use crate::models::{self, Models};
 use crate::parameters::{self, IgnoredNames};
+use crate::request_log::Record;
 use crate::settings::Settings;
 use crate::window::{self, Meter, Window};
 
@@ -129,9 +130,13 @@ impl State {
         body: Body,
         work: impl FnOnce(&[u8], Arc<Model>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let body = self.intake.read(body).await?;
+        let (body, record) = (self.intake.read(body).await?, Record::current());
+        if self.settings.log_prompts {
+            record.set_body(body.bytes());
+        }
         let (name, cost) = self.intake.run(Arc::clone(&body), Cost::Size, preview).await?;
         let model = self.model(name.as_deref()).await?;
+        record.set_model(&model.id);
         self.intake.run(body, cost, move |body| work(body, model)).await
     }
 }

@@ -25,7 +25,7 @@ const MAX_REPLY_ENTRIES: usize = 3_000_000;
 pub struct Generator {
     engine: Engine,
     tokenizer: Arc<Tokenizer>,
-    template: Option<ChatTemplate>,
+    pub template: Option<ChatTemplate>,
     defaults: SamplingOverrides,
     default_max_tokens: Option<usize>,
     observer: Option<Observer>,

@@ -1,11 +1,14 @@
 //! The routes and their handlers.
 
+mod about;
 mod deliver;
 mod generate;
 mod health;
 mod metrics;
 mod models;
 mod summary;
+mod tokenize_request;
+mod tokenizer;
 
 use std::sync::Arc;
 
@@ -31,6 +34,14 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
         // These put a model to work, and only their requests are counted, panics included.
         .route_layer(map_response_with_state(Arc::clone(&state), metrics::count_refusal));
     Router::new()
+        .route("/extras/tokenize", post(tokenizer::tokenize_text))
+        .route("/extras/tokenize/count", post(tokenizer::count_tokens))
+        .route("/extras/detokenize", post(tokenizer::detokenize_text))
+        .route("/tokenize", post(tokenizer::tokenize))
+        .route("/detokenize", post(tokenizer::detokenize))
+        .route("/tokenizer_info", get(tokenizer::tokenizer_info))
+        .route("/version", get(about::version))
+        .route("/openapi.json", get(about::specification))
         .route("/metrics", get(metrics::scrape))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::describe))

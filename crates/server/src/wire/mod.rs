@@ -17,6 +17,7 @@ pub use chat::ChatRequest;
 pub use completions::CompletionRequest;
 pub use envelope::Envelope;
 pub use generation::{Delivery, GenerationFields};
+pub use messages::RequestMessage;
 
 use crate::error::ApiError;
 

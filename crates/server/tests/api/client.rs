@@ -54,7 +54,8 @@ impl Client {
         let shelf = Arc::new(Shelf::default());
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (server, address) = (Server::new(settings, shelf.clone()), listener.local_addr().unwrap());
+        let (server, address) =
+            (Server::new(settings, shelf.clone()), listener.local_addr().unwrap());
         let serving = server.clone();
         runtime.spawn(async move { serving.serve(listener, std::future::pending()).await });
         let config = Agent::config_builder().proxy(None).http_status_as_error(false);

@@ -1,5 +1,6 @@
 //! The API as a client sees it: real HTTP on loopback, the real engine, and a scripted model.
 
+mod access;
 mod cache;
 mod client;
 mod errors;
@@ -9,8 +10,14 @@ mod load;
 mod logprobs;
 mod metrics;
 mod model;
+mod models;
+mod openapi;
 mod prompts;
+mod requests;
 mod sampling;
 mod shelf;
 mod streams;
+mod summary;
 mod text;
+mod tls;
+mod tokenizer;

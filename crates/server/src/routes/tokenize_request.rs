@@ -1,0 +1,132 @@
+//! vLLM's request to `/tokenize`, which holds a raw prompt or a conversation.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokenmill_chat::prompt::{ChatTemplate, Conversation, Ending};
+use tokenmill_chat::reply::Generator;
+use utoipa::ToSchema;
+
+use crate::error::{ApiError, Fault};
+use crate::wire::RequestMessage;
+
+/// How much a request's template may write beyond the size of the body. Without a bound, a tiny
+/// request could cost as much as the largest.
+const MAX_ADDED_BYTES: usize = 256 << 10;
+
+#[derive(Deserialize, ToSchema)]
+pub struct TokenizeRequest {
+    /// A raw prompt. Give this or `messages`.
+    prompt: Option<String>,
+    #[schema(value_type = Option<Vec<Object>>)]
+    messages: Option<Vec<RequestMessage>>,
+    /// Whether the tokenizer adds its own, such as BOS. True for `prompt`, false for `messages`.
+    add_special_tokens: Option<bool>,
+    /// Also list each token's text.
+    pub return_token_strs: Option<bool>,
+    add_generation_prompt: Option<bool>,
+    continue_final_message: Option<bool>,
+    chat_template: Option<String>,
+    #[schema(value_type = Option<Object>)]
+    chat_template_kwargs: Option<Map<String, Value>>,
+    #[schema(value_type = Option<Vec<Object>>)]
+    tools: Option<Vec<Map<String, Value>>>,
+}
+
+pub struct Context<'a> {
+    pub model: &'a Generator,
+    pub allows_templates: bool,
+    pub body_bytes: usize,
+}
+
+impl TokenizeRequest {
+    pub fn encode(mut self, context: &Context) -> Result<Vec<u32>, ApiError> {
+        let Some(prompt) = self.prompt.take() else { return self.encode_messages(context) };
+        for (field, is_set) in [
+            ("messages", self.messages.is_some()),
+            ("continue_final_message", self.continue_final_message == Some(true)),
+            ("chat_template", self.chat_template.is_some()),
+            ("chat_template_kwargs", self.chat_template_kwargs.is_some_and(|it| !it.is_empty())),
+            ("tools", self.tools.is_some_and(|tools| !tools.is_empty())),
+        ] {
+            if is_set {
+                let message = format!("`{field}` cannot be used with `prompt`.");
+                return Err(ApiError::bad_request(field, message));
+            }
+        }
+        let tokens =
+            context.model.tokenizer().encode(&prompt, self.add_special_tokens != Some(false));
+        tokens.map_err(|error| ApiError::bad_request("prompt", error))
+    }
+
+    fn encode_messages(mut self, context: &Context) -> Result<Vec<u32>, ApiError> {
+        let (conversation, tokenizer) = (self.conversation()?, context.model.tokenizer());
+        let field = if self.chat_template.is_some() { "chat_template" } else { "messages" };
+        let refuse = |error| ApiError::bad_request(field, error);
+        let rendered = match &self.chat_template {
+            None => {
+                let missing = || ApiError::bad_request(field, "This model has no chat template.");
+                context
+                    .model
+                    .template
+                    .as_ref()
+                    .ok_or_else(missing)?
+                    .render(&conversation)
+                    .map_err(refuse)?
+            }
+            Some(_) if !context.allows_templates => {
+                let message = "This server's operator has not allowed `chat_template` in requests.";
+                return Err(ApiError::bad_request(field, message));
+            }
+            Some(source) => {
+                let template = ChatTemplate::from_request(source, tokenizer).map_err(refuse)?;
+                let rendered = template.render(&conversation).map_err(refuse)?;
+                let limit = 2 * context.body_bytes + MAX_ADDED_BYTES;
+                if rendered.text().len() > limit {
+                    let message = format!("The template wrote more than {limit} bytes.");
+                    return Err(ApiError::bad_request(field, message));
+                }
+                rendered
+            }
+        };
+        let mut tokens = rendered.encode(tokenizer).map_err(refuse)?.tokens;
+        if self.add_special_tokens == Some(true) {
+            // What the tokenizer makes of no text is all that it adds.
+            let added = tokenizer.encode("", true).map_err(ApiError::internal)?;
+            let (before, after) = added.split_at(tokenizer.leading_tokens().len());
+            if !tokens.ends_with(after) {
+                tokens.extend(after);
+            }
+            if !tokens.starts_with(before) {
+                tokens.splice(..0, before.iter().copied());
+            }
+        }
+        Ok(tokens)
+    }
+
+    fn conversation(&mut self) -> Result<Conversation, ApiError> {
+        let messages = self.messages.take().ok_or_else(|| {
+            ApiError::field(
+                ["prompt".into()],
+                Fault::Missing,
+                "this field or `messages` is required",
+            )
+        })?;
+        let ending = match (self.continue_final_message, self.add_generation_prompt) {
+            (Some(true), Some(true)) => {
+                let message =
+                    "`continue_final_message` cannot be used with `add_generation_prompt`.";
+                return Err(ApiError::bad_request("continue_final_message", message));
+            }
+            (Some(true), _) => Ending::ContinueFinalMessage,
+            (_, Some(false)) => Ending::Closed,
+            _ => Ending::GenerationPrompt,
+        };
+        let messages = messages.into_iter().enumerate().map(|(at, it)| it.into_message(at));
+        Ok(Conversation {
+            messages: messages.collect::<Result<_, _>>()?,
+            tools: self.tools.take().into_iter().flatten().map(Value::from).collect(),
+            variables: self.chat_template_kwargs.take().unwrap_or_default(),
+            ending,
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! The specification, against the server that it describes.
+
+use serde_json::{Value, json};
+
+use crate::client::{CHAT, Client, read};
+
+/// The method, path and description of each operation.
+pub fn operations(specification: &Value) -> Vec<(String, &str, &Value)> {
+    let mut operations = Vec::new();
+    for (path, item) in specification["paths"].as_object().unwrap() {
+        for (method, operation) in item.as_object().unwrap() {
+            operations.push((method.to_uppercase(), path.as_str(), operation));
+        }
+    }
+    operations
+}
+
+fn references<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
+    found.extend(value["$ref"].as_str());
+    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    fields.chain(value.as_array().into_iter().flatten()).for_each(|it| references(it, found));
+}
+
+#[test]
+fn every_route_is_described_and_every_reference_resolves() {
+    let (status, specification) = Client::start().get("/openapi.json");
+    assert_eq!((status, &specification["openapi"]), (200, &json!("3.1.0")));
+    let operations = operations(&specification);
+    let paths: Vec<_> = operations.iter().map(|(_, path, _)| *path).collect();
+    let expected = "/detokenize /extras/detokenize /extras/tokenize /extras/tokenize/count /health \
+        /healthz /metrics /openapi.json /ping /tokenize /tokenizer_info /v1/chat/completions \
+        /v1/completions /v1/models /v1/models/{id} /version";
+    assert_eq!(paths.join(" "), expected);
+
+    let mut found = Vec::new();
+    references(&specification, &mut found);
+    assert!(found.len() > operations.len());
+    for reference in found {
+        assert!(specification.pointer(&reference[1..]).is_some(), "{reference}");
+    }
+    // This server has no keys.
+    let security = &specification["paths"][CHAT]["post"]["security"];
+    assert_eq!(security, &json!([{"bearer": []}, {"api_key": []}, {}]));
+    assert_eq!(specification["components"]["securitySchemes"]["bearer"]["scheme"], "bearer");
+    for name in ["TextInput", "TokenInput", "TokenizeRequest"] {
+        assert!(specification["components"]["schemas"][name]["properties"]["model"].is_object());
+    }
+}
+
+#[test]
+fn each_status_that_a_route_gives_is_documented() {
+    let servers = [Client::without_model(Default::default()), crate::models::two_models()];
+    let specification = servers[0].get("/openapi.json").1;
+    let too_many = format!("[{}]", "[],".repeat(300_000));
+    for (method, path, operation) in operations(&specification) {
+        let target = path.replace("{id}", "owl");
+        for client in &servers {
+            let foreign = [("origin", "https://chat.example")];
+            let mut replies = vec![client.send_with(&method, &target, &foreign, ())];
+            if method == "GET" {
+                let queries = ["?format=json", "?format=json&model=owl", "?format=&model=&model="];
+                replies
+                    .extend(queries.map(|it| client.send(&method, &format!("{target}{it}"), ())));
+            } else {
+                let bodies = ["", "{}", r#"{"model": "owl"}"#, &too_many];
+                replies.extend(bodies.map(|body| client.send(&method, path, body)));
+            }
+            for (status, body) in replies.into_iter().map(read) {
+                let content = &operation["responses"][status.to_string()]["content"];
+                assert!(content["application/json"].is_object(), "{path}: {status} {body}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_version_is_the_package_s() {
+    let version = json!({"version": env!("CARGO_PKG_VERSION")});
+    assert_eq!(Client::without_model(Default::default()).get("/version"), (200, version));
+}
