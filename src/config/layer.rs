@@ -74,6 +74,10 @@ impl Layer {
             let (key, value) = match llama_cpp::translate(given, &all)? {
                 Translation::Ours => (given.key.as_str(), given.value.clone()),
                 Translation::Becomes(key, value) => (key, value),
+                Translation::Approximates(key, value, warning) => {
+                    warnings.add(warning.into());
+                    (key, value)
+                }
                 Translation::Covered => continue,
                 Translation::NoEffect(reason) => {
                     warnings.no_effect(&given.key, reason);

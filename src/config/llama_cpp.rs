@@ -24,8 +24,8 @@ const CONVERTED: [&str; 7] = [
 
 const CACHING: &str = "prompts are always cached. See --cache-memory and --disk-cache";
 
-/// Settings that leave replies as they are, by the reason why they do nothing.
-const NO_EFFECT: [(&str, &[&str]); 9] = [
+/// Settings that have no meaning here, by the reason.
+const NO_EFFECT: [(&str, &[&str]); 10] = [
     (
         "models run on this machine's CPU",
         &["n_gpu_layers", "split_mode", "main_gpu", "tensor_split", "offload_kqv", "rpc_servers"],
@@ -44,6 +44,7 @@ const NO_EFFECT: [(&str, &[&str]); 9] = [
         ],
     ),
     (CACHING, &["cache", "cache_size"]),
+    ("penalties always count all earlier tokens", &["last_n_tokens_size"]),
     ("embeddings are not served", &["embedding"]),
     ("requests run side by side", &["interrupt_requests"]),
     ("streams always send keep-alive comments", &["disable_ping_events"]),
@@ -55,14 +56,13 @@ const ROPE: &str = "RoPE always follows the model's files";
 const TOKENIZER: &str = "the tokenizer is always the model's own. See --chat-template";
 
 /// Settings that would change replies, each with the value that asks for nothing.
-const UNSUPPORTED: [(&str, Option<f64>, &str); 15] = [
+const UNSUPPORTED: [(&str, Option<f64>, &str); 14] = [
     ("lora_path", None, "adapters are not supported"),
     ("lora_base", None, "adapters are not supported"),
     ("clip_model_path", None, "images are not supported"),
     ("kv_overrides", None, "a model's metadata cannot be changed"),
     ("hf_tokenizer_config_path", None, TOKENIZER),
     ("hf_pretrained_model_name_or_path", None, TOKENIZER),
-    ("last_n_tokens_size", Some(64.0), "penalties always count all earlier tokens"),
     ("rope_scaling_type", Some(-1.0), ROPE),
     ("rope_freq_base", Some(0.0), ROPE),
     ("rope_freq_scale", Some(0.0), ROPE),
@@ -87,6 +87,8 @@ pub enum Translation {
     Ours,
     /// One of our settings. Null asks for its default.
     Becomes(&'static str, Value),
+    /// The nearest that one of our settings comes, and a warning that says so.
+    Approximates(&'static str, Value, &'static str),
     /// Its neighbour's translation stands for both.
     Covered,
     NoEffect(&'static str),
@@ -94,7 +96,7 @@ pub enum Translation {
 
 /// `neighbours` are all the settings from the same source.
 pub fn translate(given: &Given, neighbours: &[Given]) -> Result<Translation> {
-    use Translation::{Becomes, Covered, NoEffect, Ours};
+    use Translation::{Approximates, Becomes, Covered, NoEffect, Ours};
     let (key, value) = (given.key.as_str(), &given.value);
     if let Some([_, ours]) = RENAMED.iter().find(|[theirs, _]| *theirs == key) {
         return Ok(Becomes(ours, if value == "" { Value::Null } else { value.clone() }));
@@ -131,13 +133,19 @@ pub fn translate(given: &Given, neighbours: &[Given]) -> Result<Translation> {
         },
         "type_v" if neighbour("type_k").is_some() => Covered,
         "type_k" | "type_v" => {
-            // GGML's numbers for F16, which is the default, and for Q8_0.
+            // GGML's numbers: 1 is F16, the default, and 8 is Q8_0. 0 and 30 are the other floats.
             let of = |key| neighbour(key).map_or(Some(1.0), |given| number(&given.value));
             match ["type_k", "type_v"].map(of) {
                 [Some(1.0), Some(1.0)] => Becomes("cache_type", "f16".into()),
                 [Some(8.0), Some(8.0)] => Becomes("cache_type", "int8".into()),
+                [None, _] | [_, None] => {
+                    return Err(given.error("give type_k and type_v as numbers, such as 1 or 8"));
+                }
+                [Some(0.0 | 1.0 | 30.0), _] | [_, Some(0.0 | 1.0 | 30.0)] => {
+                    Approximates("cache_type", "f16".into(), "type_k and type_v both become f16")
+                }
                 _ => {
-                    return Err(given.error("make type_k and type_v both 1 (f16) or both 8 (int8)"));
+                    Approximates("cache_type", "int8".into(), "type_k and type_v both become int8")
                 }
             }
         }

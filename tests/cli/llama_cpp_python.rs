@@ -14,14 +14,15 @@ fn a_file_with_every_key_works_and_each_idle_one_warns_once() {
         "n_batch": 512, "n_ubatch": 512, "n_threads_batch": 8, "mul_mat_q": true,
         "logits_all": true, "embedding": true, "offload_kqv": true, "flash_attn": false,
         "numa": false, "cache": true, "cache_type": "ram", "cache_size": 2147483648u64,
-        "verbose": true,
+        "verbose": true, "last_n_tokens_size": 256,
     });
     let neutral = json!({
         "rope_scaling_type": -1, "rope_freq_base": 0.0, "rope_freq_scale": 0.0,
         "yarn_ext_factor": -1.0, "yarn_attn_factor": 1.0, "yarn_beta_fast": 32.0,
-        "yarn_beta_slow": 1.0, "yarn_orig_ctx": 0, "last_n_tokens_size": 64,
+        "yarn_beta_slow": 1.0, "yarn_orig_ctx": 0,
     });
-    let warned = Vec::from_iter([&idle, &neutral].iter().flat_map(|it| it.as_object().unwrap().clone()));
+    let warned =
+        Vec::from_iter([&idle, &neutral].iter().flat_map(|it| it.as_object().unwrap().clone()));
     let model = |alias: &str, n_ctx: u32| {
         let mut model = json!({
             "model": "toy.gguf", "model_alias": alias, "n_ctx": n_ctx, "n_threads": 1,
@@ -70,6 +71,15 @@ fn its_flags_work_with_or_without_the_command() {
 }
 
 #[test]
+fn other_cache_types_become_the_nearest_with_a_warning() {
+    for (flags, nearest) in [("--type_k 2 --type_v 2", "int8"), ("--type_k 8", "f16")] {
+        let served = Served::started(tokenmill(&["--model", GGUF]).args(flags.split(' ')));
+        assert_has(&served.log, &format!("warning: type_k and type_v both become {nearest}"));
+        assert_has(&served.log, &format!("{nearest} cache"));
+    }
+}
+
+#[test]
 fn its_draft_setting_turns_on_prompt_lookup() {
     let flags = ["--draft_model", "prompt-lookup-decoding", "--draft_model_num_pred_tokens", "2"];
     let served = Served::started(tokenmill(&["--model", GGUF]).args(flags));
@@ -112,10 +122,8 @@ fn what_would_change_replies_and_cannot_be_done_is_refused_by_name() {
         ("rope_freq_base", "1000000"),
         ("rope_scaling_type", "0"),
         ("yarn_orig_ctx", "many"),
-        ("last_n_tokens_size", "0"),
         ("hf_pretrained_model_name_or_path", "org/repo"),
-        ("type_k", "2"),
-        ("type_v", "8"),
+        ("type_k", "q8"),
         ("draft_model", "other"),
     ] {
         let said = refusal(&mut tokenmill(&["--model", GGUF, &format!("--{key}"), value]));
