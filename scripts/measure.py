@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures tokenmill's start-up, drafting, overload behaviour and token gaps over HTTP.
+"""Measures tokenmill's start-up, drafting, schemas, overload behaviour and token gaps over HTTP.
 
 A model is a GGUF file's path, or the name of one that setup_peer.sh makes. Memory needs Linux.
 """
@@ -17,14 +17,16 @@ from statistics import median
 import harness
 from draft_tasks import EDITS, QUESTIONS
 from harness import Table, model_path, positive
+from schema_tasks import RECIPE, RECIPES, STORIES, TEXT
 from servers import Server, ServerError, serving
-from workloads import CROWD_OUTPUT, CROWD_PROMPT, chat, chunks, complete, crowd, random_ids
+from workloads import CROWD_OUTPUT, CROWD_PROMPT, Reply, chat, chunks, complete, crowd, random_ids
 
 MIB = 1 << 20
 MAX_START_SECONDS = 3.0
 MAX_MEMORY_RATIO = 1.15
 MIN_EDIT_SPEEDUP = 1.8
 MIN_CHAT_SPEEDUP = 0.97
+MIN_SCHEMA_SPEED = 0.95
 MIN_SHARE_OF_PEAK = 0.85
 MAX_MEMORY_GROWTH = 1.05
 
@@ -87,6 +89,14 @@ def draft_counts(server: Server) -> tuple[float, float]:
     return drafted, server.counter("tokenmill_draft_accepted_tokens_total")
 
 
+def decode_speeds(pairs: list[tuple[Reply, Reply]]) -> tuple[float, list[str]]:
+    """The median of the second reply's speed over the first's, and three cells that show it."""
+    ratios = sorted(b.decode_rate() / a.decode_rate() for a, b in pairs)
+    ratio, quarter = median(ratios), len(ratios) // 4
+    rates = [f"{median(r.decode_rate() for r in side):.1f}" for side in zip(*pairs, strict=True)]
+    return ratio, [*rates, f"{ratio:.2f}x ({ratios[quarter]:.2f} to {ratios[-1 - quarter]:.2f})"]
+
+
 def compare(table: Table, source: str, plain: Server, drafting: Server, task: DraftTask) -> None:
     """Sends each message to both servers back to back, so that they meet the same noise."""
     before, pairs = draft_counts(drafting), []
@@ -96,14 +106,12 @@ def compare(table: Table, source: str, plain: Server, drafting: Server, task: Dr
         pairs.append((replies[plain], replies[drafting]))
     drafted, accepted = (b - a for a, b in zip(before, draft_counts(drafting), strict=True))
 
-    ratios = sorted(b.decode_rate() / a.decode_rate() for a, b in pairs)
-    speedup, quarter = median(ratios), len(ratios) // 4
+    speedup, speeds = decode_speeds(pairs)
     identical = sum(a.text == b.text for a, b in pairs)
     table.check(
         source,
         task.name,
-        *(f"{median(r.decode_rate() for r in side):.1f}" for side in zip(*pairs, strict=True)),
-        f"{speedup:.2f}x ({ratios[quarter]:.2f} to {ratios[-1 - quarter]:.2f})",
+        *speeds,
         f"{accepted:.0f} of {drafted:.0f}",
         f"{identical} of {len(pairs)}",
         target="same text" + (f", at least {task.target}x" if task.target else ""),
@@ -136,6 +144,44 @@ def draft(args: Args) -> Table:
                     chat(server, "Hello", 4)
                 for task in tasks:
                     compare(table, name, plain, drafting, task)
+    return table
+
+
+def schema_pairs(
+    server: Server, shape: object, messages: list[str], args: Args
+) -> list[tuple[Reply, Reply]]:
+    """Plain and constrained replies of the same length, which take turns to go first."""
+    wanted = {"type": "json_schema", "json_schema": {"name": "reply", "schema": shape}}
+
+    def constrained(message: str) -> Reply:
+        return chat(server, message, args.tokens, response_format=wanted)
+
+    pairs = []
+    for index, message in enumerate(messages):
+        length = constrained(message).output_tokens
+        for turn in range(index, index + args.rounds):
+            early = constrained(message) if turn % 2 else None
+            plain = chat(server, message, length, ignore_eos=True)
+            pairs.append((plain, early or constrained(message)))
+    return pairs
+
+
+def schema(args: Args) -> Table:
+    """Decode speed with and without a JSON schema."""
+    headings = ["Tokens", "Plain tok/s", "Schema tok/s", "Ratio (quartiles)"]
+    table = Table(f"Schema for {args.model}", *headings)
+    # An object's keys are forced and so drafted, which hides the masks' cost. A string's is bare.
+    tasks = [("typical object", RECIPE, RECIPES), ("free string", TEXT, STORIES)]
+    with serve(args) as server:
+        for name, shape, messages in tasks:
+            pairs = schema_pairs(server, shape, messages, args)
+            ratio, speeds = decode_speeds(pairs)
+            lengths = sorted(reply.output_tokens for _, reply in pairs)
+            table.check(
+                *(name, f"{lengths[0]} to {lengths[-1]}", *speeds),
+                target=f"over {MIN_SCHEMA_SPEED}x",
+                met=ratio > MIN_SCHEMA_SPEED,
+            )
     return table
 
 
@@ -232,6 +278,7 @@ def main() -> Table:
     for measure, model, rounds in [
         (startup, "1.7B-Q4_0", 3),
         (draft, "1.7B-Q4_0", 4),
+        (schema, "360M-Q8_0", 4),
         (overload, "135M-Q8_0", 3),
         (gap, "135M-Q8_0", 3),
     ]:
@@ -244,6 +291,7 @@ def main() -> Table:
     parsers[draft].add_argument(
         "--tokens", type=positive, default=64, help="of a chat reply; edits get three times as many"
     )
+    parsers[schema].add_argument("--tokens", type=positive, default=96, help="at most, in a reply")
     parsers[overload].add_argument("--clients", type=positive, nargs="+", default=[16, 32, 64, 160])
     parsers[overload].add_argument("--cache-mib", type=positive, default=256)
     parsers[gap].add_argument("--prompt-tokens", type=positive, default=4096)

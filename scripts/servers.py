@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
@@ -20,9 +21,6 @@ START_SECONDS = 600
 REPLY_SECONDS = 900
 STOP_SECONDS = 10
 
-# Requests to our own child must not go through a proxy named in the environment.
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
 
 class ServerError(Exception):
     """A server did not start, or refused a request."""
@@ -32,13 +30,18 @@ class ServerError(Exception):
 class Server:
     url: str
     pid: int
+    opener: urllib.request.OpenerDirector
+
+    def get(self, route: str) -> str:
+        with self.opener.open(self.url + route, timeout=REPLY_SECONDS) as reply:
+            return str(reply.read().decode())
 
     def open(self, route: str, body: object) -> HTTPResponse:
         """Posts JSON and returns the reply unread, so that a stream can be timed."""
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(self.url + route, json.dumps(body).encode(), headers)
         try:
-            reply: HTTPResponse = DIRECT.open(request, timeout=REPLY_SECONDS)
+            reply: HTTPResponse = self.opener.open(request, timeout=REPLY_SECONDS)
         except urllib.error.HTTPError as error:
             reason = error.read().decode(errors="replace")
             raise ServerError(f"{route} answered {error.code}: {reason}") from None
@@ -50,8 +53,7 @@ class Server:
 
     def counter(self, name: str) -> float:
         """The sum of a Prometheus metric over its labels."""
-        with DIRECT.open(f"{self.url}/metrics", timeout=REPLY_SECONDS) as reply:
-            values = re.findall(rf"^{name}(?:{{.*}})? (\S+)", reply.read().decode(), re.MULTILINE)
+        values = re.findall(rf"^{name}(?:{{.*}})? (\S+)", self.get("/metrics"), re.MULTILINE)
         if not values:
             raise ServerError(f"/metrics has no {name}")
         return sum(map(float, values))
@@ -66,7 +68,7 @@ class Server:
 
     def is_healthy(self) -> bool:
         try:
-            with DIRECT.open(f"{self.url}/health", timeout=5):
+            with self.opener.open(f"{self.url}/health", timeout=5):
                 return True
         except OSError:
             return False
@@ -79,16 +81,23 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def serving(command: Sequence[str | Path]) -> Iterator[Server]:
-    """Runs `command` with `--host` and `--port` added, and waits until it is healthy."""
+def serving(command: Sequence[str | Path], tls: ssl.SSLContext | None = None) -> Iterator[Server]:
+    """Runs `command` with `--host` and `--port` added, and waits until it is healthy.
+
+    If the command serves HTTPS, `tls` must trust its certificate.
+    """
     port = free_port()
+    # Requests to our own child must not go through a proxy named in the environment.
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
+    )
     arguments = [*command, "--host", HOST, "--port", str(port)]
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
     ):
         try:
-            server = Server(f"http://{HOST}:{port}", process.pid)
+            server = Server(f"{'https' if tls else 'http'}://{HOST}:{port}", process.pid, opener)
             deadline = time.monotonic() + START_SECONDS
             while not server.is_healthy():
                 if process.poll() is not None or time.monotonic() > deadline:

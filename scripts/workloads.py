@@ -78,9 +78,9 @@ def complete(server: Server, prompt: list[int], tokens: int) -> Reply:
     return reply
 
 
-def chat(server: Server, message: str, max_tokens: int) -> Reply:
+def chat(server: Server, message: str, max_tokens: int, **fields: object) -> Reply:
     body = {"messages": [{"role": "user", "content": message}], "max_tokens": max_tokens}
-    return timed(server, "/v1/chat/completions", body | {"temperature": 0})
+    return timed(server, "/v1/chat/completions", body | {"temperature": 0} | fields)
 
 
 def output_rate(users: int, work: Callable[[], list[Reply]]) -> float:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import openai
 import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from servers import serving
 
@@ -30,11 +32,17 @@ def model(repository):
 
 
 @pytest.fixture(scope="session")
-def server(repository):
+def command(repository):
+    """Serves the model. A test that needs other flags adds them and starts its own server."""
     binary = Path(os.environ.get("TOKENMILL_BIN", ROOT / "target/release/tokenmill"))
     if not binary.is_file():
         pytest.fail(f"{binary} does not exist; run `cargo build --release` or set TOKENMILL_BIN")
-    with serving([binary.resolve(), "serve", repository]) as running:
+    return [binary.resolve(), "serve", repository]
+
+
+@pytest.fixture(scope="session")
+def server(command):
+    with serving(command) as running:
         yield running
 
 
@@ -60,3 +68,40 @@ def lenient_client(server):
     """For streamed completions and echoed scores, whose nulls the SDK's types wrongly forbid."""
     with connect(server, strict=False) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def tokenizer(repository):
+    return AutoTokenizer.from_pretrained(repository)
+
+
+@pytest.fixture(scope="session")
+def reference(repository):
+    """The same model in transformers."""
+    return AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32).eval()
+
+
+@pytest.fixture(scope="session")
+def ask(client, model):
+    """A greedy chat reply. Fields go in `extra_body`, which takes those the SDK does not know."""
+
+    def create(question, *, stream=False, **fields):
+        return client.chat.completions.create(
+            model=model,
+            messages=[{"role": "user", "content": question}],
+            stream=stream,
+            extra_body={"temperature": 0, "max_tokens": 24} | fields,
+        )
+
+    return create
+
+
+@pytest.fixture(scope="session")
+def complete(client, model):
+    """A greedy completion."""
+
+    def create(prompt, **fields):
+        extra_body = {"temperature": 0} | fields
+        return client.completions.create(model=model, prompt=prompt, extra_body=extra_body)
+
+    return create

@@ -6,8 +6,6 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from servers import DIRECT
-
 COUNTERS = [
     "tokenmill_prompt_tokens",
     "tokenmill_cached_tokens",
@@ -27,9 +25,8 @@ GAUGES = ["vllm:num_requests_waiting", "vllm:num_requests_running", "vllm:kv_cac
 
 
 def scrape(server):
-    with DIRECT.open(f"{server.url}/metrics", timeout=60) as reply:
-        families = text_string_to_metric_families(reply.read().decode())
-        return {family.name: family for family in families}
+    families = text_string_to_metric_families(server.get("/metrics"))
+    return {family.name: family for family in families}
 
 
 def outcomes(families):
