@@ -6,6 +6,10 @@ use tokenmill_model::{Batch, Context, Memory, Page};
 
 pub type CoreError = Box<dyn std::error::Error + Send + Sync>;
 
+/// Rows of a step that may give logits beyond one for each job: scored prompt rows, or drafts. Each
+/// is as large as the vocabulary.
+pub(crate) const MAX_EXTRA_LOGIT_ROWS: usize = 64;
+
 /// A model with its cache.
 pub trait Core: Send + 'static {
     fn vocab_size(&self) -> usize;
@@ -19,7 +23,7 @@ pub trait Core: Send + 'static {
 
     fn save_page(&mut self, page: Page) -> Vec<u8>;
 
-    /// False if the bytes are not a page of this core.
+    /// False if the bytes are not a page of this core. All zeros is an empty page.
     fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool;
 }
 

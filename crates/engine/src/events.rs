@@ -11,7 +11,8 @@ use std::time::Instant;
 use futures::Stream;
 use tokenmill_sampling::TokenScores;
 
-/// Unread tokens and scores at which a submission's jobs are set aside until it is read again.
+/// Unread tokens and scores at which a submission's jobs are set aside until it is read again. Those
+/// of its latest step do not count, since nobody could have read them yet.
 const MAX_BACKLOG: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +69,8 @@ struct Queue {
 struct Channel {
     queue: Mutex<Queue>,
     backlog: AtomicUsize,
+    /// What the latest step that had events for it added to the backlog.
+    fresh: AtomicUsize,
     /// Per job: the reader has seen its end or lost interest.
     closed: Box<[AtomicBool]>,
     engine: Thread,
@@ -91,10 +94,12 @@ impl Events {
         let channel = Arc::new(Channel {
             queue: Mutex::default(),
             backlog: AtomicUsize::new(0),
+            fresh: AtomicUsize::new(0),
             closed: (0..jobs).map(|_| AtomicBool::new(false)).collect(),
             engine,
         });
-        let outbox = |index| Outbox { channel: channel.clone(), index, ended: false };
+        let outbox =
+            |index| Outbox { channel: channel.clone(), index, held: Vec::new(), ended: false };
         let outboxes = (0..jobs).map(outbox).collect();
         (Self { channel, open: jobs }, outboxes)
     }
@@ -143,19 +148,32 @@ impl Drop for Events {
 pub(crate) struct Outbox {
     channel: Arc<Channel>,
     index: usize,
+    held: Vec<Event>,
     ended: bool,
 }
 
 impl Outbox {
-    /// Queues an event. The reader may not notice before [`Self::wake_reader`].
+    /// Holds an event until [`Self::deliver_step`].
     pub fn send(&mut self, event: Event) {
         self.ended |= event.is_last();
-        self.channel.backlog.fetch_add(event.weight(), Relaxed);
-        self.channel.queue().events.push_back((self.index, event));
+        self.held.push(event);
     }
 
-    pub fn wake_reader(&self) {
-        let reader = self.channel.queue().reader.take();
+    /// Readers share the cores, so they get a step's events only when all of its work is done.
+    pub fn deliver_step<'a>(outboxes: impl Iterator<Item = &'a mut Self>) {
+        let outboxes: Vec<_> = outboxes.filter(|outbox| !outbox.held.is_empty()).collect();
+        outboxes.iter().for_each(|outbox| outbox.channel.fresh.store(0, Relaxed));
+        outboxes.into_iter().for_each(Self::deliver);
+    }
+
+    fn deliver(&mut self) {
+        let weight = self.held.iter().map(Event::weight).sum();
+        self.channel.fresh.fetch_add(weight, Relaxed);
+        self.channel.backlog.fetch_add(weight, Relaxed);
+        let mut queue = self.channel.queue();
+        queue.events.extend(self.held.drain(..).map(|event| (self.index, event)));
+        let reader = queue.reader.take();
+        drop(queue);
         if let Some(reader) = reader {
             reader.wake();
         }
@@ -170,7 +188,7 @@ impl Outbox {
     }
 
     pub fn is_backed_up(&self) -> bool {
-        self.channel.backlog.load(Relaxed) >= MAX_BACKLOG
+        self.channel.backlog.load(Relaxed) >= MAX_BACKLOG + self.channel.fresh.load(Relaxed)
     }
 }
 
@@ -179,6 +197,6 @@ impl Drop for Outbox {
         if !self.ended && !self.is_cancelled() {
             self.send(Event::Failed("the engine stopped before the reply was complete".into()));
         }
-        self.wake_reader();
+        self.deliver();
     }
 }

@@ -1,5 +1,6 @@
 //! The engine's thread, and the handle through which any other thread reaches it.
 
+use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle, Thread};
@@ -7,6 +8,7 @@ use std::thread::{self, JoinHandle, Thread};
 use tokenmill_model::PAGE_TOKENS;
 
 use crate::events::Outbox;
+use crate::scheduler::places_for;
 use crate::{
     Core, DraftSource, Drafting, EngineOptions, Events, Job, Scheduler, Stats, SubmitError,
 };
@@ -22,18 +24,22 @@ pub enum StartError {
 }
 
 #[derive(Default)]
-struct Load {
-    /// Jobs that were accepted and are not in `scheduled` yet.
-    sent: usize,
+struct Shared {
+    /// The sizes of the submissions that were accepted and are not in `scheduled` yet.
+    sent: VecDeque<usize>,
     scheduled: Stats,
+    /// In the queue, by the jobs in `scheduled`.
+    places_taken: usize,
+    /// Why every job must fail.
+    halted: Option<String>,
 }
 
 /// Dropping it fails the jobs that remain, writes what the disk cache lacks and frees the model.
 pub struct Engine {
     running: Option<(Sender<Submission>, JoinHandle<()>)>,
     thread: Thread,
-    load: Arc<Mutex<Load>>,
-    max_jobs: usize,
+    shared: Arc<Mutex<Shared>>,
+    places: usize,
     context: usize,
     vocab_size: usize,
     has_draft_model: bool,
@@ -46,21 +52,21 @@ impl Engine {
             return Err(StartError::CacheTooSmall { cache, context });
         }
         let vocab_size = core.vocab_size();
-        let max_jobs = options.max_running.saturating_add(options.max_waiting);
+        let places = options.places();
         let has_draft_model =
             matches!(options.drafting, Some(Drafting { source: DraftSource::Model(_), .. }));
         let (sender, inbox) = channel();
-        let load = Arc::<Mutex<Load>>::default();
-        let (scheduler, shared_load) = (Scheduler::new(core, options), load.clone());
+        let shared = Arc::<Mutex<Shared>>::default();
+        let (scheduler, threads_copy) = (Scheduler::new(core, options), shared.clone());
         let handle = thread::Builder::new()
             .name("engine".into())
-            .spawn(move || drive(scheduler, &inbox, &shared_load))?;
+            .spawn(move || drive(scheduler, &inbox, &threads_copy))?;
         let thread = handle.thread().clone();
         Ok(Self {
             running: Some((sender, handle)),
             thread,
-            load,
-            max_jobs,
+            shared,
+            places,
             context,
             vocab_size,
             has_draft_model,
@@ -83,24 +89,33 @@ impl Engine {
         self.running.as_ref().is_some_and(|(_, handle)| !handle.is_finished())
     }
 
-    /// As of the latest step.
+    /// As of the latest step, which is no earlier than any event that has been read.
     pub fn stats(&self) -> Stats {
-        let load = lock(&self.load);
-        Stats { waiting: load.scheduled.waiting + load.sent, ..load.scheduled }
+        let Shared { sent, scheduled, .. } = &*lock(&self.shared);
+        Stats { waiting: scheduled.waiting + sent.iter().sum::<usize>(), ..*scheduled }
+    }
+
+    /// Fails every job, present or future, after the current step. What is cached is still saved.
+    pub fn halt(&self, reason: &str) {
+        lock(&self.shared).halted = Some(reason.into());
+        self.thread.unpark();
     }
 
     /// Accepts all of the jobs or none.
     pub fn submit(&self, jobs: Vec<Job>) -> Result<Events, SubmitError> {
         jobs.iter().try_for_each(|job| job.check(self.context, self.vocab_size))?;
         let (sender, _) = self.running.as_ref().ok_or(SubmitError::Stopped)?;
-        let mut load = lock(&self.load);
-        if load.sent + load.scheduled.waiting + load.scheduled.running >= self.max_jobs {
+        let mut shared = lock(&self.shared);
+        let sent: usize = shared.sent.iter().map(|&jobs| places_for(jobs, self.places)).sum();
+        if shared.places_taken + sent >= self.places {
             return Err(SubmitError::QueueFull);
         }
-        load.sent += jobs.len();
-        drop(load);
-        let (events, outboxes) = Events::new(jobs.len(), self.thread.clone());
+        // Sent under the lock, so that `sent` is in the order of the channel.
+        let count = jobs.len();
+        let (events, outboxes) = Events::new(count, self.thread.clone());
         sender.send((jobs, outboxes)).map_err(|_| SubmitError::Stopped)?;
+        shared.sent.push_back(count);
+        drop(shared);
         self.thread.unpark();
         Ok(events)
     }
@@ -117,27 +132,37 @@ impl Drop for Engine {
     }
 }
 
-fn lock(load: &Mutex<Load>) -> MutexGuard<'_, Load> {
-    load.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn drive(mut scheduler: Scheduler<impl Core>, inbox: &Receiver<Submission>, load: &Mutex<Load>) {
+fn drive(
+    mut scheduler: Scheduler<impl Core>,
+    inbox: &Receiver<Submission>,
+    shared: &Mutex<Shared>,
+) {
     loop {
         let mut received = 0;
         loop {
             match inbox.try_recv() {
                 Ok((jobs, outboxes)) => {
-                    received += jobs.len();
+                    received += 1;
                     scheduler.enqueue(jobs, outboxes);
                 }
                 Err(TryRecvError::Empty) => break,
                 Err(TryRecvError::Disconnected) => return scheduler.shut_down(),
             }
         }
-        let worked = scheduler.step();
-        let mut load = lock(load);
-        *load = Load { sent: load.sent - received, scheduled: scheduler.stats() };
-        drop(load);
+        let halted = lock(shared).halted.clone();
+        if let Some(reason) = halted {
+            scheduler.fail_all(&reason);
+        }
+        let worked = scheduler.step_and_report(|scheduler| {
+            let now = (scheduler.stats(), scheduler.places_taken());
+            let shared = &mut *lock(shared);
+            shared.sent.drain(..received);
+            (shared.scheduled, shared.places_taken) = now;
+        });
         if !worked {
             thread::park();
         }

@@ -88,7 +88,8 @@ pub struct EngineOptions {
     pub context: usize,
     /// Most jobs that take part in steps at once.
     pub max_running: usize,
-    /// Submissions are refused while this many jobs wait beyond `max_running`.
+    /// Submissions are refused while this many jobs wait beyond `max_running`. Jobs whose reader has
+    /// fallen behind do not count, and one submission counts for at most half of both limits' sum.
     pub max_waiting: usize,
     /// Most prompt tokens in a step.
     pub max_prefill: usize,
@@ -96,6 +97,13 @@ pub struct EngineOptions {
     pub prefill_pause: Duration,
     pub drafting: Option<Drafting>,
     pub disk_cache: Option<DiskCache>,
+}
+
+impl EngineOptions {
+    /// For running and waiting jobs together.
+    pub(crate) fn places(&self) -> usize {
+        self.max_running.saturating_add(self.max_waiting)
+    }
 }
 
 impl Default for EngineOptions {

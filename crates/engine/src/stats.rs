@@ -8,7 +8,7 @@ pub struct Stats {
     pub cache_usage: f64,
     /// The same, with the prefixes that are kept for later.
     pub cache_fill: f64,
-    /// In the prompts of the jobs that have started.
+    /// In the prompts that have started, each counted once, with its first choice.
     pub prompt_tokens: u64,
     /// Those of `prompt_tokens` that did not need computing.
     pub cached_tokens: u64,

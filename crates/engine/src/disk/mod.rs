@@ -41,6 +41,8 @@ pub struct DiskCache {
     /// Those in `unsaved` or with the writer.
     pending: HashSet<Digest>,
     buffered_bytes: usize,
+    /// A page of zeros, once the size of one is known.
+    blank: Option<Vec<u8>>,
 }
 
 impl DiskCache {
@@ -53,7 +55,7 @@ impl DiskCache {
             .name("disk-cache".into())
             .spawn(move || write(&shared, inbox, &done))?;
         let (unsaved, pending) = Default::default();
-        Ok(Self { store, orders, receipts, unsaved, pending, buffered_bytes: 0 })
+        Ok(Self { store, orders, receipts, unsaved, pending, buffered_bytes: 0, blank: None })
     }
 
     /// The entries along the longest stored prefix of `tokens`, and how many tokens each matches.
@@ -66,8 +68,20 @@ impl DiskCache {
         self.store.load(entry, MAX_PAGE_BYTES, |bytes| core.restore_page(page, bytes))
     }
 
-    /// Notes which of a published prefix's pages the disk lacks.
-    pub(crate) fn offer(&mut self, root: Digest, tokens: &[u32], index: &Tree<Page>) {
+    pub(crate) fn wipe(&mut self, page: Page, core: &mut dyn Core) {
+        let blank = self.blank.get_or_insert_with(|| vec![0; core.save_page(page).len()]);
+        core.restore_page(page, blank);
+    }
+
+    /// Notes which of a published prefix's pages the disk lacks, beyond the first `offered`. Those
+    /// were refused if they are still lacking, and copying them again would not help.
+    pub(crate) fn offer(
+        &mut self,
+        root: Digest,
+        tokens: &[u32],
+        offered: usize,
+        index: &Tree<Page>,
+    ) {
         let catalogue = self.store.catalogue();
         let mut last_stored = None;
         for (depth, step) in index.walk(root, tokens).enumerate() {
@@ -76,7 +90,7 @@ impl DiskCache {
             } else if let Some(longer) = catalogue.tree.covering(step.key.parent, &step.key.tokens)
             {
                 last_stored = Some(longer.digest);
-            } else if self.pending.insert(step.digest) {
+            } else if depth >= offered && self.pending.insert(step.digest) {
                 self.unsaved.push_back((step.key.clone(), depth == 0));
             }
         }

@@ -69,6 +69,13 @@ impl Store {
             bytes.reserve(file.metadata()?.len().min(page_limit) as usize);
             file.take(page_limit + entry::OVERHEAD as u64).read_to_end(&mut bytes)
         });
+        if let Err(error) = &read
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            // The entry may be sound, as when the process is out of file handles.
+            tracing::warn!("cannot read from the disk cache: {error}; computing the page again");
+            return false;
+        }
         let loaded =
             read.is_ok() && entry::read_page(&bytes, &self.fingerprint, digest).is_some_and(take);
         if !loaded {

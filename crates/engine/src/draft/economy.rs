@@ -39,11 +39,24 @@ fn slot(class: usize) -> usize {
     (class.max(1).ilog2() as usize).min(TOP_CLASS)
 }
 
+/// What drafting for one reply would bring and cost.
+#[derive(Clone)]
+pub(super) struct Prospect {
+    /// The chance of each guess if those before it are right.
+    pub chances: Vec<f64>,
+    /// Seconds that a draft model must first spend on the tokens that it has not seen.
+    pub catch_up: f64,
+    /// The tokens that are expected to repay that.
+    pub tokens_ahead: usize,
+}
+
 /// A step takes `hypot(floor, rows * per_row)` seconds: reading the weights sets a floor, under
 /// which the arithmetic of a few rows hides.
 #[derive(Default)]
 pub(super) struct Costs {
     floor: Option<f64>,
+    /// `floor` was inferred from a step of many rows, for want of a small one.
+    is_inferred: bool,
     /// `per_row` as a share of `floor`, which holds steadier than either when the machine is busy.
     row_share: Option<f64>,
 }
@@ -64,8 +77,13 @@ impl Costs {
                 let share = share.clamp(Self::LEAST_ROW_SHARE, 2.0 * self.row_share());
                 self.row_share = blend(Some(self.row_share()), share);
             }
-            None if rows > 2 => {}
+            None if rows > 2 => {
+                (self.floor, self.is_inferred) = (Some(seconds / self.in_floors(rows)), true);
+            }
             _ => {
+                if self.is_inferred {
+                    *self = Self::default();
+                }
                 self.floor = blend(self.floor, seconds / self.in_floors(rows));
                 // Without drafts nothing would show that a dear estimate has become wrong.
                 self.row_share =
@@ -74,23 +92,40 @@ impl Costs {
         }
     }
 
-    /// How many guesses of each reply to check, for the most tokens per second. `chances` has the
-    /// chance of each guess if those before it are right. A draft model costs `round` seconds for
-    /// each token of the longest draft.
-    pub fn best_lengths(&self, chances: &[Vec<f64>], round: Option<f64>) -> Vec<usize> {
-        let mut lengths = vec![0; chances.len()];
-        let Some(floor) = self.floor.filter(|&floor| floor > 0.0) else { return lengths };
+    /// How many guesses of each reply to check, for the most tokens per second. A draft model costs
+    /// `round` seconds for each token of the longest draft.
+    pub fn best_lengths(&self, mut prospects: Vec<Prospect>, round: Option<f64>) -> Vec<usize> {
+        let (lengths, saving) = self.best_for_one_step(&prospects, round);
+        let drafting = lengths.iter().filter(|&&len| len > 0).count().max(1);
+        let mut is_settled = true;
+        for (prospect, &len) in prospects.iter_mut().zip(&lengths) {
+            if prospect.catch_up > saving / drafting as f64 * prospect.tokens_ahead as f64
+                || (len == 0 && prospect.catch_up > 0.0)
+            {
+                is_settled &= len == 0;
+                prospect.chances.clear();
+            }
+        }
+        if is_settled { lengths } else { self.best_for_one_step(&prospects, round).0 }
+    }
+
+    /// Also gives the seconds saved while each reply gets one token.
+    fn best_for_one_step(&self, prospects: &[Prospect], round: Option<f64>) -> (Vec<usize>, f64) {
+        let replies = prospects.len();
+        let mut lengths = vec![0; replies];
+        // A small step without drafts is the chance to measure an inferred floor.
+        let is_usable = |&floor: &f64| floor > 0.0 && !(self.is_inferred && replies <= 2);
+        let Some(floor) = self.floor.filter(is_usable) else { return (lengths, 0.0) };
         let mut guesses = Vec::new();
-        for (reply, chances) in chances.iter().enumerate() {
+        for (reply, prospect) in prospects.iter().enumerate() {
             let mut all_right = 1.0;
-            for (index, chance) in chances.iter().enumerate() {
+            for (index, chance) in prospect.chances.iter().enumerate() {
                 all_right *= chance;
                 guesses.push((all_right, reply, index + 1));
             }
         }
         guesses.sort_by(|a, b| b.0.total_cmp(&a.0));
 
-        let replies = chances.len();
         let (mut tokens, mut rounds) = (replies as f64, 0);
         let (mut best_rate, mut best_count) = (MARGIN * tokens / self.in_floors(replies), 0);
         for (count, &(worth, _, len)) in (1..).zip(&guesses) {
@@ -102,7 +137,7 @@ impl Costs {
             }
         }
         guesses[..best_count].iter().for_each(|&(_, reply, len)| lengths[reply] = len);
-        lengths
+        (lengths, floor * (self.in_floors(replies) - replies as f64 / best_rate))
     }
 
     fn row_share(&self) -> f64 {
@@ -127,8 +162,37 @@ mod tests {
         costs
     }
 
+    fn prospect(chance: f64) -> Prospect {
+        Prospect { chances: vec![chance; 15], catch_up: 0.0, tokens_ahead: 100 }
+    }
+
     fn length(costs: &Costs, chance: f64, round: Option<f64>) -> usize {
-        costs.best_lengths(&[vec![chance; 15]], round)[0]
+        costs.best_lengths(vec![prospect(chance)], round)[0]
+    }
+
+    #[test]
+    fn a_draft_model_catches_up_only_if_the_rest_of_the_reply_repays_it() {
+        let behind = |catch_up, tokens_ahead| Prospect { catch_up, tokens_ahead, ..prospect(0.8) };
+        let drafts = |prospects: &[Prospect]| {
+            let lengths = costs(0.009).best_lengths(prospects.to_vec(), Some(0.003));
+            Vec::from_iter(lengths.into_iter().map(|len| len > 0))
+        };
+        assert_eq!(drafts(&[behind(0.2, 100)]), [true]);
+        assert_eq!(drafts(&[behind(0.2, 5)]), [false]);
+        assert_eq!(drafts(&[behind(5.0, 100)]), [false]);
+        assert_eq!(drafts(&[behind(5.0, 2000)]), [true]);
+        assert_eq!(drafts(&[behind(5.0, 100), behind(0.0, 100)]), [false, true]);
+    }
+
+    #[test]
+    fn a_small_crowd_drafts_before_any_reply_has_run_alone() {
+        let mut costs = Costs::default();
+        costs.record(3, 0.5);
+        assert!(costs.best_lengths(vec![prospect(0.95); 3], None).iter().all(|&len| len > 0));
+        assert_eq!(length(&costs, 0.95, None), 0);
+        costs.record(1, 0.03);
+        assert!(costs.floor.is_some_and(|floor| floor < 0.03));
+        assert!(length(&costs, 0.95, None) > 0);
     }
 
     #[test]
@@ -144,7 +208,7 @@ mod tests {
 
     #[test]
     fn a_crowd_that_fills_the_step_gets_no_drafts() {
-        assert_eq!(costs(0.009).best_lengths(&vec![vec![0.8; 15]; 32], None), [0; 32]);
+        assert_eq!(costs(0.009).best_lengths(vec![prospect(0.8); 32], None), [0; 32]);
     }
 
     #[test]

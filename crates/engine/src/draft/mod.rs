@@ -13,8 +13,9 @@ use tokenmill_model::SequenceId;
 use tokenmill_sampling::{Candidates, Sampler};
 
 use crate::Core;
+use crate::core::MAX_EXTRA_LOGIT_ROWS;
 use crate::prefix::{Digest, common_len};
-use economy::{Costs, Odds};
+use economy::{Costs, Odds, Prospect};
 use model::ModelDrafter;
 
 pub const MAX_DRAFT_TOKENS: usize = 15;
@@ -75,6 +76,8 @@ pub(crate) struct Reply<'a> {
     pub sampler: &'a Sampler,
     /// Most tokens that are worth drafting before the reply must end.
     pub room: usize,
+    /// How many more tokens the reply is expected to have.
+    pub tokens_ahead: usize,
     pub draft: &'a mut Draft,
 }
 
@@ -110,8 +113,10 @@ impl Drafter {
     /// Drafts for the replies that make up a step. `pause` bounds a draft model's catching up.
     pub fn propose(&mut self, replies: &mut [Reply], pause: Duration, scratch: &mut Candidates) {
         let longest = self.fixed_tokens.unwrap_or(MAX_DRAFT_TOKENS).min(MAX_DRAFT_TOKENS);
-        let mut chances = Vec::with_capacity(replies.len());
-        for Reply { tokens, room, draft, .. } in replies.iter_mut() {
+        let mut prospects = Vec::with_capacity(replies.len());
+        for reply in replies.iter_mut() {
+            let catch_up = self.model.as_mut().map_or(0.0, |model| model.catch_up_seconds(reply));
+            let Reply { tokens, room, tokens_ahead, draft, .. } = reply;
             let mut limit = longest.min(*room);
             if draft.is_forced || !(self.looks_up || self.has_model()) {
                 limit = 0;
@@ -121,20 +126,30 @@ impl Drafter {
                 (draft.class, draft.guess) = (matched, following);
             }
             let chance = |index| draft.odds.of(self.class(draft, index));
-            chances.push((0..limit).map(chance).collect::<Vec<_>>());
+            let chances = (0..limit).map(chance).collect();
+            prospects.push(Prospect { chances, catch_up, tokens_ahead: *tokens_ahead });
         }
-        let lengths = match self.fixed_tokens {
-            Some(_) => chances.iter().map(Vec::len).collect(),
-            None => self
-                .costs
-                .best_lengths(&chances, self.model.as_ref().map(ModelDrafter::round_seconds)),
+        let round = self.model.as_ref().map(ModelDrafter::round_seconds);
+        let mut lengths = match self.fixed_tokens {
+            Some(_) => prospects.iter().map(|prospect| prospect.chances.len()).collect(),
+            None => self.costs.best_lengths(prospects, round),
         };
+        let mut rows_left = MAX_EXTRA_LOGIT_ROWS;
+        for (Reply { room, draft, .. }, len) in replies.iter_mut().zip(&mut lengths) {
+            if draft.is_forced {
+                draft.checked = draft.guess.len().min(*room).min(MAX_DRAFT_TOKENS).min(rows_left);
+                rows_left -= draft.checked;
+            }
+            *len = rows_left.min(*len);
+            rows_left -= *len;
+        }
         if let Some(model) = &mut self.model {
             model.guess(replies, &lengths, pause, scratch);
         }
-        for (reply, len) in replies.iter_mut().zip(lengths) {
-            let len = if reply.draft.is_forced { reply.room.min(MAX_DRAFT_TOKENS) } else { len };
-            reply.draft.checked = len.min(reply.draft.guess.len());
+        for (Reply { draft, .. }, len) in replies.iter_mut().zip(lengths) {
+            if !draft.is_forced {
+                draft.checked = len.min(draft.guess.len());
+            }
         }
     }
 

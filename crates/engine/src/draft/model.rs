@@ -3,6 +3,7 @@
 //! It has its own pages and prefix index, and computes a reply's tokens only when a draft is
 //! wanted, so it costs nothing while drafting does not pay. Its failures only lose drafts.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use tokenmill_model::{Batch, SequenceId};
@@ -12,10 +13,13 @@ use super::{Draft, Reply};
 use crate::Core;
 use crate::core::{guarded, guarded_step};
 use crate::pace::Pace;
-use crate::prefix::{Digest, PrefixIndex};
+use crate::prefix::{Digest, PrefixIndex, common_len};
 
 /// Most rows in a step of catching up.
 const MAX_ROWS: usize = 256;
+
+/// A reply that drafted in the last step is at most this many tokens behind.
+const USUAL_LAG: usize = 2;
 
 pub(super) struct ModelDrafter {
     core: Box<dyn Core>,
@@ -24,18 +28,40 @@ pub(super) struct ModelDrafter {
     index: PrefixIndex,
     pace: Pace,
     round_seconds: Option<f64>,
+    /// What a row of catching up takes.
+    row_seconds: Option<f64>,
     batch: Batch,
+    /// The replies that catch up in the batch, and their rows.
+    catching_up: Vec<(usize, Range<usize>)>,
 }
 
 impl ModelDrafter {
     pub fn new(core: Box<dyn Core>, vocab_size: usize) -> Self {
-        let (index, pace, batch) = Default::default();
-        Self { core, vocab_size, index, pace, round_seconds: None, batch }
+        let (index, pace, batch, catching_up) = Default::default();
+        Self {
+            core,
+            vocab_size,
+            index,
+            pace,
+            round_seconds: None,
+            row_seconds: None,
+            batch,
+            catching_up,
+        }
     }
 
     /// What one more token of drafting takes. Zero until it is known, so that it gets measured.
     pub fn round_seconds(&self) -> f64 {
         self.round_seconds.unwrap_or(0.0)
+    }
+
+    /// What it would take to see the reply's tokens so far. Zero until it is known, likewise.
+    pub fn catch_up_seconds(&mut self, reply: &Reply) -> f64 {
+        let mut seen = reply.draft.sequence.map_or(0, |sequence| self.core.memory().len(sequence));
+        if seen + USUAL_LAG < reply.tokens.len() {
+            seen = seen.max(self.index.find(reply.root, reply.tokens).len);
+        }
+        reply.tokens.len().saturating_sub(seen + USUAL_LAG) as f64 * self.row_seconds.unwrap_or(0.0)
     }
 
     /// Guesses up to `lengths[i]` tokens for each reply, with the reply's own random numbers.
@@ -49,6 +75,7 @@ impl ModelDrafter {
         if lengths.iter().all(|&len| len == 0) {
             // One stalled round must not end drafting for good.
             self.round_seconds = self.round_seconds.map(|seconds| seconds * 0.998);
+            self.row_seconds = self.row_seconds.map(|seconds| seconds * 0.998);
             return;
         }
         let ready = self.catch_up(replies, |index| lengths[index] > 0, pause).into_iter();
@@ -68,6 +95,7 @@ impl ModelDrafter {
                 drawn.is_some() && guess.len() < lengths[*reply]
             });
             self.record(began.elapsed());
+            self.publish(replies);
             self.batch.clear();
             drafting.retain(|&(reply, _)| {
                 let Draft { guess, sequence, .. } = &*replies[reply].draft;
@@ -88,6 +116,7 @@ impl ModelDrafter {
             replies[reply].draft.logits = Some(row[..vocab_size.min(self.vocab_size)].to_vec());
         }
         self.record(began.elapsed());
+        self.publish(replies);
         true
     }
 
@@ -100,25 +129,62 @@ impl ModelDrafter {
         pause: Duration,
     ) -> Vec<usize> {
         self.batch.clear();
+        self.catching_up.clear();
         let mut budget = self.pace.rows_within(pause).min(MAX_ROWS);
         let (mut ready, vocab_size) = (Vec::new(), self.core.vocab_size());
-        for (index, reply) in replies.iter_mut().enumerate().filter(|(index, _)| is_wanted(*index))
-        {
-            let sequence = *reply.draft.sequence.get_or_insert_with(|| {
-                let hit = self.index.find(reply.root, &reply.tokens[..reply.tokens.len() - 1]);
-                self.core.memory().create(&hit.pages, hit.len)
-            });
-            let unseen = &reply.tokens[self.core.memory().len(sequence)..];
-            // A reply that drafted in the last step is at most two tokens behind.
-            let rows = if unseen.len() <= 2 { unseen } else { &unseen[..unseen.len().min(budget)] };
+        for index in (0..replies.len()).filter(|&index| is_wanted(index)) {
+            let sequence = self.longest_sequence(&mut replies[index]);
+            let seen = self.core.memory().len(sequence);
+            let unseen = &replies[index].tokens[seen..];
+            let is_behind = unseen.len() > USUAL_LAG;
+            if is_behind && self.is_being_computed(replies, index, seen) {
+                continue;
+            }
+            let rows = if is_behind { &unseen[..unseen.len().min(budget)] } else { unseen };
             let is_whole = rows.len() == unseen.len();
             let is_known = rows.iter().all(|&token| (token as usize) < vocab_size);
             if !rows.is_empty() && is_known && self.push(sequence, rows, is_whole.into()) {
                 budget = budget.saturating_sub(rows.len());
                 ready.extend(is_whole.then_some(index));
+                self.catching_up.extend(is_behind.then(|| (index, seen..seen + rows.len())));
             }
         }
         ready
+    }
+
+    /// The reply's sequence, which first skips ahead over whatever others have computed.
+    fn longest_sequence(&mut self, reply: &mut Reply) -> SequenceId {
+        let memory = self.core.memory();
+        let own = *reply.draft.sequence.get_or_insert_with(|| memory.create(&[], 0));
+        if memory.len(own) + USUAL_LAG >= reply.tokens.len() {
+            return own;
+        }
+        let hit = self.index.find(reply.root, &reply.tokens[..reply.tokens.len() - 1]);
+        if hit.len <= memory.len(own) {
+            return own;
+        }
+        let longer = memory.create(&hit.pages, hit.len);
+        memory.remove(own);
+        *reply.draft.sequence.insert(longer)
+    }
+
+    /// Whether the batch already has, for another reply, the row that this one needs next.
+    fn is_being_computed(&self, replies: &[Reply], index: usize, next: usize) -> bool {
+        let Reply { root, tokens, .. } = &replies[index];
+        self.catching_up.iter().any(|(other, rows)| {
+            let other = &replies[*other];
+            rows.contains(&next) && other.root == *root && common_len(other.tokens, tokens) > next
+        })
+    }
+
+    /// Lets other replies use the rows of catching up that have just been computed.
+    fn publish(&mut self, replies: &[Reply]) {
+        for (index, rows) in self.catching_up.drain(..) {
+            let Reply { root, tokens, draft, .. } = &replies[index];
+            if let Some(sequence) = draft.sequence {
+                self.index.publish(*root, &tokens[..rows.end], sequence, self.core.memory());
+            }
+        }
     }
 
     fn push(&mut self, sequence: SequenceId, tokens: &[u32], logits: usize) -> bool {
@@ -133,9 +199,13 @@ impl ModelDrafter {
     fn record(&mut self, elapsed: Duration) {
         let (rows, seconds) = (self.batch.tokens().len(), elapsed.as_secs_f64());
         self.pace.record(rows, elapsed);
-        if rows <= 2 * self.batch.spans().len() {
-            self.round_seconds =
-                Some(self.round_seconds.map_or(seconds, |old| 0.8 * old + 0.2 * seconds));
+        let blend = |old: Option<f64>, new: f64| Some(old.map_or(new, |old| 0.8 * old + 0.2 * new));
+        if rows <= USUAL_LAG * self.batch.spans().len() {
+            self.round_seconds = blend(self.round_seconds, seconds);
+        } else {
+            // Reading the weights, which is most of a round, is no cost of the further rows.
+            let extra = (seconds - self.round_seconds()).max(seconds / 2.0);
+            self.row_seconds = blend(self.row_seconds, extra / rows as f64);
         }
     }
 

@@ -11,6 +11,7 @@ use crate::{Core, Event};
 impl<C: Core> Scheduler<C> {
     pub(super) fn execute(&mut self) {
         let plan = std::mem::take(&mut self.plan);
+        plan.iter().for_each(|work| self.wipe_new_page(work));
         if !plan.is_empty() && self.compute(&plan).is_err() {
             // Each tries again alone and without its draft, so that only the cause fails.
             for work in plan.chunks(1) {
@@ -22,9 +23,20 @@ impl<C: Core> Scheduler<C> {
                 }
             }
         }
-        // Readers share the cores, so they wake only when all sampling is done.
-        plan.iter().for_each(|work| self.tasks[work.task].outbox.wake_reader());
         self.plan = plan;
+    }
+
+    /// The disk cache stores a partly filled page whole, so it must not keep an earlier user's slots.
+    fn wipe_new_page(&mut self, Work { task, rows }: &Work) {
+        let task = &self.tasks[*task];
+        let end = rows.end + task.draft.tokens().len();
+        let last = end / PAGE_TOKENS;
+        if let (Some(disk), Some(sequence)) = (&mut self.options.disk_cache, task.sequence)
+            && (rows.start..end).contains(&(last * PAGE_TOKENS))
+        {
+            let page = self.core.memory().page_table(sequence)[last];
+            disk.wipe(page, &mut self.core);
+        }
     }
 
     /// On failure nothing has changed.

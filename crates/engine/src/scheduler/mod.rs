@@ -1,12 +1,15 @@
 //! Continuous batching: every step plans rows, computes them and hands out the results.
 
 mod execute;
+mod fairness;
 mod grammars;
 mod plan;
+mod readers;
 mod restore;
 mod speculate;
 mod task;
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::thread;
 use std::time::Instant;
@@ -19,8 +22,10 @@ use crate::events::Outbox;
 use crate::lookahead::SlowLane;
 use crate::pace::Pace;
 use crate::prefix::PrefixIndex;
-use crate::{Core, EngineOptions, Events, Job, Stats, SubmitError};
-use task::Task;
+use crate::{Core, EngineOptions, Event, Events, Job, Stats, SubmitError};
+use fairness::Standing;
+pub(crate) use readers::places_for;
+use task::{Rank, Task};
 
 /// One task's share of a step.
 struct Work {
@@ -36,15 +41,20 @@ pub struct Scheduler<C> {
     index: PrefixIndex,
     /// Running and waiting alike, best rank first.
     tasks: Vec<Task>,
-    /// The turn of the latest task to start. A submission's jobs take the turns that follow it,
-    /// so a later submission takes turns with a large one instead of queueing behind it.
-    turn: u64,
+    /// Of tasks that are over, until their last events are delivered.
+    retired: Vec<Outbox>,
+    submissions: u64,
+    running_by_submission: HashMap<u64, usize>,
+    /// The highest turn of any task that has started.
+    latest_turn: u64,
+    /// Of the tasks that the current plan has started.
+    starts: Vec<Rank>,
     /// Whether the current step serves the shortest prompts first rather than the oldest.
     shortest_first: bool,
     /// Whether the current step has read from the disk cache.
     has_restored: bool,
-    /// The first waiting task found no room, so none may pass it.
-    congested: bool,
+    /// A waiting task found no room beside this running one, so only those that may displace it pass.
+    congestion: Option<Standing>,
     pace: Pace,
     drafter: Drafter,
     slow_lane: SlowLane,
@@ -65,10 +75,14 @@ impl<C: Core> Scheduler<C> {
             options,
             index: PrefixIndex::default(),
             tasks: Vec::new(),
-            turn: 0,
+            retired: Vec::new(),
+            submissions: 0,
+            running_by_submission: HashMap::new(),
+            latest_turn: 0,
+            starts: Vec::new(),
             shortest_first: false,
             has_restored: false,
-            congested: false,
+            congestion: None,
             pace: Pace::default(),
             plan: Vec::new(),
             batch: Batch::default(),
@@ -101,14 +115,21 @@ impl<C: Core> Scheduler<C> {
 
     /// Takes jobs that have been checked.
     pub(crate) fn enqueue(&mut self, jobs: Vec<Job>, outboxes: Vec<Outbox>) {
-        for (turn, (job, outbox)) in (self.turn + 1..).zip(jobs.into_iter().zip(outboxes)) {
-            self.tasks.push(Task::new(job, outbox, turn, self.options.context));
+        self.submissions += 1;
+        let first_turn = jobs.first().map_or(0, |job| self.next_turn(job.priority));
+        for (turn, (job, outbox)) in (first_turn..).zip(jobs.into_iter().zip(outboxes)) {
+            self.tasks.push(Task::new(job, outbox, self.submissions, turn, self.options.context));
         }
     }
 
     /// Runs one step. False if nothing can be done until a job is submitted, read or cancelled.
     pub fn step(&mut self) -> bool {
-        let began = Instant::now();
+        self.step_and_report(|_| {})
+    }
+
+    /// Calls `report` before any reader can see the step's events.
+    pub(crate) fn step_and_report(&mut self, report: impl FnOnce(&mut Self)) -> bool {
+        let (began, preemptions) = (Instant::now(), self.stats.preemptions);
         self.look_ahead();
         self.retire();
         self.tasks.sort_by_key(|task| task.rank);
@@ -120,10 +141,19 @@ impl<C: Core> Scheduler<C> {
             self.retire();
             self.stats.busy_seconds += began.elapsed().as_secs_f64();
         }
+        report(self);
+        self.deliver();
         if let Some(disk) = &mut self.options.disk_cache {
             disk.flush(self.index.tree(), &mut self.core);
         }
-        has_work || self.has_restored
+        has_work || self.has_restored || self.stats.preemptions > preemptions
+    }
+
+    /// Ends every job at the next step.
+    pub(crate) fn fail_all(&mut self, reason: &str) {
+        for task in self.tasks.iter_mut().filter(|task| !task.is_over()) {
+            task.outbox.send(Event::Failed(reason.into()));
+        }
     }
 
     /// Fails the jobs that remain, and waits until the disk cache has all that was computed.
@@ -140,17 +170,6 @@ impl<C: Core> Scheduler<C> {
         self.index.clear(self.core.memory());
     }
 
-    /// Lets go of tasks that are over, and sets aside those whose reader has fallen behind.
-    fn retire(&mut self) {
-        let is_over = |task: &Task| task.outbox.has_ended() || task.outbox.is_cancelled();
-        for index in 0..self.tasks.len() {
-            if is_over(&self.tasks[index]) || self.tasks[index].outbox.is_backed_up() {
-                self.suspend(index);
-            }
-        }
-        self.tasks.retain(|task| task.sequence.is_some() || !is_over(task));
-    }
-
     /// Leaves a task's pages to the prefix cache, where it finds them again unless they are evicted.
     fn suspend(&mut self, index: usize) {
         self.publish(index, true);
@@ -158,15 +177,21 @@ impl<C: Core> Scheduler<C> {
         let Some(sequence) = task.sequence.take() else { return };
         let computed = &task.tokens[..self.core.memory().len(sequence)];
         self.core.memory().remove(sequence);
+        // From the first page again, in case the disk has lost some since they were offered.
+        task.offered_pages = 0;
         if let Some(disk) = &mut self.options.disk_cache {
-            disk.offer(task.root, computed, self.index.tree());
+            disk.offer(task.root, computed, 0, self.index.tree());
+        }
+        match self.running_by_submission.get_mut(&task.submission) {
+            Some(running @ 2..) => *running -= 1,
+            _ => _ = self.running_by_submission.remove(&task.submission),
         }
         self.drafter.release(&mut task.draft, task.root, &task.tokens);
     }
 
     /// Lets other tasks use a running task's pages, and the disk cache its whole ones.
     fn publish(&mut self, index: usize, with_partial_page: bool) {
-        let (task, memory) = (&self.tasks[index], self.core.memory());
+        let (task, memory) = (&mut self.tasks[index], self.core.memory());
         let Some(sequence) = task.sequence else { return };
         let all = &task.tokens[..memory.len(sequence)];
         let whole = &all[..all.len() / PAGE_TOKENS * PAGE_TOKENS];
@@ -177,7 +202,8 @@ impl<C: Core> Scheduler<C> {
             memory,
         );
         if let Some(disk) = &mut self.options.disk_cache {
-            disk.offer(task.root, whole, self.index.tree());
+            disk.offer(task.root, whole, task.offered_pages, self.index.tree());
+            task.offered_pages = whole.len() / PAGE_TOKENS;
         }
     }
 

@@ -5,17 +5,10 @@
 
 use std::time::Instant;
 
-use tokenmill_model::{PAGE_TOKENS, SequenceId};
-
 use super::{Scheduler, Work};
 use crate::Core;
+use crate::core::MAX_EXTRA_LOGIT_ROWS;
 use crate::prefix::common_len;
-
-/// Prompt rows that may ask for logits in one step; each is as large as the vocabulary.
-const MAX_SCORED_ROWS: usize = 64;
-
-/// Starts of better priority that the longest-waiting task sits through before it joins them.
-const PATIENCE: usize = 64;
 
 impl<C: Core> Scheduler<C> {
     pub(super) fn plan(&mut self) {
@@ -31,6 +24,7 @@ impl<C: Core> Scheduler<C> {
         if !self.plan_prefill() && !self.plan.is_empty() {
             self.speculate();
         }
+        self.note_overtaking();
     }
 
     /// True if any prompt was served.
@@ -40,17 +34,17 @@ impl<C: Core> Scheduler<C> {
             budget = budget.min(self.pace.rows_within(self.options.prefill_pause));
         }
         let (full_budget, deadline) = (budget, Instant::now() + self.options.prefill_pause);
-        let mut scored_budget = MAX_SCORED_ROWS;
+        let mut scored_budget = MAX_EXTRA_LOGIT_ROWS;
         let mut order: Vec<usize> = (0..self.tasks.len())
             .filter(|&index| !self.is_planned(index) && self.tasks[index].is_ready())
             .collect();
-        if self.shortest_first && !self.congested {
+        if self.shortest_first && self.congestion.is_none() {
             order.sort_by_cached_key(|&index| {
                 let left = self.remaining(index).unwrap_or(self.tasks[index].tokens.len());
                 (self.tasks[index].rank.priority, left)
             });
         }
-        self.congested = false;
+        self.congestion = None;
         for index in order {
             let scoring = self.tasks[index].is_scoring();
             let allowed = if scoring { budget.min(scored_budget) } else { budget };
@@ -70,7 +64,7 @@ impl<C: Core> Scheduler<C> {
     /// should not compute in this step.
     fn prepare(&mut self, index: usize) -> bool {
         let task = &self.tasks[index];
-        if task.sequence.is_none() && self.congested {
+        if task.sequence.is_none() && self.is_held_back(index) {
             return false;
         }
         let hit = self.index.find(task.root, task.reusable());
@@ -86,14 +80,11 @@ impl<C: Core> Scheduler<C> {
         let sequence = memory.create(&hit.pages, hit.len);
         if let Some(shorter) = self.tasks[index].sequence {
             memory.remove(shorter);
-        } else if self.make_way(index, sequence) {
-            self.note_start(index);
-        } else {
+            self.tasks[index].sequence = Some(sequence);
+        } else if !self.start(index, sequence) {
             self.core.memory().remove(sequence);
-            self.congested = true;
             return false;
         }
-        self.tasks[index].sequence = Some(sequence);
         true
     }
 
@@ -109,51 +100,6 @@ impl<C: Core> Scheduler<C> {
         })
     }
 
-    /// Whether a waiting task may start on `sequence`, if need be by suspending tasks of worse priority.
-    fn make_way(&mut self, index: usize, sequence: SequenceId) -> bool {
-        while !self.has_room(index, sequence) {
-            let priority = self.tasks[index].rank.priority;
-            match self.worst_running().filter(|&worst| self.tasks[worst].rank.priority > priority) {
-                Some(worst) => self.preempt(worst),
-                None => return false,
-            }
-        }
-        true
-    }
-
-    /// Room for the rest of every started prompt and of this one, and a page to grow into for each.
-    fn has_room(&mut self, index: usize, sequence: SequenceId) -> bool {
-        let memory = self.core.memory();
-        let needed = |tokens: &[u32], sequence| {
-            memory.pages_needed(sequence, tokens.len() - memory.len(sequence) + PAGE_TOKENS)
-        };
-        let (mut running, mut pages) = (0, needed(&self.tasks[index].tokens, sequence));
-        for task in &self.tasks {
-            if let Some(sequence) = task.sequence {
-                running += 1;
-                pages += needed(&task.tokens, sequence);
-            }
-        }
-        let fits = memory.pages_in_use() + pages <= memory.capacity();
-        running == 0 || (running < self.options.max_running && fits)
-    }
-
-    fn note_start(&mut self, index: usize) {
-        let rank = self.tasks[index].rank;
-        self.turn = self.turn.max(rank.turn);
-        let passed = self.tasks.iter_mut().filter(|task| {
-            task.sequence.is_none()
-                && task.rank.priority > rank.priority
-                && task.rank.turn < rank.turn
-        });
-        if let Some(longest) = passed.min_by_key(|task| task.rank.turn) {
-            longest.overtaken += 1;
-            if longest.overtaken >= PATIENCE {
-                longest.rank.priority = rank.priority;
-            }
-        }
-    }
-
     /// Plans a running task's next rows, unless it has to give up its own pages.
     fn add_work(&mut self, index: usize, rows: usize) -> bool {
         while let Some(sequence) = self.tasks[index].sequence {
@@ -164,7 +110,7 @@ impl<C: Core> Scheduler<C> {
                 return true;
             }
             match self.worst_running() {
-                Some(worst) if self.running() > 1 => self.preempt(worst),
+                Some((_, worst)) if self.running() > 1 => self.preempt(worst),
                 // Alone, it lacks only the room to copy a page that it shares with the index.
                 _ => {
                     self.clear_cache();
@@ -175,17 +121,7 @@ impl<C: Core> Scheduler<C> {
         false
     }
 
-    fn preempt(&mut self, index: usize) {
-        self.stats.preemptions += 1;
-        self.plan.retain(|work| work.task != index);
-        self.suspend(index);
-    }
-
-    fn worst_running(&self) -> Option<usize> {
-        self.tasks.iter().rposition(|task| task.sequence.is_some())
-    }
-
-    fn is_planned(&self, index: usize) -> bool {
+    pub(super) fn is_planned(&self, index: usize) -> bool {
         self.tasks[index].sequence.is_some() && self.plan.iter().any(|work| work.task == index)
     }
 

@@ -15,6 +15,9 @@ use crate::{Event, Finish, Job, Stats};
 /// Quick masks in a row after which a slow grammar is trusted again.
 const PROBATION: u32 = 8;
 
+/// A reply is expected to go on for as long as it has so far, and for at least this many tokens.
+const USUAL_REPLY: usize = 128;
+
 /// The order of service: priority, then turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
@@ -25,9 +28,14 @@ pub(super) struct Rank {
 pub(super) struct Task {
     job: Job,
     pub outbox: Outbox,
+    pub submission: u64,
     pub rank: Rank,
     /// Jobs of better priority that started while this one was the longest waiting.
     pub overtaken: usize,
+    /// Set while its reader is too far behind.
+    pub stalled_since: Option<Instant>,
+    /// Leading pages that the disk cache has been offered since the task last started.
+    pub offered_pages: usize,
     pub root: Digest,
     /// Prompt and output. The newest token is never computed yet.
     pub tokens: Vec<u32>,
@@ -47,12 +55,15 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub fn new(mut job: Job, outbox: Outbox, turn: u64, context: usize) -> Self {
+    pub fn new(mut job: Job, outbox: Outbox, submission: u64, turn: u64, context: usize) -> Self {
         job.max_tokens = job.max_tokens.min(context - job.prompt.len());
         Self {
             outbox,
+            submission,
             rank: Rank { priority: job.priority, turn },
             overtaken: 0,
+            stalled_since: None,
+            offered_pages: 0,
             root: Digest::root(job.cache_salt.as_deref()),
             tokens: job.prompt.to_vec(),
             sequence: None,
@@ -81,7 +92,15 @@ impl Task {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.pending.is_none() && !self.outbox.is_backed_up()
+        self.pending.is_none() && self.stalled_since.is_none()
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.started
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.outbox.has_ended() || self.outbox.is_cancelled()
     }
 
     pub fn wants_draft_scores(&self) -> bool {
@@ -92,8 +111,9 @@ impl Task {
         // Checking a draft takes a mask for each token, on the engine's thread.
         let room = if self.has_slow_grammar() { 0 } else { self.job.max_tokens };
         let room = room.saturating_sub(self.generated() + 1);
+        let tokens_ahead = room.min(self.generated().max(USUAL_REPLY));
         let Self { job, root, tokens, sampler, draft, .. } = self;
-        Reply { root: *root, tokens, sampler: sampler_of(sampler, job), room, draft }
+        Reply { root: *root, tokens, sampler: sampler_of(sampler, job), room, tokens_ahead, draft }
     }
 
     pub fn has_slow_grammar(&self) -> bool {
@@ -145,8 +165,10 @@ impl Task {
     /// Tells the reader of the first step, which began at position `cached_tokens`.
     pub fn announce(&mut self, cached_tokens: usize, began: Instant, stats: &mut Stats) {
         if !std::mem::replace(&mut self.started, true) {
-            stats.prompt_tokens += self.job.prompt.len() as u64;
-            stats.cached_tokens += cached_tokens as u64;
+            if self.job.choice == 0 {
+                stats.prompt_tokens += self.job.prompt.len() as u64;
+                stats.cached_tokens += cached_tokens as u64;
+            }
             self.outbox.send(Event::Started { cached_tokens, began });
         }
     }

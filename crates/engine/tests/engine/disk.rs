@@ -126,3 +126,47 @@ fn a_folder_that_cannot_be_written_costs_nothing_else() {
     fs::remove_dir(folder.path()).unwrap();
     assert_eq!(serve(scheduler, &job(6, 100)), 0);
 }
+
+#[test]
+fn pages_that_the_disk_refuses_are_not_copied_over_and_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut scheduler = start(folder.path(), ENTRY_BYTES, 1);
+    let _client =
+        Client::submit(&mut scheduler, &[Job { max_tokens: CONTEXT, logprobs: None, ..job(7, 1) }]);
+    for _ in 0..CONTEXT - 2 {
+        assert!(scheduler.step());
+        // The writer gets the time to refuse.
+        std::thread::sleep(std::time::Duration::from_micros(200));
+    }
+    // Seven whole pages, and one copy to learn the size of a page.
+    assert_eq!(scheduler.core().saved_pages, 7 + 1);
+}
+
+#[cfg(unix)]
+#[test]
+fn an_entry_that_cannot_be_opened_for_now_is_kept() {
+    let (folder, job) = (tempfile::tempdir().unwrap(), job(8, 20));
+    serve(start(folder.path(), PLENTY, 1), &job);
+    let scheduler = start(folder.path(), PLENTY, 1);
+    let path = files(folder.path()).remove(0);
+    fs::remove_file(&path).unwrap();
+    std::os::unix::fs::symlink(&path, &path).unwrap();
+    assert_eq!(serve(scheduler, &job), 0);
+    assert!(path.is_symlink());
+}
+
+#[test]
+fn a_partly_filled_entry_holds_nothing_of_its_pages_earlier_user() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut scheduler = start(folder.path(), PLENTY, 1);
+    let secret = Job { cache_salt: Some("a".into()), ..job(9, 2 * PAGE_TOKENS) };
+    let _first = Client::submit(&mut scheduler, &[secret]);
+    while scheduler.step() {}
+    scheduler.clear_cache();
+    serve(scheduler, &job(10, PAGE_TOKENS + 5));
+    let entries = files(folder.path()).into_iter().map(|path| fs::read(path).unwrap());
+    let partial = Vec::from_iter(entries.filter(|entry| entry[72] == 5));
+    assert_eq!(partial.len(), 1);
+    let slots = partial[0][204..][..256].chunks(8);
+    assert_eq!(slots.filter(|slot| *slot != [0; 8]).count(), 5);
+}

@@ -1,9 +1,13 @@
 //! The engine on its own thread.
 
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
 use futures::executor::block_on_stream;
+use futures::{FutureExt, StreamExt};
 use tokenmill_engine::{Engine, EngineOptions, Event, Finish, Job, PAGE_TOKENS, SubmitError};
 
-use crate::support::{HashCore, POISON, VOCAB};
+use crate::support::{HashCore, POISON, Refrain, VOCAB};
 
 const CONTEXT: usize = 16 * PAGE_TOKENS;
 
@@ -44,14 +48,60 @@ fn a_cache_smaller_than_the_context_is_refused() {
 }
 
 #[test]
-fn the_queue_is_bounded() {
+fn the_queue_is_bounded_and_no_submission_fills_it_alone() {
+    for size in [1, 50] {
+        let (engine, gate) = (engine(), Arc::new(Mutex::new(())));
+        let waits = gate.clone();
+        let constraint = Refrain::with(move |_| waits.lock().map(drop).map_err(|e| e.to_string()));
+        let jobs =
+            || vec![Job { max_tokens: 9, constraint: constraint.clone(), ..Job::new([1]) }; size];
+        let closed = gate.lock().unwrap();
+        let answers = [(); 3].map(|()| engine.submit(jobs()));
+        drop(closed);
+        let [first, second, third] = answers;
+        assert_eq!(third.err(), Some(SubmitError::QueueFull));
+        for events in [first.unwrap(), second.unwrap()] {
+            assert_eq!(block_on_stream(events).last().unwrap().1, Event::Finished(Finish::Length));
+        }
+        assert!(engine.submit(jobs()).is_ok());
+    }
+}
+
+#[test]
+fn readers_that_stop_do_not_fill_the_queue() {
     let engine = engine();
-    let held = [engine.submit(wordy()).unwrap(), engine.submit(wordy()).unwrap()];
-    assert_eq!(engine.submit(wordy()).err(), Some(SubmitError::QueueFull));
-    for events in held {
+    let stalled = [engine.submit(wordy()).unwrap(), engine.submit(wordy()).unwrap()];
+    let accepted = (0..30_000).find_map(|_| {
+        std::thread::sleep(Duration::from_millis(1));
+        engine.submit(wordy()).ok()
+    });
+    for events in stalled.into_iter().chain([accepted.unwrap()]) {
         assert_eq!(block_on_stream(events).last().unwrap().1, Event::Finished(Finish::Length));
     }
-    assert!(engine.submit(wordy()).is_ok());
+}
+
+#[test]
+fn stats_include_every_event_that_has_been_read() {
+    let engine = engine();
+    for count in 1..=200 {
+        let mut events = engine.submit(vec![Job { max_tokens: 1, ..Job::new([1]) }]).unwrap();
+        // Polling, to see an event as early as any reader could.
+        while events.next().now_or_never() != Some(None) {
+            std::thread::yield_now();
+        }
+        let stats = engine.stats();
+        assert_eq!((stats.generated_tokens, stats.running, stats.waiting), (count, 0, 0));
+    }
+}
+
+#[test]
+fn halting_fails_present_and_future_jobs() {
+    let engine = engine();
+    let present = engine.submit(wordy()).unwrap();
+    engine.halt("closing time");
+    let failure = Event::Failed("closing time".into());
+    assert_eq!(block_on_stream(present).last().unwrap().1, failure);
+    assert_eq!(last_event(&engine, Job::new([1])), failure);
 }
 
 #[test]

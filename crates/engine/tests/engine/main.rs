@@ -2,10 +2,13 @@
 
 mod disk;
 mod draft_scores;
+mod drafts;
 mod grammars;
 mod handle;
 mod policy;
 mod prefixes;
+mod readers;
 mod same_bits;
 mod simulation;
+mod starvation;
 mod support;

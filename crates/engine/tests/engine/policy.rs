@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use tokenmill_engine::{Core, EngineOptions, Job, PAGE_TOKENS, Scheduler};
+use tokenmill_engine::{EngineOptions, Job, PAGE_TOKENS, Scheduler};
 
-use crate::support::{Client, HashCore, VOCAB, expected, text};
+use crate::support::{Client, HashCore, expected, text};
 
 const CONTEXT: usize = 2048;
 
@@ -102,17 +102,52 @@ fn a_small_request_takes_turns_with_a_large_one() {
 }
 
 #[test]
-fn a_reader_that_stops_holds_no_pages_and_little_output_and_can_go_on() {
-    let mut scheduler = scheduler(1);
-    let wordy = [Job { logprobs: Some(VOCAB), ..job(1, 4, 1000) }];
-    let mut stalled = Client::submit(&mut scheduler, &wordy);
-    while scheduler.step() {}
-    assert!(scheduler.core().steps.len() < 200);
-    assert_eq!(scheduler.core().memory().pages_in_use(), 0);
+fn endless_prompts_of_better_priority_do_not_starve_one_that_has_started() {
+    let mut scheduler = scheduler(64);
+    let mut patient = Client::submit(&mut scheduler, &[Job { priority: 9, ..job(0, 300, 1) }]);
+    scheduler.step();
+    let mut others = Vec::new();
+    let waited = (1..200).find(|&seed| {
+        others.push(Client::submit(&mut scheduler, &[job(seed, 300, 1)]));
+        scheduler.step();
+        patient.read()
+    });
+    assert!(waited.is_some_and(|steps| steps > 10), "{waited:?}");
+}
 
-    let mut other = Client::submit(&mut scheduler, &[job(2, 4, 5)]);
-    assert_eq!(steps_until_done(&mut scheduler, &mut other), 5);
-    stalled.read();
-    steps_until_done(&mut scheduler, &mut stalled);
-    assert_eq!(stalled.outcomes, [expected(&wordy[0], CONTEXT)]);
+#[test]
+fn a_start_out_of_turn_does_not_put_later_requests_behind_a_large_one() {
+    let mut scheduler = scheduler(2);
+    let many: Vec<_> = (0..100).map(|seed| job(seed, if seed == 99 { 2 } else { 8 }, 1)).collect();
+    let mut large = Client::submit(&mut scheduler, &many);
+    scheduler.step();
+    large.read();
+    assert!(large.outcomes[99].finish.is_some());
+    let mut small = Client::submit(&mut scheduler, &[job(100, 20, 1)]);
+    assert!(steps_until_done(&mut scheduler, &mut small) <= 3);
+}
+
+#[test]
+fn choices_that_take_every_place_or_page_make_way_and_are_unchanged() {
+    for (max_running, count, steps) in [(4, 4, 5), (4, 9, 5), (64, 16, 300)] {
+        let mut scheduler = scheduler(max_running);
+        let many: Vec<_> = (0..count).map(|choice| Job { choice, ..job(1, 8, 500) }).collect();
+        let mut large = Client::submit(&mut scheduler, &many);
+        for _ in 0..steps {
+            scheduler.step();
+            large.read();
+        }
+        let mut small = Client::submit(&mut scheduler, &[job(2, 160, 4)]);
+        assert!(steps_until_done(&mut scheduler, &mut small) <= 16);
+        steps_until_done(&mut scheduler, &mut large);
+        assert_eq!(large.outcomes, Vec::from_iter(many.iter().map(|job| expected(job, CONTEXT))));
+    }
+}
+
+#[test]
+fn single_requests_of_one_priority_never_preempt_each_other_for_a_place() {
+    let mut scheduler = scheduler(2);
+    let _clients = [1, 2, 3, 4].map(|seed| Client::submit(&mut scheduler, &[job(seed, 8, 20)]));
+    while scheduler.step() {}
+    assert_eq!(scheduler.stats().preemptions, 0);
 }

@@ -45,6 +45,8 @@ fn choices_share_their_prompts_pages() {
     (0..15).for_each(|_| assert!(scheduler.step()));
     assert_eq!(scheduler.core().steps.last(), Some(&8));
     assert_eq!(tokenmill_engine::Core::memory(scheduler.core()).pages_in_use(), 10 + 8);
+    let stats = scheduler.stats();
+    assert_eq!((stats.prompt_tokens, stats.cached_tokens), (job.prompt.len() as u64, 0));
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>) -> Vec<Job> {
         let reply = expected(&job, CONTEXT).tokens.into_iter().map(|(token, _)| token);
         history.push(job.prompt.iter().copied().chain(reply).collect());
     }
-    (0..rng.u32(1..4)).map(|choice| Job { choice, ..job.clone() }).collect()
+    (0..[1, 1, 2, 3, 5][rng.usize(..5)]).map(|choice| Job { choice, ..job.clone() }).collect()
 }
 
 fn check(jobs: &[Job], client: &Client, complete: bool) {
@@ -110,7 +110,7 @@ fn simulate(seed: u64) -> Stats {
         if step >= ARRIVAL_STEPS && clients.is_empty() {
             break;
         }
-        assert!(step < 20_000, "{} submissions are starved", clients.len());
+        assert!(step < 20_000, "{} submissions never end", clients.len());
     }
     assert!(!scheduler.step());
     let stats = scheduler.stats();
@@ -122,7 +122,7 @@ fn simulate(seed: u64) -> Stats {
 }
 
 #[test]
-fn no_output_changes_no_page_leaks_and_nobody_starves() {
+fn no_output_changes_no_page_leaks_and_every_job_ends() {
     let runs = (0..100).inspect(|seed| println!("seed {seed}")).map(simulate).collect::<Vec<_>>();
     let happened = |count: fn(&Stats) -> u64| runs.iter().map(count).sum::<u64>() > 100;
     assert!(happened(|stats| stats.preemptions));

@@ -1,6 +1,7 @@
 //! A stand-in for a model whose logits depend on every token that its pages hold.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures::{FutureExt, StreamExt};
 use tokenmill_engine::{
@@ -20,6 +21,10 @@ pub struct HashCore {
     logits: Vec<f32>,
     /// The number of rows in each step so far.
     pub steps: Vec<usize>,
+    /// Their sum, for when the core has been given away.
+    pub rows: Arc<AtomicUsize>,
+    pub most_logit_rows: usize,
+    pub saved_pages: usize,
     mistakes: bool,
 }
 
@@ -30,6 +35,9 @@ impl HashCore {
             pages: vec![[0; PAGE_TOKENS]; pages],
             logits: Vec::new(),
             steps: Vec::new(),
+            rows: Arc::default(),
+            most_logit_rows: 0,
+            saved_pages: 0,
             mistakes: false,
         }
     }
@@ -84,10 +92,13 @@ impl Core for HashCore {
             self.memory.advance(span.sequence, span.rows.len());
         }
         self.steps.push(batch.tokens().len());
+        self.rows.fetch_add(batch.tokens().len(), Relaxed);
+        self.most_logit_rows = self.most_logit_rows.max(batch.logit_rows().len());
         Ok(&self.logits)
     }
 
     fn save_page(&mut self, page: Page) -> Vec<u8> {
+        self.saved_pages += 1;
         self.make_copies();
         self.pages[page as usize].iter().flat_map(|slot| slot.to_le_bytes()).collect()
     }
