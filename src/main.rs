@@ -6,7 +6,6 @@ mod catalog;
 mod config;
 mod disk;
 mod draft;
-mod halt;
 mod load;
 mod logging;
 mod run;

@@ -111,7 +111,7 @@ async fn serve_until_stopped(
         ended??;
     } else {
         warn("--drain-timeout has passed, so any requests that remain get an error");
-        catalog.halt.trigger();
+        catalog.halt();
         // A client that has stopped reading must not keep the process alive.
         _ = timeout(LAST_WORDS, serving).await;
     }

@@ -13,7 +13,6 @@ use tokenmill_server::{Listing, Models, Server, Unavailable};
 
 use crate::budget::Sharing;
 use crate::config::{ModelConfig, ModelSettings};
-use crate::halt::Halt;
 use crate::load::{Files, Processor};
 use crate::terminal::{note, warn};
 use ledger::Holding;
@@ -21,6 +20,8 @@ use ledger::Holding;
 /// A model is held for a moment after its reply's last byte, and whenever metrics are read.
 const PATIENCE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(10);
+
+const HALTED: &str = "the server is shutting down";
 
 type Observer = Arc<dyn Fn(Outcome, &Timings) + Send + Sync>;
 
@@ -33,7 +34,7 @@ pub struct Catalog {
     processor: Processor,
     sharing: Sharing,
     started: OnceLock<()>,
-    pub halt: Halt,
+    halted: OnceLock<()>,
 }
 
 struct Slot {
@@ -77,7 +78,7 @@ impl Catalog {
             evicting: Mutex::default(),
             processor: Processor::new(most),
             started: OnceLock::new(),
-            halt: Halt::default(),
+            halted: OnceLock::new(),
         }
     }
 
@@ -96,6 +97,14 @@ impl Catalog {
 
     pub fn is_loading(&self) -> bool {
         self.slots.iter().any(|slot| slot.loading.try_lock().is_err())
+    }
+
+    /// Fails the replies of every model, also of one that is still loading.
+    pub fn halt(&self) {
+        self.halted.get_or_init(|| ());
+        for generator in lock(&self.states).iter().flat_map(|state| &state.generator) {
+            generator.engine().halt(HALTED);
+        }
     }
 
     /// Waits for the disk cache of each model that no request holds.
@@ -129,6 +138,9 @@ impl Catalog {
         let state = &mut lock(&self.states)[index];
         match &loaded {
             Ok(generator) => {
+                if self.halted.get().is_some() {
+                    generator.engine().halt(HALTED);
+                }
                 state.context = Some(generator.engine().context());
                 state.generator = Some(Arc::clone(generator));
             }
@@ -152,7 +164,6 @@ impl Catalog {
         }
 
         loaded.name.clone_from(&config.id);
-        loaded.halt = self.halt.clone();
         loaded.engine.max_running = config.settings.max_running;
         loaded.engine.max_waiting = config.settings.max_queue;
         loaded.sampling = defaults.sampling().or(loaded.sampling);

@@ -16,7 +16,6 @@ use tokenmill_tokenizer::Tokenizer;
 use super::{Extras, LoadArgs, Loaded};
 use crate::budget::{Allowance, Budget, Demand, Room};
 use crate::disk::Folder;
-use crate::halt::Halt;
 use crate::source::Source;
 use crate::template::TemplateArgs;
 use crate::terminal::{note, warn};
@@ -115,7 +114,6 @@ impl<'a> Files<'a> {
             budget,
             cache_type,
             engine: EngineOptions { disk_cache: disk_cache.transpose()?, ..Default::default() },
-            halt: Halt::default(),
             sampling,
             weight_bytes,
             bytes_per_token,

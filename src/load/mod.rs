@@ -16,7 +16,6 @@ use tokenmill_tokenizer::Tokenizer;
 
 use crate::budget::Budget;
 use crate::draft::Draft;
-use crate::halt::Halt;
 use crate::source::Source;
 pub use args::{Extras, LoadArgs, MODEL_HELP, Quant, at_least_one};
 pub use files::{Files, Processor};
@@ -32,7 +31,6 @@ pub struct Loaded {
     pub cache_type: CacheType,
     /// Its context and drafting are filled in by [`Self::start`].
     pub engine: EngineOptions,
-    pub halt: Halt,
     /// What requests leave out.
     pub sampling: SamplingOverrides,
     /// This and the next count the draft model too.
@@ -79,7 +77,7 @@ impl Loaded {
 
     pub fn start(self) -> Result<Generator> {
         let Budget { context, cache_tokens, .. } = self.budget;
-        let core = self.halt.guard(Context::new(self.model, cache_tokens, self.cache_type)?);
+        let core = Context::new(self.model, cache_tokens, self.cache_type)?;
         let drafting =
             self.draft.map(|draft| draft.start(cache_tokens, self.cache_type)).transpose()?;
         let engine = Engine::start(core, EngineOptions { context, drafting, ..self.engine })?;
