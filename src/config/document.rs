@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
@@ -15,30 +15,68 @@ const MAX_DEPTH: usize = 32;
 pub fn read(path: &Path) -> Result<Value> {
     let text = text_file::read(path)?;
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let Tree(tree) = match extension.as_str() {
-        "toml" => toml::from_str(&text).map_err(|error| {
+    parse(&text, &extension).map_err(|error| match likely_cause(&text, &extension) {
+        Some((line, cause)) => anyhow!("{error}. Line {line} {cause}"),
+        None => error,
+    })
+}
+
+/// What pasting leaves behind, which the parsers' own messages do not name.
+fn likely_cause(text: &str, extension: &str) -> Option<(usize, &'static str)> {
+    (1..).zip(text.lines().map(|line| line.trim_start_matches([' ', '\t']))).find_map(
+        |(at, line)| {
+            let cause = if line.starts_with("```") {
+                "is a Markdown fence. Remove it"
+            } else if line.contains('\u{a0}') {
+                "has a no-break space. Replace it with a plain one"
+            } else if line.starts_with("//") || (extension == "json" && line.starts_with('#')) {
+                "is a comment. Only TOML and YAML have them, after a #"
+            } else {
+                return None;
+            };
+            Some((at, cause))
+        },
+    )
+}
+
+fn parse(text: &str, extension: &str) -> Result<Value> {
+    let Tree(tree) = match extension {
+        "toml" => toml::from_str(text).map_err(|error| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             let line = before.split(|&byte| byte == b'\n').count();
             anyhow!("{} at line {line}", error.message())
         })?,
-        "yaml" | "yml" => {
-            // Otherwise `no` would be false and `007` would be 7, even where text is wanted.
-            let options = serde_saphyr::options! {
-                strict_booleans: true,
-                leading_zero_numbers_as_strings: true,
-                with_snippet: false,
-            };
-            serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
-                anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
-            })?
-        }
+        "yaml" | "yml" => yaml(text)?,
         // llama-cpp-python reads JSON under any name.
         _ if extension == "json" || text.trim_start().starts_with('{') => {
-            serde_json::from_str(&text)?
+            serde_json::from_str(text)?
         }
         _ => bail!("its name must end in .toml, .yaml, .yml or .json"),
     };
     Ok(tree)
+}
+
+fn yaml(text: &str) -> Result<Tree> {
+    // Otherwise `no` would be false, `007` would be 7 and `!x` null, even where text is wanted.
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        local_tags_as_maps: true,
+        with_snippet: false,
+    };
+    let Tree(tree) = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+    })?;
+    // A key that starts with `#` or `&` reads as null, which would leave the server open.
+    for name in ["api_key", "api-key"] {
+        let mut values = text.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let says_null = |value: &str| matches!(value.split_whitespace().next(), Some("null" | "~"));
+        ensure!(
+            tree.get(name) != Some(&Value::Null) || values.any(says_null),
+            "{name} has no value. Put the key in quotes, or leave the setting out"
+        );
+    }
+    Ok(Tree(tree))
 }
 
 fn depth(value: &Value) -> usize {

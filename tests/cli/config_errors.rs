@@ -87,6 +87,18 @@ fn broken_syntax_and_repeated_keys_are_named_by_line() {
 }
 
 #[test]
+fn what_pasting_left_behind_is_named() {
+    for (name, content, words) in [
+        ("a.toml", "```toml\nport = 1\n```", "Line 1 is a Markdown fence"),
+        ("a.toml", "port = 1\nctx =\u{a0}64", "Line 2 has a no-break space"),
+        ("a.yaml", "port:\u{a0}1\nctx: 64", "Line 1 has a no-break space"),
+        ("a.json", "{\n  // the port\n  \"port\": 1}", "Line 2 is a comment"),
+    ] {
+        assert_has(&refused(name, content), words);
+    }
+}
+
+#[test]
 fn size_and_nesting_have_limits() {
     assert_has(&refused("a.toml", "#".repeat((1 << 20) + 1)), "limit of 1 MiB");
     assert_has(&refused("a.json", json!({"models": vec!["a"; 257]}).to_string()), "over 256");
@@ -136,4 +148,9 @@ fn a_missing_key_does_not_leave_the_server_open() {
     assert_has(&refusal(tokenmill(&["serve", GGUF]).env("TOKENMILL_API_KEY", "")), "give a value");
     let swallowed = refusal(&mut tokenmill(&["serve", GGUF, "--api-key", "--log-prompts"]));
     assert_has(&swallowed, "does not start with --");
+    for value in ["", "#secret", "&secret", "!secret"] {
+        assert_has(&refused("a.yaml", &format!("api_key: {value}")), "api_key");
+    }
+    let open = ConfigFile::new("a.yaml", "api_key: null\nmodel: toy.gguf").serve();
+    assert_eq!(open.get("/v1/models").0, 200);
 }

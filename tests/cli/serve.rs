@@ -94,7 +94,8 @@ fn the_default_model_is_loaded_as_q8_0() {
     let cache = tempfile::tempdir().unwrap();
     copy_checkpoint(&snapshot(cache.path(), "HuggingFaceTB/SmolLM2-360M-Instruct"));
     let mut served = Served::listening(tokenmill(&["serve"]).env("HF_HUB_CACHE", cache.path()));
-    let said = served.wait_for("Ready");
+    served.wait_for("Ready");
+    let said = &served.log;
     assert!(said.contains("loading HuggingFaceTB/SmolLM2-360M-Instruct as Q8_0"), "{said}");
     assert!(said.contains("SmolLM2-360M-Instruct: Q8_0 weights"), "{said}");
 }
