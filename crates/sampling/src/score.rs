@@ -17,6 +17,8 @@ pub struct TokenScores {
     pub chosen: Scored,
     /// Best first. Masked tokens are left out.
     pub top: Vec<Scored>,
+    /// The chosen token's logprob under the default [`Report`].
+    pub plain_logprob: f32,
 }
 
 /// Changes how logprobs are reported, and nothing about which token is chosen.
@@ -67,8 +69,15 @@ impl Report {
         let logit = logits.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
         let (before, after) = logits.split_at(logits.len().min(token as usize));
         let ahead = count(before, |other| other >= logit) + count(after, |other| other > logit);
+        let chosen = scored(Candidate { token, logit }, ahead + 1);
+        let is_plain = self == Self::default();
         TokenScores {
-            chosen: scored(Candidate { token, logit }, ahead + 1),
+            chosen,
+            plain_logprob: if is_plain {
+                chosen.logprob
+            } else {
+                score(logits, token, 0).plain_logprob
+            },
             top: list
                 .into_iter()
                 .zip(1..)

@@ -6,14 +6,14 @@ use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use tokenmill_chat::reply::Failure;
+use utoipa::ToSchema;
 
 use crate::metrics::Outcome;
 
 /// Messages can quote the request, which can be megabytes long.
 const MAX_MESSAGE_CHARACTERS: usize = 1000;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct ApiError {
     #[serde(skip)]
     status: StatusCode,
@@ -25,7 +25,7 @@ pub struct ApiError {
     detail: Vec<Detail>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 struct ErrorInfo {
     message: String,
     r#type: &'static str,
@@ -34,14 +34,14 @@ struct ErrorInfo {
 }
 
 /// The cause of a 422, in FastAPI's shape.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 struct Detail {
     loc: Vec<Step>,
     msg: String,
     r#type: Fault,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
     Missing,
@@ -50,7 +50,7 @@ pub enum Fault {
 }
 
 /// One step on the way to a field.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 #[serde(untagged)]
 pub enum Step {
     Key(String),
@@ -114,6 +114,10 @@ impl ApiError {
         error
     }
 
+    pub fn missing(path: impl IntoIterator<Item = Step>) -> Self {
+        Self::field(path, Fault::Missing, "this field is required")
+    }
+
     pub fn out_of_range(field: &str, expected: impl Display) -> Self {
         Self::field([field.into()], Fault::ValueError, format_args!("must be {expected}"))
     }
@@ -148,12 +152,6 @@ impl ApiError {
     pub fn code(mut self, code: &'static str) -> Self {
         self.error.code = Some(code);
         self
-    }
-}
-
-impl From<Failure> for ApiError {
-    fn from(failure: Failure) -> Self {
-        Self::internal(failure).counted()
     }
 }
 

@@ -67,6 +67,7 @@ impl From<reply::Outcome> for Outcome {
         match outcome {
             reply::Outcome::Finished => Self::Success,
             reply::Outcome::Cancelled => Self::Cancelled,
+            reply::Outcome::Unsatisfiable => Self::ClientError,
             reply::Outcome::Failed => Self::Failed,
         }
     }

@@ -51,16 +51,27 @@ fn count_containers(json: &[u8]) -> usize {
 
 /// Reads the fields that `T` declares.
 pub fn read<T: DeserializeOwned>(parameters: &Parameters) -> Result<T, ApiError> {
-    serde_path_to_error::deserialize(parameters).map_err(|error| {
-        let path = error.path().iter().filter_map(|segment| match segment {
+    read_within(&[], parameters)
+}
+
+/// Reads a value that stands at `path` in the request.
+pub fn read_within<'a, T: DeserializeOwned>(
+    path: &[&str],
+    value: impl de::Deserializer<'a>,
+) -> Result<T, ApiError> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let steps = error.path().iter().filter_map(|segment| match segment {
             Segment::Seq { index } => Some(Step::Index(*index)),
-            Segment::Map { key } => Some(Step::Key(key.clone())),
+            // Some keys are the client's own, and of any length.
+            Segment::Map { key } => {
+                Some(Step::Key(key.chars().take(MAX_NAME_CHARACTERS).collect()))
+            }
             Segment::Enum { .. } | Segment::Unknown => None,
         });
+        let path = path.iter().copied().map(Step::from).chain(steps);
         let problem = error.inner().to_string();
         if let Some(name) = problem.strip_prefix("missing field `") {
-            let path = path.chain([name.trim_end_matches('`').into()]);
-            return ApiError::field(path, Fault::Missing, "this field is required");
+            return ApiError::missing(path.chain([name.trim_end_matches('`').into()]));
         }
         let mistyped = problem.starts_with("invalid type");
         ApiError::field(path, if mistyped { Fault::TypeError } else { Fault::ValueError }, problem)

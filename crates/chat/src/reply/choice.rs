@@ -7,37 +7,68 @@ use tokenmill_sampling::TokenScores;
 use tokenmill_tokenizer::Tokenizer;
 
 use super::decoder::Decoder;
+use super::delta::{Delta, ScoredToken};
 use super::echo::Echo;
+use super::request::{Request, Scoring};
 use super::stop::StopMatcher;
-use super::stream::{Delta, ScoredToken};
+use crate::prompt::EncodedPrompt;
 
 /// What the choices of one request have in common.
 pub(super) struct Rules {
-    pub tokenizer: Arc<Tokenizer>,
+    tokenizer: Arc<Tokenizer>,
     /// Every id that ends a choice.
     pub stop_tokens: Vec<u32>,
-    pub scored: bool,
+    /// Those of them that give their text.
+    kept_tokens: Vec<u32>,
+    min_tokens: usize,
+    is_constrained: bool,
+    scoring: Scoring,
 }
 
+impl Rules {
+    pub fn new(request: &Request, tokenizer: &Arc<Tokenizer>) -> Self {
+        let ends = if request.ignore_eos { &[] } else { tokenizer.end_tokens() };
+        Self {
+            tokenizer: Arc::clone(tokenizer),
+            stop_tokens: [ends, &request.stop_tokens].concat(),
+            kept_tokens: if request.keep_stop { request.stop_tokens.clone() } else { Vec::new() },
+            min_tokens: request.min_tokens,
+            is_constrained: request.grammar.is_some(),
+            scoring: request.scoring,
+        }
+    }
+}
+
+/// What a choice starts from. It is sent with the first delta, so that none comes before a token.
+#[derive(Clone)]
+pub(super) struct Opening {
+    pub echo: Option<Arc<Echo>>,
+    pub prompt: Option<Arc<EncodedPrompt>>,
+}
+
+#[derive(Clone)]
 pub(super) struct Choice {
-    index: usize,
-    /// Sent with the first delta, so that no delta comes before the first token.
-    echo: Option<Arc<Echo>>,
+    opening: Option<Opening>,
     echoed_characters: usize,
     prompt_scores: Vec<TokenScores>,
+    generated: usize,
     decoder: Decoder,
+    /// Sees every token, if the raw text is wanted.
+    raw_decoder: Option<Decoder>,
     stops: StopMatcher,
 }
 
 impl Choice {
-    pub fn new(
-        index: usize,
-        echo: Option<Arc<Echo>>,
-        decoder: Decoder,
-        stops: StopMatcher,
-    ) -> Self {
-        let echoed_characters = echo.as_ref().map_or(0, |echo| echo.characters);
-        Self { index, echo, echoed_characters, prompt_scores: Vec::new(), decoder, stops }
+    pub fn new(opening: Opening, decoder: Decoder, stops: StopMatcher) -> Self {
+        Self {
+            echoed_characters: opening.echo.as_ref().map_or(0, |echo| echo.characters),
+            raw_decoder: opening.prompt.is_some().then(|| decoder.clone()),
+            opening: Some(opening),
+            prompt_scores: Vec::new(),
+            generated: 0,
+            decoder,
+            stops,
+        }
     }
 
     pub fn add_prompt_scores(&mut self, scores: Vec<TokenScores>) {
@@ -45,22 +76,43 @@ impl Choice {
     }
 
     /// The delta for a new token. It finishes the choice if it completes a stop string.
-    pub fn token(&mut self, token: u32, scores: Option<TokenScores>, rules: &Rules) -> Delta {
+    pub fn token(
+        &mut self,
+        token: u32,
+        scores: Option<TokenScores>,
+        draft_scores: Option<TokenScores>,
+        rules: &Rules,
+    ) -> Delta {
         let mut delta = self.start_delta(rules);
-        let bytes = rules.tokenizer.token_bytes(token);
-        let control = rules.tokenizer.is_control(token);
-        let silent = control || rules.stop_tokens.contains(&token);
+        self.generated += 1;
+        let may_stop = self.generated > rules.min_tokens;
+        let (bytes, control) =
+            (rules.tokenizer.token_bytes(token), rules.tokenizer.is_control(token));
+        // Clients name markers such as `<|im_start|>` as stop strings, though they give no text.
+        let is_stop_marker = may_stop && control && self.stops.lists(bytes);
+        let is_shown = if is_stop_marker || (may_stop && rules.stop_tokens.contains(&token)) {
+            rules.kept_tokens.contains(&token) || self.stops.keeps(bytes)
+        } else if rules.is_constrained {
+            // Any other control token is there because the grammar names it.
+            !rules.tokenizer.end_tokens().contains(&token)
+        } else {
+            !control
+        };
+
         let mut text = String::new();
-        let offset = self.decoder.push(if silent { b"" } else { bytes }, &mut text);
-        if rules.scored {
-            let offset = self.echoed_characters + offset;
-            delta.tokens.push(ScoredToken { token, offset, scores });
+        let offset = self.decoder.push(if is_shown { bytes } else { b"" }, &mut text);
+        let offset = self.echoed_characters + offset;
+        let scored = |scores| ScoredToken { token, offset, scores: Some(scores) };
+        delta.ids.push(token);
+        delta.tokens.extend(scores.filter(|_| rules.scoring.logprobs.is_some()).map(scored));
+        delta.draft_tokens.extend(draft_scores.map(scored));
+        if let Some(decoder) = &mut self.raw_decoder {
+            decoder.push(bytes, &mut delta.raw_text);
         }
-        if self.stops.push(&text, &mut delta.text) {
-            delta.finish = Some(Finish::Stop);
-        } else if control && self.stops.lists(bytes) {
-            // Clients name markers such as `<|im_start|>` as stop strings, though they give no text.
-            self.close(Finish::Stop, &mut delta);
+        if self.stops.push(&text, may_stop, &mut delta.text) {
+            self.end(Finish::Stop, &mut delta);
+        } else if is_stop_marker {
+            self.close(Finish::Stop, rules, &mut delta);
         }
         delta
     }
@@ -68,26 +120,43 @@ impl Choice {
     /// The last delta, with any text that was held back.
     pub fn finish(&mut self, reason: Finish, rules: &Rules) -> Delta {
         let mut delta = self.start_delta(rules);
-        self.close(reason, &mut delta);
+        self.close(reason, rules, &mut delta);
         delta
     }
 
     fn start_delta(&mut self, rules: &Rules) -> Delta {
-        let mut delta = Delta::empty(self.index);
-        if let Some(echo) = self.echo.take() {
+        let Some(Opening { echo, prompt }) = self.opening.take() else { return Delta::default() };
+        // The engine listed as many alternatives as the larger of two fields asks for.
+        let scores = std::mem::take(&mut self.prompt_scores);
+        let cut_to = |top: usize| {
+            scores.iter().map(move |all| TokenScores {
+                top: all.top.iter().take(top).copied().collect(),
+                ..*all
+            })
+        };
+        let prompt_scores = rules.scoring.prompt_logprobs.map(|top| cut_to(top).collect());
+        let mut delta = Delta { prompt, prompt_scores, ..Delta::default() };
+        if let Some(echo) = echo {
             delta.text.clone_from(&echo.text);
-            if rules.scored {
-                delta.tokens = echo.scored(std::mem::take(&mut self.prompt_scores));
+            if let Some(top) = rules.scoring.logprobs {
+                delta.tokens = echo.scored(cut_to(top));
             }
         }
         delta
     }
 
-    fn close(&mut self, reason: Finish, delta: &mut Delta) {
+    fn close(&mut self, reason: Finish, rules: &Rules, delta: &mut Delta) {
         let mut rest = String::new();
         self.decoder.finish(&mut rest);
-        let stopped = self.stops.push(&rest, &mut delta.text);
+        let stopped = self.stops.push(&rest, self.generated > rules.min_tokens, &mut delta.text);
         self.stops.finish(&mut delta.text);
-        delta.finish = Some(if stopped { Finish::Stop } else { reason });
+        self.end(if stopped { Finish::Stop } else { reason }, delta);
+    }
+
+    fn end(&mut self, reason: Finish, delta: &mut Delta) {
+        if let Some(decoder) = &mut self.raw_decoder {
+            decoder.finish(&mut delta.raw_text);
+        }
+        delta.finish = Some(reason);
     }
 }

@@ -1,6 +1,7 @@
 //! Token bytes to whole characters.
 
 /// Decodes UTF-8 that arrives in pieces, with the result of `String::from_utf8_lossy` on the whole.
+#[derive(Clone)]
 pub(super) struct Decoder {
     /// The start of a character that later bytes may complete.
     pending: Vec<u8>,
@@ -12,6 +13,13 @@ impl Decoder {
     /// With `skip_space`, one space at the very start is dropped.
     pub fn new(skip_space: bool) -> Self {
         Self { pending: Vec::new(), characters: 0, skip_space }
+    }
+
+    /// Goes on from `earlier` bytes, whose last character may be incomplete.
+    pub fn after(earlier: &[u8]) -> Self {
+        let mut decoder = Self::new(false);
+        decoder.push(&earlier[earlier.len().saturating_sub(3)..], &mut String::new());
+        Self { characters: 0, ..decoder }
     }
 
     /// Appends the characters that `bytes` complete to `text`. Returns the offset, in characters

@@ -4,7 +4,7 @@ use tokenmill_sampling::TokenScores;
 use tokenmill_tokenizer::Tokenizer;
 
 use super::decoder::Decoder;
-use super::stream::ScoredToken;
+use super::delta::ScoredToken;
 
 pub(super) struct Echo {
     pub text: String,
@@ -35,8 +35,8 @@ impl Echo {
     }
 
     /// Pairs the tokens with `scores`, which start at the second: nothing predicts the first.
-    pub fn scored(&self, scores: Vec<TokenScores>) -> Vec<ScoredToken> {
-        let scores = std::iter::once(None).chain(scores.into_iter().map(Some));
+    pub fn scored(&self, scores: impl Iterator<Item = TokenScores>) -> Vec<ScoredToken> {
+        let scores = std::iter::once(None).chain(scores.map(Some));
         let pairs = self.tokens.iter().zip(scores);
         pairs.map(|(&(token, offset), scores)| ScoredToken { token, offset, scores }).collect()
     }

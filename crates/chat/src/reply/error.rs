@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use tokenmill_engine::SubmitError;
+use tokenmill_grammar::GrammarError;
 
 use crate::prompt::PromptError;
 
@@ -11,6 +12,12 @@ use crate::prompt::PromptError;
 pub enum GenerateError {
     #[error(transparent)]
     OutOfRange(#[from] OutOfRange),
+    #[error("{field} {problem}")]
+    Conflict { field: &'static str, problem: String },
+    #[error(transparent)]
+    Grammar(#[from] GrammarError),
+    #[error("this model has no tokens for filling in the middle of a text")]
+    NoInfill,
     #[error("this model has no chat template; give it a raw prompt instead")]
     NoTemplate,
     #[error(transparent)]
@@ -20,13 +27,14 @@ pub enum GenerateError {
     /// The prompt's size alone rules it out, so it was not tokenized.
     #[error("the maximum context length is {context} tokens, and the prompt has at least {tokens}")]
     FarTooLong { tokens: usize, context: usize },
-    #[error("stop token {token} is outside the vocabulary of {vocab_size} tokens")]
-    UnknownStopToken { token: u32, vocab_size: usize },
+    #[error("token id {token} in {field} is outside the vocabulary of {vocab_size} tokens")]
+    UnknownToken { field: &'static str, token: u32, vocab_size: usize },
+    /// `field` is the one that adds the most.
     #[error(
-        "the reply could hold {entries} echoed tokens and log probabilities, and the limit is \
+        "the reply could hold {entries} prompt tokens and log probabilities, and the limit is \
          {limit}; ask for fewer tokens, choices or top log probabilities"
     )]
-    ReplyTooLarge { entries: usize, limit: usize },
+    ReplyTooLarge { field: &'static str, entries: usize, limit: usize },
     #[error(transparent)]
     Submit(#[from] SubmitError),
 }
@@ -48,7 +56,23 @@ pub(super) fn ensure(
     if valid { Ok(()) } else { Err(OutOfRange { field, expected: expected.to_string() }) }
 }
 
-/// The engine gave up a request that it had accepted.
+pub(super) fn ensure_known<'a>(
+    ids: impl IntoIterator<Item = &'a u32>,
+    field: &'static str,
+    vocab_size: usize,
+) -> Result<(), GenerateError> {
+    match ids.into_iter().find(|&&id| id as usize >= vocab_size) {
+        Some(&token) => Err(GenerateError::UnknownToken { field, token, vocab_size }),
+        None => Ok(()),
+    }
+}
+
+/// Why a request that was accepted broke off.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("generation failed: {0}")]
-pub struct Failure(pub String);
+pub enum Failure {
+    #[error("generation failed: {0}")]
+    Engine(String),
+    /// The request's own grammar and bans left no way to go on.
+    #[error("{0}")]
+    Unsatisfiable(String),
+}

@@ -1,42 +1,38 @@
 //! From a request to running jobs.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokenmill_engine::{Engine, Job, SubmitError};
-use tokenmill_sampling::SamplingParams;
+use tokenmill_grammar::{Compiler, Grammar};
+use tokenmill_sampling::{Constraint, Report, SamplingParams};
 use tokenmill_tokenizer::Tokenizer;
 
-use super::choice::{Choice, Rules};
+use super::choice::{Choice, Opening, Rules};
 use super::decoder::Decoder;
 use super::echo::Echo;
+use super::encode::{Encoded, Encoder};
 use super::error::GenerateError;
+use super::outlet::Outlet;
 use super::overrides::SamplingOverrides;
-use super::request::{Prompt, Request};
+use super::request::Request;
 use super::stop::StopMatcher;
 use super::stream::Reply;
 use super::timing::{Observer, Outcome, Stopwatch, Timings};
-use crate::prompt::ChatTemplate;
+use crate::prompt::{ChatTemplate, EncodedPrompt};
 
-/// Echoed tokens and log probabilities in one reply: enough for 20 alternatives over 128K tokens.
-const MAX_REPLY_ENTRIES: usize = 3_000_000;
+/// For a grammar to read a resumed answer, which takes a mask for each token.
+const MAX_RESUME_TIME: Duration = Duration::from_secs(10);
 
 /// A model that answers requests. Share it between threads to have them share the engine's steps.
 pub struct Generator {
     engine: Engine,
     tokenizer: Arc<Tokenizer>,
-    pub template: Option<ChatTemplate>,
+    template: Option<ChatTemplate>,
+    grammars: Compiler,
     defaults: SamplingOverrides,
     default_max_tokens: Option<usize>,
     observer: Option<Observer>,
-}
-
-struct Encoded {
-    tokens: Arc<[u32]>,
-    /// The text that the tokens came from, if any.
-    source: Option<String>,
-    /// Whether the reply is a text of its own, rather than the prompt's continuation.
-    starts_message: bool,
 }
 
 impl Generator {
@@ -47,7 +43,15 @@ impl Generator {
         template: Option<ChatTemplate>,
         defaults: SamplingOverrides,
     ) -> Self {
-        Self { engine, tokenizer, template, defaults, default_max_tokens: None, observer: None }
+        Self {
+            grammars: Compiler::new(Arc::clone(&tokenizer), engine.vocab_size()),
+            engine,
+            tokenizer,
+            template,
+            defaults,
+            default_max_tokens: None,
+            observer: None,
+        }
     }
 
     /// Sets the token limit of requests that have none.
@@ -68,121 +72,134 @@ impl Generator {
         &self.tokenizer
     }
 
-    /// Checks a request and queues it. This blocks while prompts are templated and tokenized.
+    pub fn template(&self) -> Option<&ChatTemplate> {
+        self.template.as_ref()
+    }
+
+    /// Checks a request and queues it. This blocks while prompts are templated and tokenized, and
+    /// while a grammar is compiled.
     pub fn generate(&self, mut request: Request) -> Result<Reply, GenerateError> {
+        request.max_tokens =
+            request.max_tokens.or(self.default_max_tokens).or(request.fallback_max_tokens);
+        request.scoring.by_draft_model &= self.engine.has_draft_model();
         request.validate(self.engine.vocab_size())?;
-        request.max_tokens = request.max_tokens.or(self.default_max_tokens);
-        if request.prompts.is_empty() {
+        let prompts = std::mem::take(&mut request.prompts);
+        if prompts.is_empty() {
             return Err(SubmitError::EmptyPrompt.into());
         }
-        let rules = Rules {
-            tokenizer: Arc::clone(&self.tokenizer),
-            stop_tokens: self.stop_tokens(&request)?,
-            scored: request.logprobs.is_some(),
+        let brought = request.template.as_deref();
+        let brought =
+            brought.map(|it| ChatTemplate::from_request(it, &self.tokenizer)).transpose()?;
+        let encoder = Encoder {
+            tokenizer: &self.tokenizer,
+            template: brought.as_ref().or(self.template()),
+            resumed: &request.resumed,
+            context: self.engine.context(),
         };
-        let prompts = std::mem::take(&mut request.prompts).into_iter();
-        let prompts: Vec<_> =
-            prompts.map(|prompt| self.encode(prompt)).collect::<Result<_, _>>()?;
-        self.check_reply_size(&request, &prompts)?;
+        let prompts = prompts.into_iter().map(|prompt| encoder.encode(prompt));
+        let prompts: Vec<_> = prompts.collect::<Result<_, _>>()?;
+        let lengths = || prompts.iter().map(|prompt| prompt.tokens.len());
+        request.check_reply_size(lengths(), self.engine.context())?;
 
-        let jobs = prompts.iter().flat_map(|prompt| self.jobs(&request, prompt, &rules));
+        let rules = Rules::new(&request, &self.tokenizer);
+        let pattern = self.job(&request, &rules)?;
+        // Candidates are numbered within their prompt, so a batch draws what lone requests would.
+        let jobs = prompts.iter().flat_map(|prompt| {
+            let job =
+                |choice| Job { prompt: Arc::clone(&prompt.tokens), choice, ..pattern.clone() };
+            (0..request.candidates()).map(job)
+        });
         let queued = Instant::now();
         let events = self.engine.submit(jobs.collect())?;
-        let prompt_tokens = prompts.iter().map(|prompt| prompt.tokens.len()).sum();
-        let choices = self.choices(&request, prompts);
+        let (prompt_tokens, outlet) = (lengths().sum(), Outlet::new(&request, prompts.len()));
+        let choices = self.choices(&request, prompts, &encoder.resumed_bytes());
         let stopwatch =
             Stopwatch::new(request.arrival, queued, choices.len(), self.observer.clone());
-        Ok(Reply::new(events, choices, request.choices as usize, rules, prompt_tokens, stopwatch))
+        Ok(Reply::new(events, choices, outlet, rules, prompt_tokens, stopwatch))
     }
 
-    fn stop_tokens(&self, request: &Request) -> Result<Vec<u32>, GenerateError> {
-        let vocab_size = self.engine.vocab_size();
-        if let Some(&token) = request.stop_tokens.iter().find(|&&id| id as usize >= vocab_size) {
-            return Err(GenerateError::UnknownStopToken { token, vocab_size });
-        }
-        let ends = if request.ignore_eos { &[] } else { self.tokenizer.end_tokens() };
-        Ok([ends, &request.stop_tokens].concat())
-    }
-
-    fn encode(&self, prompt: Prompt) -> Result<Encoded, GenerateError> {
-        let starts_message = matches!(prompt, Prompt::Conversation(_));
-        let (tokens, source) = match prompt {
-            Prompt::Conversation(conversation) => {
-                let template = self.template.as_ref().ok_or(GenerateError::NoTemplate)?;
-                let rendered = template.render(&conversation)?;
-                self.check_size(rendered.text())?;
-                let encoded = rendered.encode(&self.tokenizer)?;
-                (encoded.tokens, Some(encoded.text))
-            }
-            Prompt::Text(text) => {
-                self.check_size(&text)?;
-                (self.tokenizer.encode(&text, true)?, Some(text))
-            }
-            Prompt::Tokens(tokens) => (tokens, None),
+    /// What all of a request's jobs have in common.
+    fn job(&self, request: &Request, rules: &Rules) -> Result<Job, GenerateError> {
+        let own = SamplingParams {
+            seed: fastrand::u64(..),
+            mirostat: request.mirostat,
+            logit_bias: request.preferences.biases(&self.tokenizer)?,
+            bad_words: request.preferences.bans(&self.tokenizer)?,
+            min_tokens: request.min_tokens,
+            end_tokens: [self.tokenizer.end_tokens(), &request.stop_tokens].concat().into(),
+            ..SamplingParams::default()
         };
-        // The engine checks this too, but only after the other prompts have been paid for.
-        let context = self.engine.context();
-        if tokens.len() > context {
-            return Err(SubmitError::TooLong { tokens: tokens.len(), context }.into());
-        }
-        Ok(Encoded { tokens: tokens.into(), source, starts_message })
-    }
-
-    /// Spares the time and memory of tokenizing megabytes that cannot fit.
-    fn check_size(&self, text: &str) -> Result<(), GenerateError> {
-        let (tokens, context) = (self.tokenizer.min_tokens(text), self.engine.context());
-        if tokens > context { Err(GenerateError::FarTooLong { tokens, context }) } else { Ok(()) }
-    }
-
-    fn check_reply_size(
-        &self,
-        request: &Request,
-        prompts: &[Encoded],
-    ) -> Result<(), GenerateError> {
-        let listed_tokens = prompts.iter().map(|prompt| {
-            let echoed = if request.echo { prompt.tokens.len() } else { 0 };
-            let room = self.engine.context() - prompt.tokens.len();
-            echoed + request.logprobs.map_or(0, |_| request.max_tokens.unwrap_or(room).min(room))
-        });
-        let entries = (listed_tokens.sum::<usize>())
-            .saturating_mul(request.choices as usize)
-            .saturating_mul(1 + request.logprobs.unwrap_or(0));
-        if entries > MAX_REPLY_ENTRIES {
-            return Err(GenerateError::ReplyTooLarge { entries, limit: MAX_REPLY_ENTRIES });
-        }
-        Ok(())
-    }
-
-    /// Choices are numbered within their prompt, so a batch draws what lone requests would.
-    fn jobs(&self, request: &Request, prompt: &Encoded, rules: &Rules) -> Vec<Job> {
-        let neutral = SamplingParams { seed: fastrand::u64(..), ..SamplingParams::default() };
-        let sampling = request.sampling.over(self.defaults.over(neutral));
-        let job = |choice| Job {
+        let (sampling, scoring) = (request.sampling.over(self.defaults.over(own)), request.scoring);
+        let constrain = |grammar| self.constraint(grammar, &request.resumed);
+        Ok(Job {
             max_tokens: request.max_tokens.unwrap_or(self.engine.context()),
-            sampling: sampling.clone(),
-            choice,
+            constraint: request.grammar.as_ref().map(constrain).transpose()?,
             stop_tokens: rules.stop_tokens.clone(),
-            logprobs: request.logprobs,
-            prompt_logprobs: request.logprobs.filter(|_| request.echo),
+            logprobs: scoring.logprobs.or((request.candidates() > request.choices).then_some(0)),
+            report: Report {
+                temperature: if scoring.at_temperature { sampling.temperature } else { 1.0 },
+                top_p: if scoring.within_top_p { sampling.top_p } else { 1.0 },
+            },
+            draft_logprobs: scoring.by_draft_model,
+            prompt_logprobs: scoring.prompt_logprobs.max(scoring.logprobs.filter(|_| request.echo)),
             priority: request.priority,
             cache_salt: request.cache_salt.clone(),
-            ..Job::new(Arc::clone(&prompt.tokens))
-        };
-        (0..request.choices).map(job).collect()
+            sampling,
+            ..Job::new([])
+        })
     }
 
-    fn choices(&self, request: &Request, prompts: Vec<Encoded>) -> Vec<Choice> {
-        let stops = StopMatcher::new(&request.stop);
-        let mut choices = Vec::new();
-        for Encoded { tokens, source, starts_message } in prompts {
-            let echo = request.echo.then(|| Arc::new(Echo::new(&tokens, source, &self.tokenizer)));
-            let skip_space =
-                starts_message && !request.echo && self.tokenizer.strips_leading_space();
-            for _ in 0..request.choices {
-                let decoder = Decoder::new(skip_space);
-                choices.push(Choice::new(choices.len(), echo.clone(), decoder, stops.clone()));
+    fn constraint(
+        &self,
+        grammar: &Grammar,
+        resumed: &[u32],
+    ) -> Result<Arc<dyn Constraint>, GenerateError> {
+        let refuse = |problem| GenerateError::Conflict { field: "completion_token_ids", problem };
+        let mut constraint = self.grammars.compile(grammar)?;
+        let began = Instant::now();
+        for &token in resumed {
+            let accepted = constraint.accept(token);
+            accepted.map_err(|cause| refuse(format!("does not fit the grammar: {cause}")))?;
+            if began.elapsed() > MAX_RESUME_TIME {
+                return Err(refuse("takes too long to match with the grammar".into()));
             }
         }
+        // The engine's thread finds its first mask ready.
+        constraint.allowed().map_err(|cause| refuse(format!("cannot be continued: {cause}")))?;
+        Ok(constraint.into())
+    }
+
+    fn choices(&self, request: &Request, prompts: Vec<Encoded>, resumed: &[u8]) -> Vec<Choice> {
+        let stops = StopMatcher::default().with(&request.stop, request.keep_stop);
+        let mut choices = Vec::new();
+        for Encoded { tokens, source, starts_message, stops: mut turn_ends } in prompts {
+            let spelled = (request.echo || request.verbatim)
+                .then(|| Arc::new(Echo::new(&tokens, source, &self.tokenizer)));
+            let prompt = spelled.as_ref().filter(|_| request.verbatim).map(|spelled| {
+                Arc::new(EncodedPrompt { text: spelled.text.clone(), tokens: tokens.to_vec() })
+            });
+            let opening = Opening { echo: spelled.filter(|_| request.echo), prompt };
+            let decoder = if starts_message && !request.echo {
+                Decoder::new(self.tokenizer.strips_leading_space() && !matches_first_space(request))
+            } else {
+                Decoder::after(if request.echo { b"" } else { resumed })
+            };
+            if request.ignore_eos || !request.is_free_text() {
+                turn_ends.clear();
+            }
+            let choice = Choice::new(opening, decoder, stops.clone().with(&turn_ends, false));
+            choices.extend(std::iter::repeat_n(choice, request.candidates() as usize));
+        }
         choices
+    }
+}
+
+/// Whether a space at the start of the reply would be one that the grammar asked for.
+fn matches_first_space(request: &Request) -> bool {
+    match &request.grammar {
+        Some(Grammar::StructuralTag { triggers, .. }) => {
+            triggers.iter().any(|trigger| trigger.starts_with(' '))
+        }
+        other => other.is_some(),
     }
 }

@@ -7,11 +7,13 @@ struct Pattern {
     bytes: Vec<u8>,
     /// For each prefix, the length of its longest proper suffix that is also a prefix.
     borders: Vec<usize>,
+    /// Whether the text ends after a match, rather than before it.
+    is_kept: bool,
 }
 
 impl Pattern {
-    fn new(text: &str) -> Self {
-        let mut pattern = Self { bytes: text.into(), borders: vec![0] };
+    fn new(text: &str, is_kept: bool) -> Self {
+        let mut pattern = Self { bytes: text.into(), borders: vec![0], is_kept };
         let mut matched = 0;
         for byte in text.bytes().skip(1) {
             matched = pattern.advance(matched, byte);
@@ -30,19 +32,21 @@ impl Pattern {
 }
 
 /// Passes text on, holding back whatever may be the start of a stop string. Clones share their tables.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct StopMatcher {
-    patterns: Arc<[Pattern]>,
+    patterns: Vec<Arc<Pattern>>,
     /// For each pattern, how much of it the end of `held` matches.
     matched: Vec<usize>,
     held: String,
 }
 
 impl StopMatcher {
-    pub fn new(stops: &[String]) -> Self {
-        let patterns: Arc<[Pattern]> =
-            stops.iter().filter(|stop| !stop.is_empty()).map(|stop| Pattern::new(stop)).collect();
-        Self { matched: vec![0; patterns.len()], patterns, held: String::new() }
+    /// Adds stop strings. With `keep`, a match is the end of the text.
+    pub fn with(mut self, stops: &[String], keep: bool) -> Self {
+        let stops = stops.iter().filter(|stop| !stop.is_empty());
+        self.patterns.extend(stops.map(|stop| Arc::new(Pattern::new(stop, keep))));
+        self.matched.resize(self.patterns.len(), 0);
+        self
     }
 
     /// Whether `bytes` are exactly one of the stop strings.
@@ -50,22 +54,33 @@ impl StopMatcher {
         self.patterns.iter().any(|pattern| pattern.bytes == bytes)
     }
 
+    /// Whether they are one that stays in the text.
+    pub fn keeps(&self, bytes: &[u8]) -> bool {
+        self.patterns.iter().any(|pattern| pattern.is_kept && pattern.bytes == bytes)
+    }
+
     /// Takes `text` and appends to `out` what can no longer be part of a stop string. Returns true
-    /// if one is complete; nothing more may be pushed then.
-    pub fn push(&mut self, text: &str, out: &mut String) -> bool {
+    /// if one is complete; nothing more may be pushed then. Unless `may_stop`, a match that ends in
+    /// `text` is passed over.
+    pub fn push(&mut self, text: &str, may_stop: bool, out: &mut String) -> bool {
         let before = self.held.len();
         self.held.push_str(text);
-        let starts =
+        let matches =
             self.patterns.iter().zip(&mut self.matched).filter_map(|(pattern, matched)| {
+                let length = pattern.bytes.len();
                 let last = text.bytes().position(|byte| {
                     *matched = pattern.advance(*matched, byte);
-                    *matched == pattern.bytes.len()
+                    if *matched == length && !may_stop {
+                        *matched = pattern.borders[length - 1];
+                    }
+                    *matched == length
                 })?;
-                Some(before + last + 1 - pattern.bytes.len())
+                let start = before + last + 1 - length;
+                Some((start, if pattern.is_kept { start + length } else { start }))
             });
-        // Matches start where a pattern does, which is always at a character boundary.
-        if let Some(start) = starts.min() {
-            self.held.truncate(start);
+        // Matches start and end where a pattern does, which is always at a character boundary.
+        if let Some((_, cut)) = matches.min() {
+            self.held.truncate(cut);
             self.finish(out);
             return true;
         }
@@ -94,11 +109,11 @@ mod tests {
         for _ in 0..5000 {
             let stops = [word(6), word(6), word(4)];
             let real = || stops.iter().filter(|stop| !stop.is_empty());
-            let mut matcher = StopMatcher::new(&stops);
+            let mut matcher = StopMatcher::default().with(&stops, false);
             let (mut whole, mut sent) = (String::new(), String::new());
             for piece in (0..8).map(|_| word(3)) {
                 whole += &piece;
-                let stopped = matcher.push(&piece, &mut sent);
+                let stopped = matcher.push(&piece, true, &mut sent);
                 let found = real().filter_map(|stop| whole.find(stop)).min();
                 assert_eq!(stopped, found.is_some(), "{stops:?} in {whole}");
                 let possible_start = (0..whole.len()).find(|&at| {

@@ -5,42 +5,13 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use futures::{Stream, StreamExt};
-use tokenmill_engine::{Event, Events, Finish};
-use tokenmill_sampling::TokenScores;
+use tokenmill_engine::{Event, Events};
 
 use super::choice::{Choice, Rules};
+use super::delta::Delta;
 use super::error::Failure;
+use super::outlet::Outlet;
 use super::timing::{Outcome, Stopwatch, Timings};
-
-/// The next piece of one choice.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Delta {
-    /// The choice's index.
-    pub choice: usize,
-    /// Whole characters. Empty when a token has no text or its text is held back.
-    pub text: String,
-    /// With `logprobs`, the new tokens. They are never held back, so they can run ahead of `text`.
-    pub tokens: Vec<ScoredToken>,
-    /// Set on the choice's last delta.
-    pub finish: Option<Finish>,
-}
-
-impl Delta {
-    /// A delta that adds nothing.
-    pub fn empty(choice: usize) -> Self {
-        Self { choice, text: String::new(), tokens: Vec::new(), finish: None }
-    }
-}
-
-/// A generated or echoed token with its log probabilities.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ScoredToken {
-    pub token: u32,
-    /// Where the token starts in the choice's text, in characters.
-    pub offset: usize,
-    /// `None` for the first token of an echoed prompt.
-    pub scores: Option<TokenScores>,
-}
 
 /// Token counts. A prompt counts once, however many choices it has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +19,8 @@ pub struct Usage {
     pub prompt_tokens: usize,
     /// The prompt tokens that came from the cache.
     pub cached_tokens: usize,
-    /// Includes the token that ended each choice, and none after it.
+    /// Includes the token that ended each choice, and none after it. Candidates that
+    /// were left out count too.
     pub completion_tokens: usize,
 }
 
@@ -58,17 +30,19 @@ pub struct WholeReply {
     /// Each choice's deltas joined into one, in order of index.
     pub choices: Vec<Delta>,
     pub usage: Usage,
+    pub timings: Timings,
 }
 
-/// A running request: a stream with one [`Delta`] per generated token, and one to finish each
-/// choice that no stop string ended. A [`Failure`] is the last item. Dropping it cancels the work.
+/// A running request: a stream with by default one [`Delta`] per generated token, and one to
+/// finish each choice that no stop string ended. A [`Failure`] is the last item.
+/// Dropping it cancels the work.
 pub struct Reply {
     /// `None` after a failure.
     events: Option<Events>,
-    /// `None` once finished.
+    /// Every candidate; `None` once finished.
     choices: Vec<Option<Choice>>,
     unfinished: usize,
-    choices_per_prompt: usize,
+    outlet: Outlet,
     rules: Rules,
     usage: Usage,
     stopwatch: Stopwatch,
@@ -78,7 +52,7 @@ impl Reply {
     pub(super) fn new(
         events: Events,
         choices: Vec<Choice>,
-        choices_per_prompt: usize,
+        outlet: Outlet,
         rules: Rules,
         prompt_tokens: usize,
         stopwatch: Stopwatch,
@@ -87,7 +61,7 @@ impl Reply {
             events: Some(events),
             unfinished: choices.len(),
             choices: choices.into_iter().map(Some).collect(),
-            choices_per_prompt,
+            outlet,
             rules,
             usage: Usage { prompt_tokens, ..Usage::default() },
             stopwatch,
@@ -96,7 +70,7 @@ impl Reply {
 
     /// The number of choices, over all prompts.
     pub fn choice_count(&self) -> usize {
-        self.choices.len()
+        self.outlet.choice_count()
     }
 
     /// The counts up to the latest delta.
@@ -113,38 +87,38 @@ impl Reply {
     pub async fn whole(mut self) -> Result<WholeReply, Failure> {
         let mut choices: Vec<Delta> = (0..self.choice_count()).map(Delta::empty).collect();
         while let Some(delta) = self.next().await.transpose()? {
-            let choice = &mut choices[delta.choice];
-            choice.text.push_str(&delta.text);
-            choice.tokens.extend(delta.tokens);
-            choice.finish = delta.finish;
+            choices[delta.choice].append(delta);
         }
-        Ok(WholeReply { choices, usage: self.usage })
+        Ok(WholeReply { choices, usage: self.usage, timings: self.timings() })
     }
 
-    fn apply(&mut self, index: usize, event: Event) -> Option<Result<Delta, Failure>> {
+    fn apply(&mut self, index: usize, event: Event) -> Result<(), Failure> {
         // The engine may have run past a stop string. What it made there does not count.
-        let choice = self.choices[index].as_mut()?;
+        let Some(choice) = &mut self.choices[index] else { return Ok(()) };
+        let now = Instant::now();
         let delta = match event {
             Event::Started { cached_tokens, began } => {
                 self.stopwatch.started(began);
-                if index.is_multiple_of(self.choices_per_prompt) {
+                if index.is_multiple_of(self.outlet.candidates) {
                     self.usage.cached_tokens += cached_tokens;
                 }
-                return None;
+                return Ok(());
             }
             Event::PromptScores(scores) => {
                 choice.add_prompt_scores(scores);
-                return None;
+                return Ok(());
             }
-            Event::Token { token, scores, .. } => {
+            Event::Token { token, scores, draft_scores } => {
                 self.usage.completion_tokens += 1;
-                self.stopwatch.token(index, Instant::now());
-                choice.token(token, scores, &self.rules)
+                self.stopwatch.token(index, now);
+                if let Some(scores) = &scores {
+                    self.outlet.add_logprob(index, scores.plain_logprob);
+                }
+                choice.token(token, scores, draft_scores, &self.rules)
             }
             Event::Finished(reason) => choice.finish(reason, &self.rules),
-            Event::Unsatisfiable(message) | Event::Failed(message) => {
-                return Some(Err(self.fail(message)));
-            }
+            Event::Unsatisfiable(message) => return Err(Failure::Unsatisfiable(message)),
+            Event::Failed(message) => return Err(Failure::Engine(message)),
         };
         if delta.finish.is_some() {
             self.choices[index] = None;
@@ -156,13 +130,17 @@ impl Reply {
                 self.stopwatch.stop(Outcome::Finished);
             }
         }
-        Some(Ok(delta))
+        self.outlet.push(Delta { choice: index, elapsed: self.stopwatch.elapsed(now), ..delta });
+        Ok(())
     }
 
-    fn fail(&mut self, message: String) -> Failure {
+    fn fail(&mut self, failure: Failure) -> Failure {
         self.events = None;
-        self.stopwatch.stop(Outcome::Failed);
-        Failure(message)
+        self.stopwatch.stop(match failure {
+            Failure::Engine(_) => Outcome::Failed,
+            Failure::Unsatisfiable(_) => Outcome::Unsatisfiable,
+        });
+        failure
     }
 }
 
@@ -179,18 +157,22 @@ impl Stream for Reply {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.stopwatch.reader_returns(Instant::now());
-        while self.unfinished > 0
-            && let Some(events) = &mut self.events
-        {
-            let item = match ready!(events.poll_next_unpin(context)) {
-                Some((index, event)) => self.apply(index, event),
-                None => Some(Err(self.fail("the engine stopped".into()))),
-            };
-            if item.is_some() {
+        loop {
+            if let Some(delta) = self.outlet.pop() {
                 self.stopwatch.reader_leaves(Instant::now());
-                return Poll::Ready(item);
+                return Poll::Ready(Some(Ok(delta)));
+            }
+            let is_running = self.unfinished > 0;
+            let Some(events) = self.events.as_mut().filter(|_| is_running) else {
+                return Poll::Ready(None);
+            };
+            let applied = match ready!(events.poll_next_unpin(context)) {
+                Some((index, event)) => self.apply(index, event),
+                None => Err(Failure::Engine("the engine stopped".into())),
+            };
+            if let Err(failure) = applied {
+                return Poll::Ready(Some(Err(self.fail(failure))));
             }
         }
-        Poll::Ready(None)
     }
 }

@@ -28,6 +28,8 @@ pub enum Outcome {
     Finished,
     /// Its reply was dropped unfinished.
     Cancelled,
+    /// Its own grammar and bans left no way to go on.
+    Unsatisfiable,
     Failed,
 }
 
@@ -74,6 +76,11 @@ impl Stopwatch {
 
     pub fn timings(&self) -> Timings {
         Timings { time_per_token: self.gap_total.checked_div(self.gaps), ..self.timings }
+    }
+
+    /// The time from the first step to `now`.
+    pub fn elapsed(&self, now: Instant) -> Duration {
+        self.timings.inference_start.map_or(Duration::ZERO, |start| now - start)
     }
 
     pub fn started(&mut self, began: Instant) {

@@ -10,14 +10,17 @@ use utoipa::openapi::security::{
 use utoipa::openapi::{self, Content, Header, Object, Ref, RefOr, ResponseBuilder, Schema, Type};
 use utoipa::{OpenApi, ToSchema};
 
-use super::{Shared, health, metrics, models, tokenizer};
+use super::{Shared, generate, health, metrics, models, tokenizer};
 use crate::access::OPEN_PATHS;
+use crate::error::ApiError;
 use crate::request_log::REQUEST_ID;
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "tokenmill", description = "An OpenAI-compatible server for language models."),
     paths(
+        generate::chat_completions,
+        generate::completions,
         models::list,
         models::describe,
         tokenizer::tokenize_text,
@@ -31,7 +34,8 @@ use crate::request_log::REQUEST_ID;
         metrics::scrape,
         version,
         specification,
-    )
+    ),
+    components(schemas(ApiError))
 )]
 struct Annotated;
 

@@ -11,51 +11,51 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use serde::Serialize;
-use tokenmill_chat::reply::{Delta, Reply, Usage, WholeReply};
+use tokenmill_chat::reply::{Delta, Failure, Reply, Timings, Usage, WholeReply};
 
 use crate::error::ApiError;
-use crate::state::{Model, unix_time};
-use crate::wire::{Envelope, Protocol};
+use crate::request_log::Record;
+use crate::state::Model;
+use crate::wire::{Clock, Delivery, Envelope, Protocol, Style, UsageInfo};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
-/// Writing more log probabilities than this would hold up the other streams of an async thread.
-const MAX_INLINE_SCORES: usize = 2048;
+/// Writing more ids and log probabilities would hold up the other streams of an async thread.
+const MAX_INLINE_ENTRIES: usize = 2048;
 
 /// Writes one reply in the shapes of the protocol `P`.
 pub struct Writer<P> {
-    id: String,
-    created: u64,
-    model: Arc<Model>,
-    protocol: PhantomData<fn() -> P>,
+    pub id: String,
+    pub model: Arc<Model>,
+    pub delivery: Delivery,
+    pub token_ids: bool,
+    pub usage_details: bool,
+    /// The field to blame if the reply has no way to go on.
+    pub constraint_field: &'static str,
+    pub clock: Clock,
+    pub record: Record,
+    pub protocol: PhantomData<fn() -> P>,
 }
 
 impl<P: Protocol> Writer<P> {
-    pub fn new(model: Arc<Model>) -> Self {
-        let id = format!("{}{:032x}", P::ID_PREFIX, fastrand::u128(..));
-        Self { id, created: unix_time(), model, protocol: PhantomData }
-    }
-
     pub async fn whole(self, reply: Reply) -> Result<Response, ApiError> {
-        let WholeReply { choices, usage } = reply.whole().await?;
-        let json = run(choices.iter().map(score_count).sum(), move || {
-            let tokenizer = self.model.generator.tokenizer();
-            let choices: Vec<_> =
-                choices.into_iter().map(|all| P::choice(all, tokenizer)).collect();
-            self.json(P::OBJECT, &choices, Some(usage))
+        let whole = reply.whole().await;
+        let WholeReply { choices, usage, timings } = whole.map_err(|it| self.failure(it))?;
+        self.record.set_usage(usage);
+        let json = run(choices.iter().map(Delta::entries).sum(), move || {
+            let choices = choices.into_iter().map(|all| P::choice(all, self.style()));
+            self.json(P::OBJECT, choices.collect(), Some(usage), timings)
         });
         let json = json.await.map_err(ApiError::counted)?;
         Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
     }
 
-    pub fn stream(self, reply: Reply, final_usage: bool, running_usage: bool) -> Response {
-        let begun = vec![false; reply.choice_count()];
+    pub fn stream(self, reply: Reply) -> Response {
         let chunks = Chunks {
+            begun: vec![false; reply.choice_count()],
+            final_usage: self.delivery.final_usage,
             writer: Arc::new(self),
             reply,
             due: VecDeque::new(),
-            begun,
-            final_usage,
-            running_usage,
         };
         let events = futures::stream::unfold(Some(chunks), |chunks| async {
             let mut chunks = chunks?;
@@ -72,15 +72,39 @@ impl<P: Protocol> Writer<P> {
         ([("x-accel-buffering", "no")], events).into_response()
     }
 
+    fn style(&self) -> Style<'_> {
+        Style {
+            tokenizer: self.model.generator.tokenizer(),
+            token_text: self.delivery.token_text,
+            token_ids: self.token_ids,
+            draft_logprobs: self.delivery.draft_logprobs,
+        }
+    }
+
+    fn failure(&self, failure: Failure) -> ApiError {
+        let error = match failure {
+            Failure::Engine(_) => ApiError::internal(failure),
+            Failure::Unsatisfiable(_) => ApiError::bad_request(self.constraint_field, failure),
+        };
+        error.counted()
+    }
+
     fn json(
         &self,
         object: &'static str,
-        choices: &[impl Serialize],
+        choices: Vec<impl Serialize>,
         usage: Option<Usage>,
+        timings: Timings,
     ) -> Result<String, ApiError> {
-        let (id, created, model) = (&self.id, self.created, &self.model.id);
-        let envelope =
-            Envelope { id, object, created, model, choices, usage: usage.map(Into::into) };
+        let envelope = Envelope {
+            id: self.id.clone(),
+            object,
+            created: self.clock.unix_time as u64,
+            model: self.model.id.clone(),
+            choices,
+            usage: usage.map(|usage| UsageInfo::new(usage, self.usage_details)),
+            metrics: self.delivery.metrics.then(|| self.clock.metrics(timings)),
+        };
         serde_json::to_string(&envelope).map_err(ApiError::internal)
     }
 }
@@ -95,32 +119,42 @@ struct Chunks<P> {
     begun: Vec<bool>,
     /// Whether a last chunk with only usage is still due.
     final_usage: bool,
-    running_usage: bool,
 }
 
 impl<P: Protocol> Chunks<P> {
     async fn next(&mut self) -> Result<Option<String>, ApiError> {
-        let Some(delta) = self.next_delta().await? else {
-            let usage = std::mem::take(&mut self.final_usage).then(|| self.reply.usage());
-            let chunk = |usage| self.writer.json(P::CHUNK_OBJECT, &[(); 0], Some(usage));
-            return usage.map(chunk).transpose();
+        let delta = self.next_delta().await.map_err(|failure| self.writer.failure(failure))?;
+        let (usage, timings) = (self.reply.usage(), self.reply.timings());
+        self.writer.record.set_usage(usage);
+        let Some(mut delta) = delta else {
+            let chunk = || self.writer.json(P::CHUNK_OBJECT, vec![(); 0], Some(usage), timings);
+            return std::mem::take(&mut self.final_usage).then(chunk).transpose();
         };
         let first = !std::mem::replace(&mut self.begun[delta.choice], true);
-        let usage = self.running_usage.then(|| self.reply.usage());
+        if !first {
+            (delta.prompt, delta.prompt_scores) = (None, None);
+        }
         let writer = Arc::clone(&self.writer);
-        let chunk = run(score_count(&delta), move || {
-            let choice = P::chunk_choice(delta, first, writer.model.generator.tokenizer());
-            writer.json(P::CHUNK_OBJECT, &[choice], usage)
+        let chunk = run(delta.entries(), move || {
+            let choice = P::chunk_choice(delta, first, writer.style());
+            let usage = writer.delivery.running_usage.then_some(usage);
+            writer.json(P::CHUNK_OBJECT, vec![choice], usage, timings)
         });
         chunk.await.map(Some)
     }
 
-    async fn next_delta(&mut self) -> Result<Option<Delta>, ApiError> {
+    async fn next_delta(&mut self) -> Result<Option<Delta>, Failure> {
         if self.due.is_empty()
             && let Some(delta) = self.reply.next().await.transpose()?
         {
             if P::OPENS_CHOICES && self.begun.len() > 1 && !self.begun[0] {
-                self.due.extend((0..self.begun.len()).map(Delta::empty));
+                // Such a protocol has one prompt, so any choice can speak of it for the others.
+                self.due.extend((0..self.begun.len()).map(|choice| Delta {
+                    prompt: delta.prompt.clone(),
+                    prompt_scores: delta.prompt_scores.clone(),
+                    elapsed: delta.elapsed,
+                    ..Delta::empty(choice)
+                }));
             }
             self.due.push_back(delta);
         }
@@ -128,17 +162,12 @@ impl<P: Protocol> Chunks<P> {
     }
 }
 
-fn score_count(delta: &Delta) -> usize {
-    let scores = delta.tokens.iter().filter_map(|token| token.scores.as_ref());
-    scores.map(|scores| 1 + scores.top.len()).sum()
-}
-
-/// Runs `write` here, or on a blocking thread if it has many scores to write.
+/// Runs `write` here, or on a blocking thread if it has many entries to write.
 async fn run(
-    scores: usize,
+    entries: usize,
     write: impl FnOnce() -> Result<String, ApiError> + Send + 'static,
 ) -> Result<String, ApiError> {
-    if scores <= MAX_INLINE_SCORES {
+    if entries <= MAX_INLINE_ENTRIES {
         return write();
     }
     tokio::task::spawn_blocking(write).await.map_err(ApiError::internal)?

@@ -1,8 +1,8 @@
 //! From a request body to a running reply, for every route that generates text.
 
 use std::fmt::Display;
+use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::body::Body;
 use axum::response::Response;
@@ -11,84 +11,123 @@ use tokenmill_chat::reply::{GenerateError, OutOfRange, Reply, Request, SubmitErr
 use super::Shared;
 use super::deliver::Writer;
 use crate::error::ApiError;
+use crate::request_log::Record;
 use crate::state::{Model, State};
-use crate::wire::{Delivery, GenerationFields, Protocol};
-use crate::{parameters, unsupported};
+use crate::wire::{
+    Allowances, ChatChoice, ChatChunkChoice, ChatRequest, Clock, CompletionChoice,
+    CompletionRequest, Envelope, Fields, Names, Protocol,
+};
+
+// utoipa takes these two for plain types, and so uses the schemas that `Fields` builds.
+type ChatBody = Fields<ChatRequest>;
+type CompletionBody = Fields<CompletionRequest>;
+
+/// Answer a conversation
+#[utoipa::path(post, path = "/v1/chat/completions", tag = "generation", request_body = ChatBody,
+    responses((status = 200, description = "The reply, or with `stream` its chunks", content(
+        (Envelope<ChatChoice> = "application/json"),
+        (Envelope<ChatChunkChoice> = "text/event-stream"),
+    ))),
+)]
+pub async fn chat_completions(state: Shared, body: Body) -> Result<Response, ApiError> {
+    generate::<ChatRequest>(state, body).await
+}
+
+/// Continue a prompt
+#[utoipa::path(post, path = "/v1/completions", tag = "generation", request_body = CompletionBody,
+    responses((status = 200, description = "The reply, or with `stream` its chunks", content(
+        (Envelope<CompletionChoice> = "application/json"),
+        (Envelope<CompletionChoice> = "text/event-stream"),
+    ))),
+)]
+pub async fn completions(state: Shared, body: Body) -> Result<Response, ApiError> {
+    generate::<CompletionRequest>(state, body).await
+}
 
 /// A disconnect drops this future or the response's body, and with it the reply, which cancels it.
-pub async fn generate<P: Protocol>(state: Shared, body: Body) -> Result<Response, ApiError> {
-    let (shared, arrival) = (Arc::clone(&state), Instant::now());
-    let start = move |body: &[u8], model| start::<P>(&shared, body, model, arrival);
-    let (reply, delivery, writer) = state.process(body, start).await?;
-    match delivery {
-        Delivery::Whole => writer.whole(reply).await,
-        Delivery::Stream { final_usage, running_usage } => {
-            Ok(writer.stream(reply, final_usage, running_usage))
-        }
-    }
+async fn generate<P: Protocol>(state: Shared, body: Body) -> Result<Response, ApiError> {
+    let (shared, clock, record) = (Arc::clone(&state), Clock::start(), Record::current());
+    let start = move |body: &[u8], model| start::<P>(&shared, body, model, clock, record);
+    let (reply, writer) = state.process(body, start).await?;
+    if writer.delivery.stream { Ok(writer.stream(reply)) } else { writer.whole(reply).await }
 }
 
 fn start<P: Protocol>(
     state: &State,
     body: &[u8],
     model: Arc<Model>,
-    arrival: Instant,
-) -> Result<(Reply, Delivery, Writer<P>), ApiError> {
-    let (own, shared) = read_fields::<P>(state, body)?;
-    tracing::debug!("{} request for {:?} from {:?}", P::OBJECT, shared.model, shared.user);
-    let delivery = shared.delivery()?;
-    let penalty_field = shared.repetition_penalty_field();
-    let request = own.into_request(shared, model.generator.engine().vocab_size())?;
-    let request = Request { arrival, ..request };
-    let reply =
-        model.generator.generate(request).map_err(|error| refusal::<P>(error, penalty_field))?;
-    Ok((reply, delivery, Writer::new(model)))
-}
-
-fn read_fields<P: Protocol>(state: &State, body: &[u8]) -> Result<(P, GenerationFields), ApiError> {
-    let given = parameters::parse(body)?;
-    let fields = (parameters::read(&given)?, parameters::read(&given)?);
-    let declared = [parameters::declared::<P>(), parameters::declared::<GenerationFields>()];
-    let served = |name: &str| declared.iter().any(|names| names.contains(&name));
-    for name in unsupported::check(&given, served)? {
-        state.ignored.log(name);
+    clock: Clock,
+    record: Record,
+) -> Result<(Reply, Writer<P>), ApiError> {
+    let Fields { own, shared } = Fields::<P>::read(body, &state.ignored)?;
+    record.set_user(shared.user.as_deref());
+    if let Some(hashes) = &shared.mm_hashes {
+        tracing::debug!("the client's media hashes are {:.1024}", format!("{hashes:?}"));
     }
-    Ok(fields)
+    let allowances = Allowances {
+        vocab_size: model.generator.engine().vocab_size(),
+        max_logprobs: state.settings.max_logprobs,
+        max_tokens: state.settings.max_tokens_limit,
+        templates: state.allows_request_templates(),
+    };
+    let delivery = shared.delivery()?;
+    let (request, names) = own.into_request(shared, &allowances)?;
+    let token_ids = request.verbatim;
+    let reply = model.generator.generate(Request { arrival: clock.arrival, ..request });
+    let reply = reply.map_err(|error| refusal(error, names))?;
+    let id = delivery.request_id.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
+    let writer = Writer {
+        id: format!("{}{id}", P::ID_PREFIX),
+        model,
+        delivery,
+        token_ids,
+        usage_details: !state.settings.integer_usage,
+        constraint_field: names.constraint,
+        clock,
+        record,
+        protocol: PhantomData,
+    };
+    Ok((reply, writer))
 }
 
 /// Words a refusal with the field names of this request.
-fn refusal<P: Protocol>(error: GenerateError, penalty_field: &str) -> ApiError {
-    match error {
+fn refusal(error: GenerateError, names: Names) -> ApiError {
+    let spelled = |field| match field {
+        "prompt" => names.prompt,
+        "logprobs" => names.top_logprobs,
+        "repetition_penalty" => names.repetition_penalty,
+        same => same,
+    };
+    let field = match error {
         GenerateError::OutOfRange(OutOfRange { field, expected }) => {
-            let field = match field {
-                "logprobs" => P::TOP_LOGPROBS_FIELD,
-                "repetition_penalty" => penalty_field,
-                same => same,
-            };
-            ApiError::out_of_range(field, expected)
+            return ApiError::out_of_range(spelled(field), expected);
         }
-        GenerateError::UnknownStopToken { .. } => ApiError::bad_request("stop_token_ids", error),
-        GenerateError::ReplyTooLarge { .. } => ApiError::bad_request(P::TOP_LOGPROBS_FIELD, error),
         GenerateError::Submit(SubmitError::TooLong { tokens, context }) => {
-            too_long::<P>(tokens, context)
+            return too_long(names.prompt, tokens, context);
         }
         GenerateError::FarTooLong { tokens, context } => {
-            too_long::<P>(format_args!("at least {tokens}"), context)
+            return too_long(names.prompt, format_args!("at least {tokens}"), context);
         }
-        GenerateError::Submit(SubmitError::QueueFull) => ApiError::busy(),
-        GenerateError::Submit(SubmitError::Stopped) => ApiError::unavailable(error),
+        GenerateError::Submit(SubmitError::QueueFull) => return ApiError::busy(),
+        GenerateError::Submit(SubmitError::Stopped) => return ApiError::unavailable(error),
+        GenerateError::Conflict { field, .. }
+        | GenerateError::UnknownToken { field, .. }
+        | GenerateError::ReplyTooLarge { field, .. } => spelled(field),
+        GenerateError::Grammar(_) => names.constraint,
+        GenerateError::NoInfill => "suffix",
+        GenerateError::Template(_) => names.template,
         GenerateError::Submit(SubmitError::EmptyPrompt | SubmitError::UnknownToken { .. })
         | GenerateError::NoTemplate
-        | GenerateError::Template(_)
-        | GenerateError::Tokenizer(_) => ApiError::bad_request(P::PROMPT_FIELD, error),
-    }
+        | GenerateError::Tokenizer(_) => names.prompt,
+    };
+    ApiError::bad_request(field, error)
 }
 
 /// Agents look for these words to know that they should shorten their history.
-fn too_long<P: Protocol>(tokens: impl Display, context: usize) -> ApiError {
+fn too_long(field: &str, tokens: impl Display, context: usize) -> ApiError {
     let message = format!(
         "This model's maximum context length is {context} tokens, for the prompt and the reply \
          together. However, the prompt alone has {tokens} tokens."
     );
-    ApiError::bad_request(P::PROMPT_FIELD, message).code("context_length_exceeded")
+    ApiError::bad_request(field, message).code("context_length_exceeded")
 }

@@ -20,7 +20,6 @@ use axum::routing::{get, post};
 use crate::access::{self, Rules};
 use crate::error::ApiError;
 use crate::state::State;
-use crate::wire::{ChatRequest, CompletionRequest};
 use crate::{panics, request_log};
 
 type Shared = axum::extract::State<Arc<State>>;
@@ -28,8 +27,8 @@ type Shared = axum::extract::State<Arc<State>>;
 pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
     let rules = Arc::new(Rules::new(&state.settings, is_loopback));
     let counted = Router::new()
-        .route("/v1/chat/completions", post(generate::generate::<ChatRequest>))
-        .route("/v1/completions", post(generate::generate::<CompletionRequest>))
+        .route("/v1/chat/completions", post(generate::chat_completions))
+        .route("/v1/completions", post(generate::completions))
         .route_layer(from_fn(panics::contain))
         // These put a model to work, and only their requests are counted, panics included.
         .route_layer(map_response_with_state(Arc::clone(&state), metrics::count_refusal));
@@ -58,7 +57,14 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
 }
 
 async fn unknown_route(method: Method, uri: Uri) -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, format!("There is no route {method} {}.", uri.path()))
+    let path = uri.path();
+    let has_wrong_base = path.starts_with("/v1/v1/")
+        || ["/chat/completions", "/completions", "/models"].contains(&path);
+    let advice = match has_wrong_base {
+        true => "The client's base URL must end in one /v1.",
+        false => "/openapi.json lists the routes.",
+    };
+    ApiError::new(StatusCode::NOT_FOUND, format!("There is no route {method} {path}. {advice}"))
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> ApiError {

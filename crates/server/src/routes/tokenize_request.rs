@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokenmill_chat::prompt::{ChatTemplate, Conversation, Ending};
+use tokenmill_chat::prompt::{ChatTemplate, Conversation};
 use tokenmill_chat::reply::Generator;
 use utoipa::ToSchema;
 
 use crate::error::{ApiError, Fault};
-use crate::wire::RequestMessage;
+use crate::wire::{AsObject, RequestMessage, ending};
 
 /// How much a request's template may write beyond the size of the body. Without a bound, a tiny
 /// request could cost as much as the largest.
@@ -17,8 +17,8 @@ const MAX_ADDED_BYTES: usize = 256 << 10;
 pub struct TokenizeRequest {
     /// A raw prompt. Give this or `messages`.
     prompt: Option<String>,
-    #[schema(value_type = Option<Vec<Object>>)]
-    messages: Option<Vec<RequestMessage>>,
+    #[schema(value_type = Option<Vec<RequestMessage>>)]
+    messages: Option<Vec<AsObject<RequestMessage>>>,
     /// Whether the tokenizer adds its own, such as BOS. True for `prompt`, false for `messages`.
     add_special_tokens: Option<bool>,
     /// Also list each token's text.
@@ -67,8 +67,7 @@ impl TokenizeRequest {
                 let missing = || ApiError::bad_request(field, "This model has no chat template.");
                 context
                     .model
-                    .template
-                    .as_ref()
+                    .template()
                     .ok_or_else(missing)?
                     .render(&conversation)
                     .map_err(refuse)?
@@ -111,17 +110,8 @@ impl TokenizeRequest {
                 "this field or `messages` is required",
             )
         })?;
-        let ending = match (self.continue_final_message, self.add_generation_prompt) {
-            (Some(true), Some(true)) => {
-                let message =
-                    "`continue_final_message` cannot be used with `add_generation_prompt`.";
-                return Err(ApiError::bad_request("continue_final_message", message));
-            }
-            (Some(true), _) => Ending::ContinueFinalMessage,
-            (_, Some(false)) => Ending::Closed,
-            _ => Ending::GenerationPrompt,
-        };
-        let messages = messages.into_iter().enumerate().map(|(at, it)| it.into_message(at));
+        let ending = ending(self.add_generation_prompt, self.continue_final_message)?;
+        let messages = messages.into_iter().enumerate().map(|(at, it)| it.0.into_message(at));
         Ok(Conversation {
             messages: messages.collect::<Result<_, _>>()?,
             tools: self.tools.take().into_iter().flatten().map(Value::from).collect(),

@@ -174,7 +174,7 @@ pub async fn tokenizer_info(
         unk_token: named("unk_token"),
         add_bos_token: !tokenizer.leading_tokens().is_empty(),
         model_max_length: model.engine().context(),
-        chat_template: model.template.as_ref().map(|template| template.source().into()),
+        chat_template: model.template().map(|template| template.source().into()),
     }))
 }
 

@@ -1,88 +1,129 @@
 //! `/v1/completions`.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use tokenmill_chat::reply::{Delta, Prompt, Request};
-use tokenmill_tokenizer::Tokenizer;
+use utoipa::ToSchema;
 
-use super::envelope::FinishReason;
-use super::generation::or_minus_one;
-use super::logprobs::CompletionLogprobs;
+use super::envelope::{FinishReason, TokenIds};
+use super::logprobs::{CompletionLogprobs, PromptLogprobs};
 use super::unions::{IdOr, IdsOr, TextOrList};
-use super::{GenerationFields, Protocol};
+use super::{Allowances, GenerationFields, Names, Protocol, Style, schemas};
 use crate::error::{ApiError, Fault};
 
 const DEFAULT_MAX_TOKENS: usize = 16;
 
-/// A text, a list of ids, or a list of texts or of lists of ids.
-type Prompts = TextOrList<IdOr<TextOrList<u32>>>;
-
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 pub struct CompletionRequest {
-    prompt: Prompts,
+    #[schema(schema_with = schemas::prompt)]
+    prompt: Option<TextOrList<IdOr<TextOrList<u32>>>>,
+    #[schema(schema_with = schemas::id_prompts)]
+    prompt_token_ids: Option<Vec<IdOr<Vec<u32>>>>,
+    // An object is a bag of parameters, and has been unpacked by now.
+    #[schema(schema_with = schemas::text_or_object)]
+    suffix: Option<String>,
+    /// Score each token, with this many alternatives. -1 is the whole vocabulary.
+    #[schema(minimum = -1)]
     logprobs: Option<i64>,
+    /// Start the text with the prompt.
     echo: Option<bool>,
 }
 
-#[derive(Serialize)]
-struct CompletionChoice<'a> {
+#[derive(Serialize, ToSchema)]
+pub struct CompletionChoice<'a> {
     index: usize,
     text: String,
     logprobs: Option<CompletionLogprobs<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<CompletionLogprobs>)]
+    draft_logprobs: Option<Option<CompletionLogprobs<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(schema_with = schemas::prompt_logprobs)]
+    prompt_logprobs: Option<PromptLogprobs<'a>>,
+    #[serde(flatten)]
+    ids: TokenIds,
     finish_reason: Option<FinishReason>,
+    /// Seconds since inference began.
+    arrival_time: f64,
 }
 
 impl Protocol for CompletionRequest {
     const ID_PREFIX: &str = "cmpl-";
     const OBJECT: &str = "text_completion";
     const CHUNK_OBJECT: &str = "text_completion";
-    const PROMPT_FIELD: &str = "prompt";
-    const TOP_LOGPROBS_FIELD: &str = "logprobs";
     const OPENS_CHOICES: bool = false;
 
     fn into_request(
-        self,
+        mut self,
         shared: GenerationFields,
-        vocab_size: usize,
-    ) -> Result<Request, ApiError> {
-        let top = or_minus_one("logprobs", self.logprobs, vocab_size as u64)?;
-        let request = shared.into_request(prompts(self.prompt)?, 0)?;
-        Ok(Request {
-            max_tokens: request.max_tokens.or(Some(DEFAULT_MAX_TOKENS)),
-            logprobs: top.map(|top| top as usize),
-            echo: self.echo.unwrap_or(false),
-            ..request
-        })
+        allowances: &Allowances,
+    ) -> Result<(Request, Names), ApiError> {
+        let logprobs = allowances.top("logprobs", self.logprobs)?;
+        let (request, names) =
+            shared.into_request(self.take_prompts()?, logprobs, 0, allowances)?;
+        let fallback = allowances.max_tokens.unwrap_or(usize::MAX).min(DEFAULT_MAX_TOKENS);
+        let echo = self.echo == Some(true);
+        Ok((Request { fallback_max_tokens: Some(fallback), echo, ..request }, names))
     }
 
-    fn choice(whole: Delta, tokenizer: &Tokenizer) -> impl Serialize {
+    fn choice(whole: Delta, style: Style<'_>) -> impl Serialize {
+        let ids = TokenIds::new(&whole, style.token_ids);
+        let draft_logprobs = CompletionLogprobs::new(whole.draft_tokens, style);
         CompletionChoice {
             index: whole.choice,
             text: whole.text,
-            logprobs: CompletionLogprobs::new(whole.tokens, tokenizer),
+            logprobs: CompletionLogprobs::new(whole.tokens, style),
+            draft_logprobs: style.draft_logprobs.then_some(draft_logprobs),
+            prompt_logprobs: PromptLogprobs::new(whole.prompt_scores, style),
+            ids,
             finish_reason: whole.finish.map(FinishReason::from),
+            arrival_time: whole.elapsed.as_secs_f64(),
         }
     }
 
-    fn chunk_choice(delta: Delta, _first: bool, tokenizer: &Tokenizer) -> impl Serialize {
-        Self::choice(delta, tokenizer)
+    fn chunk_choice(delta: Delta, _first: bool, style: Style<'_>) -> impl Serialize {
+        Self::choice(delta, style)
     }
 }
 
-fn prompts(field: Prompts) -> Result<Vec<Prompt>, ApiError> {
-    let items = match field {
-        TextOrList::Text(text) => return Ok(vec![Prompt::Text(text)]),
-        TextOrList::List(items) => items,
-    };
-    let prompt = |item| match item {
-        TextOrList::Text(text) => Prompt::Text(text),
-        TextOrList::List(ids) => Prompt::Tokens(ids),
-    };
+impl CompletionRequest {
+    /// The field that holds the prompts, and those.
+    fn take_prompts(&mut self) -> Result<(&'static str, Vec<Prompt>), ApiError> {
+        let ids = self.prompt_token_ids.take().filter(|ids| !ids.is_empty());
+        let field = if ids.is_some() { "prompt_token_ids" } else { "prompt" };
+        let prompts = match (ids, self.prompt.take()) {
+            (Some(items), _) => prompts(field, items, Prompt::Tokens)?,
+            (None, Some(TextOrList::Text(text))) => vec![Prompt::Text(text)],
+            (None, Some(TextOrList::List(items))) => prompts(field, items, |item| match item {
+                TextOrList::Text(text) => Prompt::Text(text),
+                TextOrList::List(ids) => Prompt::Tokens(ids),
+            })?,
+            (None, None) => return Err(ApiError::missing([field.into()])),
+        };
+        let Some(suffix) = self.suffix.take().map(Arc::<str>::from) else {
+            return Ok((field, prompts));
+        };
+        let infill = |prompt| match prompt {
+            Prompt::Text(prefix) => Ok(Prompt::Infill { prefix, suffix: suffix.clone() }),
+            other if suffix.is_empty() => Ok(other),
+            _ => Err(ApiError::bad_request("suffix", "`suffix` needs a prompt of text, not ids.")),
+        };
+        Ok((field, prompts.into_iter().map(infill).collect::<Result<_, _>>()?))
+    }
+}
+
+fn prompts<T>(
+    field: &str,
+    items: Vec<IdOr<T>>,
+    prompt: impl Fn(T) -> Prompt,
+) -> Result<Vec<Prompt>, ApiError> {
     match IdsOr::sort(items) {
         Some(IdsOr::Ids(ids)) => Ok(vec![Prompt::Tokens(ids)]),
         Some(IdsOr::Others(items)) => Ok(items.into_iter().map(prompt).collect()),
         None => {
             let problem = "must hold either prompts or token ids, not both";
-            Err(ApiError::field(["prompt".into()], Fault::TypeError, problem))
+            Err(ApiError::field([field.into()], Fault::TypeError, problem))
         }
     }
 }

@@ -3,27 +3,31 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokenmill_chat::prompt::Message;
+use utoipa::ToSchema;
 
-use super::unions::TextOrList;
-use crate::error::{ApiError, Fault, Step};
+use super::schemas;
+use super::unions::{AsObject, TextOrList};
+use crate::error::{ApiError, Step};
 
-#[derive(Deserialize)]
-#[serde(expecting = "a message object")]
+#[derive(Deserialize, ToSchema)]
 pub struct RequestMessage {
     role: String,
-    content: Option<TextOrList<ContentPart>>,
+    #[schema(schema_with = schemas::content)]
+    content: Option<TextOrList<AsObject<ContentPart>>>,
     name: Option<String>,
+    #[schema(value_type = Option<Vec<Object>>)]
     tool_calls: Option<Vec<Map<String, Value>>>,
     tool_call_id: Option<String>,
+    #[schema(value_type = Option<Object>)]
     function_call: Option<Map<String, Value>>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
+    /// Refused unless null.
     audio: Option<Value>,
 }
 
-#[derive(Deserialize)]
-#[serde(expecting = "a content part object")]
-struct ContentPart {
+#[derive(Deserialize, ToSchema)]
+pub(super) struct ContentPart {
     r#type: String,
     text: Option<String>,
     refusal: Option<String>,
@@ -39,7 +43,7 @@ impl RequestMessage {
         let content = match self.content {
             Some(TextOrList::Text(text)) => Some(text),
             Some(TextOrList::List(parts)) => {
-                let texts = parts.into_iter().enumerate().map(|(at, part)| part.text(index, at));
+                let texts = parts.into_iter().enumerate().map(|(at, part)| part.0.text(index, at));
                 Some(texts.collect::<Result<String, _>>()?)
             }
             None if matches!(self.role.as_str(), "system" | "developer" | "user") => {
@@ -77,5 +81,5 @@ impl ContentPart {
 
 fn missing_content(message: usize, within: impl IntoIterator<Item = Step>) -> ApiError {
     let content = ["messages".into(), Step::Index(message), "content".into()];
-    ApiError::field(content.into_iter().chain(within), Fault::Missing, "this field is required")
+    ApiError::missing(content.into_iter().chain(within))
 }

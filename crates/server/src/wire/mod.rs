@@ -3,46 +3,52 @@
 mod chat;
 mod completions;
 mod envelope;
+mod fields;
 mod generation;
 mod logprobs;
 mod messages;
+mod sampling;
+mod schemas;
+mod structure;
 mod unions;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokenmill_chat::reply::{Delta, Request};
-use tokenmill_tokenizer::Tokenizer;
+use utoipa::ToSchema;
 
-pub use chat::ChatRequest;
-pub use completions::CompletionRequest;
-pub use envelope::Envelope;
-pub use generation::{Delivery, GenerationFields};
+pub use chat::{ChatChoice, ChatChunkChoice, ChatRequest, ending};
+pub use completions::{CompletionChoice, CompletionRequest};
+pub use envelope::{Clock, Envelope, UsageInfo};
+pub use fields::Fields;
+pub use generation::{Allowances, Delivery, GenerationFields, Names};
+pub use logprobs::Style;
 pub use messages::RequestMessage;
+pub use unions::AsObject;
 
 use crate::error::ApiError;
 
 /// A route that generates text. The type holds the request fields that only this route has.
-pub trait Protocol: DeserializeOwned + 'static {
+pub trait Protocol: DeserializeOwned + ToSchema + 'static {
     const ID_PREFIX: &str;
     /// The `object` of a whole reply.
     const OBJECT: &str;
     /// The `object` of a streamed chunk.
     const CHUNK_OBJECT: &str;
-    /// The field that holds the prompt.
-    const PROMPT_FIELD: &str;
-    /// The field that says how many alternatives to list for each token.
-    const TOP_LOGPROBS_FIELD: &str;
-    /// Whether a stream of several choices opens them in order, with an empty chunk each, when its
-    /// first token is ready. The openai SDK's chat helper fails on choices that start out of order,
-    /// and doubles the log probabilities in the first chunk of every choice but the first.
+    /// Whether a stream of several choices opens them in order, with a chunk of no text each, when
+    /// its first token is ready. The openai SDK's chat helper fails on choices that start out of
+    /// order, and doubles the log probabilities in the first chunk of every choice but the first.
     const OPENS_CHOICES: bool;
 
-    fn into_request(self, shared: GenerationFields, vocab_size: usize)
-    -> Result<Request, ApiError>;
+    fn into_request(
+        self,
+        shared: GenerationFields,
+        allowances: &Allowances,
+    ) -> Result<(Request, Names), ApiError>;
 
     /// A choice of a whole reply.
-    fn choice(whole: Delta, tokenizer: &Tokenizer) -> impl Serialize;
+    fn choice(whole: Delta, style: Style<'_>) -> impl Serialize;
 
     /// A choice of a chunk; `first` if no earlier chunk had this choice.
-    fn chunk_choice(delta: Delta, first: bool, tokenizer: &Tokenizer) -> impl Serialize;
+    fn chunk_choice(delta: Delta, first: bool, style: Style<'_>) -> impl Serialize;
 }

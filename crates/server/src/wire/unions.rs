@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer};
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Unexpected, Visitor};
+use serde_json::{Map, Value};
 
 pub enum TextOrList<T> {
     Text(String),
@@ -101,5 +102,43 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for IdOr<T> {
         }
 
         deserializer.deserialize_any(Forms(PhantomData))
+    }
+}
+
+pub enum TextOrObject {
+    Text(String),
+    Object(Map<String, Value>),
+}
+
+impl<'de> Deserialize<'de> for TextOrObject {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self::Text(text)),
+            Value::Object(fields) => Ok(Self::Object(fields)),
+            _ => Err(Error::custom("invalid type: expected a string or an object")),
+        }
+    }
+}
+
+/// A struct that must be written as an object. Left alone, serde also takes a list of its values.
+pub struct AsObject<T>(pub T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for AsObject<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Form<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Form<T> {
+            type Value = AsObject<T>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(fields)).map(AsObject)
+            }
+        }
+
+        deserializer.deserialize_any(Form(PhantomData))
     }
 }
