@@ -232,12 +232,14 @@ impl Served {
         self.send("POST /v1/completions", &completion.to_string())
     }
 
-    /// The first choice of a completion, and its cached tokens.
+    /// The first choice of a completion, less its clock reading, and its cached tokens.
     pub fn complete(&self, completion: &Value) -> (Value, u64) {
         let (status, reply) = self.begin(completion).json();
         assert_eq!(status, 200, "{reply}");
         let cached = &reply["usage"]["prompt_tokens_details"]["cached_tokens"];
-        (reply["choices"][0].clone(), cached.as_u64().unwrap())
+        let mut choice = reply["choices"][0].clone();
+        choice.as_object_mut().unwrap().remove("arrival_time");
+        (choice, cached.as_u64().unwrap())
     }
 
     /// The ids and aliases on offer, each with its context.

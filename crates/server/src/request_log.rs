@@ -101,7 +101,7 @@ impl Drop for Line {
     }
 }
 
-pub async fn observe(mut request: Request, next: Next) -> Response {
+pub async fn observe(request: Request, next: Next) -> Response {
     let id = request_id(request.headers().get(REQUEST_ID));
     let header = HeaderValue::from_str(&id).ok();
     let record = Record(Arc::new(Mutex::new(Line {
@@ -116,7 +116,6 @@ pub async fn observe(mut request: Request, next: Next) -> Response {
         usage: None,
         body: None,
     })));
-    request.extensions_mut().insert(record.clone());
 
     let mut response = CURRENT.scope(record.clone(), next.run(request)).await;
     response.headers_mut().extend(header.map(|id| (REQUEST_ID, id)));

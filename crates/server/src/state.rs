@@ -151,8 +151,11 @@ fn preview(body: &[u8]) -> Result<(Option<String>, Cost), ApiError> {
     // `suffix` and `metadata` can be bags of further parameters.
     let bags = given.values().filter_map(Value::as_object);
     let mut fields = std::iter::once(&given).chain(bags).flatten();
-    let has_program =
-        fields.any(|(name, value)| PROGRAMS.contains(&name.as_str()) && !value.is_null());
+    // Some clients always send `"response_format": {"type": "text"}`.
+    let has_program = fields.any(|(name, value)| {
+        let is_plain = value.is_null() || (name == "response_format" && value["type"] == "text");
+        PROGRAMS.contains(&name.as_str()) && !is_plain
+    });
     let cost = if has_program { Cost::Program } else { Cost::Size };
     Ok((parameters::read::<Named>(&given)?.model, cost))
 }

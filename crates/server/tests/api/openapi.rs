@@ -74,6 +74,18 @@ fn each_status_that_a_route_gives_is_documented() {
 }
 
 #[test]
+fn an_unknown_route_says_where_to_look() {
+    let client = Client::without_model(Default::default());
+    for (path, advice) in
+        [("/", "/openapi.json"), ("/models", "base URL"), ("/v1/v1/models", "base URL")]
+    {
+        let (status, refusal) = client.get(path);
+        assert_eq!(status, 404);
+        assert!(refusal["error"]["message"].as_str().unwrap().contains(advice), "{refusal}");
+    }
+}
+
+#[test]
 fn the_version_is_the_package_s() {
     let version = json!({"version": env!("CARGO_PKG_VERSION")});
     assert_eq!(Client::without_model(Default::default()).get("/version"), (200, version));
