@@ -148,7 +148,8 @@ mod tests {
             }))
         };
         let timeouts = Timeouts { write: SHORT, ..Timeouts::DEFAULT };
-        let (_runtime, mut stream) = connect(Router::new().route("/", get(endless)), None, timeouts);
+        let (_runtime, mut stream) =
+            connect(Router::new().route("/", get(endless)), None, timeouts);
         stream.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
         let disconnected = std::sync::mpsc::RecvTimeoutError::Disconnected;
         assert_eq!(dropped.recv_timeout(PATIENCE), Err(disconnected));
