@@ -15,18 +15,20 @@ use crate::request_log::Record;
 use crate::state::{Model, State};
 use crate::wire::{
     Allowances, ChatChoice, ChatChunkChoice, ChatRequest, Clock, CompletionChoice,
-    CompletionRequest, Envelope, Fields, Names, Protocol,
+    CompletionRequest, Envelope, Fields, Names, Protocol, StreamEvent,
 };
 
-// utoipa takes these two for plain types, and so uses the schemas that `Fields` builds.
+// utoipa takes these for plain types, and so uses their handwritten schemas.
 type ChatBody = Fields<ChatRequest>;
 type CompletionBody = Fields<CompletionRequest>;
+type ChatEvent = StreamEvent<ChatChunkChoice<'static>>;
+type CompletionEvent = StreamEvent<CompletionChoice<'static>>;
 
 /// Answer a conversation
 #[utoipa::path(post, path = "/v1/chat/completions", tag = "generation", request_body = ChatBody,
     responses((status = 200, description = "The reply, or with `stream` its chunks", content(
         (Envelope<ChatChoice> = "application/json"),
-        (Envelope<ChatChunkChoice> = "text/event-stream"),
+        (inline(ChatEvent) = "text/event-stream"),
     ))),
 )]
 pub async fn chat_completions(state: Shared, body: Body) -> Result<Response, ApiError> {
@@ -37,7 +39,7 @@ pub async fn chat_completions(state: Shared, body: Body) -> Result<Response, Api
 #[utoipa::path(post, path = "/v1/completions", tag = "generation", request_body = CompletionBody,
     responses((status = 200, description = "The reply, or with `stream` its chunks", content(
         (Envelope<CompletionChoice> = "application/json"),
-        (Envelope<CompletionChoice> = "text/event-stream"),
+        (inline(CompletionEvent) = "text/event-stream"),
     ))),
 )]
 pub async fn completions(state: Shared, body: Body) -> Result<Response, ApiError> {

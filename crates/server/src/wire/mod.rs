@@ -24,6 +24,7 @@ pub use fields::Fields;
 pub use generation::{Allowances, Delivery, GenerationFields, Names};
 pub use logprobs::Style;
 pub use messages::RequestMessage;
+pub use schemas::StreamEvent;
 pub use unions::AsObject;
 
 use crate::error::ApiError;

@@ -1,14 +1,17 @@
 //! The OpenAPI schemas that cannot be derived: fields with several forms, and whole requests.
 
 use std::borrow::Cow;
+use std::marker::PhantomData;
 
+use serde_json::json;
 use utoipa::openapi::schema::{AnyOfBuilder, ArrayBuilder, ObjectBuilder};
 use utoipa::openapi::{Object, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::logprobs::PromptLogprob;
 use super::messages::{ContentPart, RequestMessage};
-use super::{Fields, GenerationFields, Protocol};
+use super::{Envelope, Fields, GenerationFields, Protocol};
+use crate::error::ApiError;
 
 fn list(items: RefOr<Schema>) -> RefOr<Schema> {
     ArrayBuilder::new().items(items).into()
@@ -74,5 +77,32 @@ impl<P: Protocol> ToSchema for Fields<P> {
     fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
         P::schemas(schemas);
         GenerationFields::schemas(schemas);
+    }
+}
+
+/// A server-sent event whose data is a chunk around `Choice`s, an error, or `[DONE]`.
+pub struct StreamEvent<Choice>(PhantomData<Choice>);
+
+impl<Choice> PartialSchema for StreamEvent<Choice>
+where
+    Envelope<Choice>: ToSchema,
+{
+    fn schema() -> RefOr<Schema> {
+        let mut json = Object::with_type(Type::String);
+        json.content_media_type = "application/json".into();
+        let contents = json!({"anyOf": [Envelope::<Choice>::schema(), ApiError::schema()]});
+        json.extensions.get_or_insert_default().insert("contentSchema".into(), contents);
+        let done = ObjectBuilder::new().enum_values(Some(["[DONE]"]));
+        let data = Schema::AnyOf(AnyOfBuilder::new().item(done).item(json).build());
+        ObjectBuilder::new().property("data", data).required("data").into()
+    }
+}
+
+impl<Choice> ToSchema for StreamEvent<Choice>
+where
+    Envelope<Choice>: ToSchema,
+{
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        Envelope::<Choice>::schemas(schemas);
     }
 }

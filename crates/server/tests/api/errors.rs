@@ -27,7 +27,7 @@ fn message(body: &Value) -> &str {
 fn a_mistyped_or_out_of_range_field_is_a_422() {
     let client = Client::start();
     let cases = json!({
-        "model": [1], "user": [1], "stream": ["yes"], "ignore_eos": [1], "stream_options": [true],
+        "model": [1], "user": [1], "stream": ["yes"], "ignore_eos": [1],
         "temperature": [-0.1, 2.1, "hot"], "top_p": [-0.1, 1.1], "min_p": [-0.1, 1.1],
         "top_k": [-2, 1.5], "seed": [-2, "1"], "n": [0, -1, 129],
         "frequency_penalty": [-2.1, 2.1], "presence_penalty": [-2.1, 2.1],
@@ -36,6 +36,16 @@ fn a_mistyped_or_out_of_range_field_is_a_422() {
         "stop": [1, vec!["a"; 257], "a".repeat(4097)], "stop_token_ids": [1, vec![1; 1025]],
         "priority": [0.5, "high", u64::MAX], "cache_salt": [1, "", "a".repeat(1025)],
     });
+    let more = json!({
+        "best_of": [0, 129], "min_tokens": [-1], "prompt_logprobs": [-2, VOCAB + 1],
+        "mirostat_mode": [3], "mirostat_tau": [-1, 11], "mirostat_eta": [0, 2],
+        "logit_bias": [[1], {"a": 1}, {"-1": 1}, {"1": 1e39}], "logit_bias_type": ["words"],
+        "bad_words": ["a", [""], ["a".repeat(257)], vec!["a"; 4097]], "logits_processors_args": [1],
+        "guided_json": [1, []], "guided_choice": ["a"], "response_format": ["text", ["text"]],
+        "request_id": ["a".repeat(257)], "max_streaming_response_tokens": [0], "mm_hashes": ["1f"],
+        "gpu_preference": ["first"], "disaggregate_info": [1], "stream_options": [true, [true, true]],
+    });
+    let cases = with(&cases, more);
     for (path, request) in routes() {
         for (name, values) in cases.as_object().unwrap() {
             for value in values.as_array().unwrap() {
@@ -51,6 +61,7 @@ fn a_mistyped_or_out_of_range_field_is_a_422() {
 fn a_422_leads_to_the_nested_field() {
     let client = Client::start();
     let user = |content: Value| json!({"messages": [{"role": "user", "content": content}]});
+    let chat = |fields| with(&say("a"), fields);
     let top = |top: i64| with(&say("a"), json!({"logprobs": true, "top_logprobs": top}));
     for (path, request, param, fault) in [
         (CHAT, json!({"messages": null}), "messages", "missing"),
@@ -64,6 +75,20 @@ fn a_422_leads_to_the_nested_field() {
         (CHAT, with(&say("a"), json!({"max_tokens": 0})), "max_tokens", "value_error"),
         (CHAT, top(-2), "top_logprobs", "value_error"),
         (CHAT, top(VOCAB as i64 + 1), "top_logprobs", "value_error"),
+        (
+            CHAT,
+            chat(json!({"response_format": {"type": "xml"}})),
+            "response_format.type",
+            "value_error",
+        ),
+        (CHAT, chat(json!({"structural_tag": "{}"})), "structural_tag.structures", "missing"),
+        (CHAT, chat(json!({"logit_bias": {"1": "up"}})), "logit_bias.1", "type_error"),
+        (
+            COMPLETIONS,
+            json!({"prompt": vec!["a"; 300], "suffix": "a".repeat(1000)}),
+            "prompt",
+            "value_error",
+        ),
         (COMPLETIONS, json!({}), "prompt", "missing"),
         (COMPLETIONS, json!({"prompt": [1, "a"]}), "prompt", "type_error"),
         (COMPLETIONS, json!({"prompt": [1, -1]}), "prompt[1]", "value_error"),
@@ -86,12 +111,34 @@ fn a_422_leads_to_the_nested_field() {
 fn other_mistakes_are_a_400() {
     let client = Client::start();
     let chat = |fields| with(&say("a"), fields);
+    let both_endings = json!({"add_generation_prompt": true, "continue_final_message": true});
     let huge = json!({"prompt": "a", "max_tokens": 200, "logprobs": -1, "n": 128});
     for (path, request, param) in [
         (CHAT, chat(json!({"stream_options": {"include_usage": true}})), "stream_options"),
         (CHAT, chat(json!({"top_logprobs": 1})), "top_logprobs"),
         (CHAT, chat(json!({"repeat_penalty": 1.1, "repetition_penalty": 1.2})), "repeat_penalty"),
         (CHAT, chat(json!({"stop_token_ids": [99_999_999]})), "stop_token_ids"),
+        (CHAT, chat(json!({"logit_bias": {"99999999": 1}})), "logit_bias"),
+        (CHAT, chat(json!({"bad_words_token_ids": [99_999_999]})), "bad_words_token_ids"),
+        (
+            CHAT,
+            chat(json!({"bad_words_token_ids": Vec::from_iter(0..VOCAB)})),
+            "bad_words_token_ids",
+        ),
+        (CHAT, chat(json!({"prompt_token_ids": [99_999_999]})), "prompt_token_ids"),
+        (CHAT, chat(json!({"completion_token_ids": [99_999_999]})), "completion_token_ids"),
+        (CHAT, chat(json!({"n": 2, "best_of": 1})), "best_of"),
+        (CHAT, chat(json!({"best_of": 2, "stream": true})), "best_of"),
+        (CHAT, chat(json!({"min_tokens": 3, "max_tokens": 2})), "min_tokens"),
+        (CHAT, chat(json!({"guided_regex": "a", "guided_choice": ["a"]})), "guided_choice"),
+        (CHAT, chat(both_endings), "continue_final_message"),
+        (CHAT, chat(json!({"logits_processors_args": {"top": 1}})), "logits_processors_args.top"),
+        (
+            CHAT,
+            json!({"messages": vec![97; 200], "prompt_logprobs": -1, "n": 128}),
+            "prompt_logprobs",
+        ),
+        (COMPLETIONS, json!({"prompt": [97], "suffix": "a"}), "suffix"),
         (CHAT, json!({"messages": []}), "messages"),
         (CHAT, json!({"messages": [99_999_999]}), "messages"),
         (COMPLETIONS, json!({"prompt": ""}), "prompt"),
@@ -162,10 +209,8 @@ fn a_known_parameter_that_is_not_served_is_refused_unless_neutral() {
     let client = Client::start();
     let cases = json!({
         "tools": [[], [{"type": "function"}]], "tool_choice": ["auto", "required"],
-        "response_format": [{"type": "text", "json_schema": null}, {"type": "json_object"}],
-        "logit_bias": [{}, {"1": 5}], "min_tokens": [0, 1], "best_of": [1, 2], "suffix": ["", "end"],
-        "guided_regex": [null, "a+"], "typical_p": [1.0, 0.5], "prompt_logprobs": [null, 0],
-        "add_generation_prompt": [true, false], "modalities": [["text"], ["text", "audio"]],
+        "reasoning_max_tokens": [null, 5], "typical_p": [1.0, 0.5],
+        "modalities": [["text"], ["text", "audio"]],
     });
     for (path, request) in routes() {
         for (name, values) in cases.as_object().unwrap() {
@@ -174,7 +219,6 @@ fn a_known_parameter_that_is_not_served_is_refused_unless_neutral() {
             assert_eq!(body["error"]["code"], "unsupported_parameter");
             assert!(message(&body).contains(name));
         }
-        client.ok(path, &with(&request, json!({"n": 2, "best_of": 2})));
     }
     refused(&client, CHAT, &with(&say("a"), json!({"echo": true})), 400, "echo");
     let image = json!({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]});
@@ -183,19 +227,13 @@ fn a_known_parameter_that_is_not_served_is_refused_unless_neutral() {
 }
 
 #[test]
-fn metadata_is_opaque_unless_it_holds_parameters() {
+fn a_bag_cannot_hide_a_parameter_that_is_not_served() {
     let client = Client::start();
-    let request = |metadata: Value| with(&say("a"), json!({"metadata": metadata}));
-    client.ok(CHAT, &request(json!({"user": "ann", "priority": "high", "seed": "x", "run": 3})));
-    for (name, value) in [
-        ("top_k", json!(1)),
-        ("min_tokens", json!(5)),
-        ("stop", json!("a")),
-        ("cache_salt", json!("a")),
-        ("raw_request", json!(false)),
-    ] {
-        refused(&client, CHAT, &request(json!({name: value})), 400, &format!("metadata.{name}"));
+    for (name, value) in [("tools", json!([{}])), ("raw_request", json!(false))] {
+        let request = with(&say("a"), json!({"metadata": {name: value}}));
+        refused(&client, CHAT, &request, 400, &format!("metadata.{name}"));
     }
+    refused(&client, COMPLETIONS, &json!({"prompt": "a", "suffix": {"tools": [{}]}}), 400, "tools");
 }
 
 #[test]

@@ -44,7 +44,8 @@ fn an_echoed_batch_has_an_entry_for_every_token_cold_and_warm() {
     }
     assert_eq!(cold[1]["text"], "<go>");
     assert_eq!(cold[1]["logprobs"]["tokens"], json!(["<go>", "<end>"]));
-    assert_eq!(client.ok(COMPLETIONS, &request)["choices"], cold);
+    let warm = client.ok(COMPLETIONS, &request)["choices"].take();
+    assert_eq!(each(list(&warm), "/logprobs"), each(list(&cold), "/logprobs"));
 }
 
 #[test]

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Generator, SamplingOverrides};
-use tokenmill_engine::{Batch, Core, CoreError, Engine, EngineOptions, Memory, PAGE_TOKENS, Page};
+use tokenmill_engine::{
+    Batch, Core, CoreError, DraftSource, Drafting, Engine, EngineOptions, Memory, PAGE_TOKENS, Page,
+};
 use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
 
@@ -28,6 +30,8 @@ pub struct Setup {
     pub options: EngineOptions,
     pub tokenizer: Value,
     pub template: Option<&'static str>,
+    /// A named format, in place of `template`.
+    pub format: Option<&'static str>,
     pub generation_config: Value,
     pub hook: Hook,
 }
@@ -38,6 +42,7 @@ impl Default for Setup {
             options: EngineOptions { context: 256, ..EngineOptions::default() },
             tokenizer: byte_level_tokenizer(),
             template: Some("{% for message in messages %}{{ message.content }}{% endfor %}<go>"),
+            format: None,
             generation_config: json!({}),
             hook: Box::new(|_| Ok(())),
         }
@@ -57,14 +62,20 @@ impl Setup {
         let checkpoint = Checkpoint::open(folder.path()).unwrap();
         let tokenizer = Tokenizer::from_checkpoint(&checkpoint).unwrap();
         let template = self.template.map(|source| ChatTemplate::new(source, &tokenizer).unwrap());
+        let template =
+            self.format.map(|it| ChatTemplate::named(it, &tokenizer).unwrap()).or(template);
         let defaults = SamplingOverrides::from_checkpoint(&checkpoint).unwrap();
 
-        let pages = 8 * self.options.context.div_ceil(PAGE_TOKENS);
-        let (memory, pages) = (Memory::new(pages), vec![[0; PAGE_TOKENS]; pages]);
-        let core = Scripted { memory, pages, logits: Vec::new(), hook: self.hook };
+        let core = Scripted::new(self.options.context, 1.0, self.hook);
         let engine = Engine::start(core, self.options).unwrap();
         Generator::new(engine, Arc::new(tokenizer), template, defaults)
     }
+}
+
+/// A draft model whose logits are half of the model's.
+pub fn half_as_sure() -> Drafting {
+    let core = Scripted::new(Setup::default().options.context, 0.5, Box::new(|_| Ok(())));
+    Drafting { source: DraftSource::Model(Box::new(core)), fixed_tokens: Some(3) }
 }
 
 /// Byte-level BPE with no merges, so that text encodes to its bytes.
@@ -127,7 +138,16 @@ struct Scripted {
     /// Each slot holds its token.
     pages: Vec<[u32; PAGE_TOKENS]>,
     logits: Vec<f32>,
+    factor: f32,
     hook: Hook,
+}
+
+impl Scripted {
+    fn new(context: usize, factor: f32, hook: Hook) -> Self {
+        let pages = 8 * context.div_ceil(PAGE_TOKENS);
+        let (memory, pages) = (Memory::new(pages), vec![[0; PAGE_TOKENS]; pages]);
+        Self { memory, pages, logits: Vec::new(), factor, hook }
+    }
 }
 
 impl Core for Scripted {
@@ -154,7 +174,7 @@ impl Core for Scripted {
                 self.pages[table[slot / PAGE_TOKENS] as usize][slot % PAGE_TOKENS] = token;
                 history.push(token);
                 if batch.logit_rows().contains(&(row as u32)) {
-                    self.logits.extend(logits(&history));
+                    self.logits.extend(logits(&history).iter().map(|logit| logit * self.factor));
                 }
             }
             self.memory.advance(span.sequence, span.rows.len());

@@ -1,13 +1,18 @@
 //! The forms of a prompt, and the shape of a whole reply.
 
 use serde_json::json;
+use tokenmill_server::Settings;
 
 use crate::client::{CHAT, COMPLETIONS, Client, each, list, read, say, with};
 use crate::model::{GO, Setup};
 
 #[test]
 fn a_chat_reply_has_the_usual_shape() {
-    let request = with(&say("Hi"), json!({"model": "any name", "user": "ann"}));
+    let request = with(
+        &say("Hi"),
+        json!({"model": "any name", "user": "ann",
+        "mm_hashes": ["1f"], "gpu_preference": 3, "disaggregate_info": {"role": "decode"}}),
+    );
     let reply = Client::start().ok(CHAT, &request);
     assert!(reply["id"].as_str().unwrap().starts_with("chatcmpl-"));
     let expected = json!({
@@ -113,4 +118,23 @@ fn a_byte_order_mark_nulls_and_unknown_fields_change_nothing() {
     let body = format!("\u{feff}\r\n{fields}\r\n");
     let (status, reply) = read(Client::start().send("POST", "/v1/completions?beta=true", body));
     assert_eq!((status, &reply["choices"][0]["text"]), (200, &json!("a")));
+}
+
+#[test]
+fn the_operator_sets_the_default_and_the_largest_token_limit_and_the_form_of_usage() {
+    let settings =
+        Settings { max_tokens_limit: Some(30), integer_usage: true, ..Settings::default() };
+    let client = Client::configured(settings, Setup::default());
+    client.shelf.add("brief", &[], Setup::default().load().with_default_max_tokens(Some(20)));
+    let (chat, completion) = (json!({"messages": [97]}), json!({"prompt": [97]}));
+    for (path, request, tokens) in [(CHAT, chat, 30), (COMPLETIONS, completion, 16)] {
+        let usage = |fields| client.ok(path, &with(&request, fields))["usage"].take();
+        let counts =
+            json!({"prompt_tokens": 1, "completion_tokens": tokens, "total_tokens": tokens + 1});
+        assert_eq!(usage(json!({})), counts);
+        assert_eq!(usage(json!({"model": "brief"}))["completion_tokens"], 20);
+        assert_eq!(usage(json!({"model": "brief", "max_tokens": 30}))["completion_tokens"], 30);
+        let (status, body) = client.post(path, &with(&request, json!({"max_tokens": 31})));
+        assert_eq!((status, &body["error"]["param"]), (422, &json!("max_tokens")));
+    }
 }

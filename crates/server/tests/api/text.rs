@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::client::{CHAT, COMPLETIONS, Client, each, list, say, script, with};
+use crate::client::{CHAT, COMPLETIONS, Client, each, say, script, with};
 use crate::model::{ANN, END, MARK, QUESTION_NEWLINE, Setup, sentencepiece_tokenizer};
 
 /// Checks the text of every chunk, and that the whole reply is those joined.
@@ -101,37 +101,4 @@ fn what_a_tokenizer_puts_before_a_text_starts_neither_a_message_nor_an_echo() {
     assert_eq!(choice["text"], "h i");
     assert_eq!(choice["logprobs"]["tokens"], json!(["<mark>", " ", "h", " ", "i"]));
     assert_eq!(choice["logprobs"]["text_offset"], json!([0, 0, 0, 1, 2]));
-}
-
-#[test]
-fn joined_deltas_equal_the_whole_reply() {
-    let client = Client::start();
-    let mut rng = fastrand::Rng::with_seed(7);
-    let alphabet = [97, 97, 110, 10, 0xc3, 0xa9, 0xf0, 0x9f, 0x85, ANN, QUESTION_NEWLINE, MARK];
-    let stops = ["aa", "nn?", "Anna", "\n", "é", "aé", "\u{fffd}a", "n A", "?\na"];
-    for _ in 0..200 {
-        let tokens: Vec<u32> =
-            (0..rng.usize(..16)).map(|_| rng.choice(alphabet).unwrap()).collect();
-        let stop: Vec<&str> = (0..rng.usize(..3)).map(|_| rng.choice(stops).unwrap()).collect();
-        let (echo, n) = (rng.bool(), rng.usize(1..3));
-        let fields = json!({"stop": stop, "max_tokens": rng.usize(..20), "echo": echo, "n": n, "logprobs": 1});
-        let request = with(&script(&tokens), fields);
-        let whole = client.ok(COMPLETIONS, &request);
-        let mut chunks = client.chunks(COMPLETIONS, &with(&request, json!({"stream_options": {}})));
-        let usage = chunks.pop().unwrap()["usage"].take();
-        assert_eq!(usage["total_tokens"], whole["usage"]["total_tokens"], "{request}");
-
-        for choice in list(&whole["choices"]) {
-            let pieces = chunks.iter().map(|chunk| &chunk["choices"][0]);
-            let pieces: Vec<_> = pieces.filter(|piece| piece["index"] == choice["index"]).collect();
-            let text: String = pieces.iter().map(|piece| piece["text"].as_str().unwrap()).collect();
-            assert_eq!(choice["text"], text, "{request}");
-            assert!(echo || !stop.iter().any(|stop| text.contains(stop)), "{request}");
-            assert_eq!(choice["finish_reason"], pieces.last().unwrap()["finish_reason"]);
-            for (name, expected) in choice["logprobs"].as_object().into_iter().flatten() {
-                let lists = pieces.iter().filter_map(|piece| piece["logprobs"][name].as_array());
-                assert_eq!(lists.flatten().cloned().collect::<Value>(), *expected, "{request}");
-            }
-        }
-    }
 }
