@@ -92,7 +92,7 @@ where
         json.content_media_type = "application/json".into();
         let contents = json!({"anyOf": [Envelope::<Choice>::schema(), ApiError::schema()]});
         json.extensions.get_or_insert_default().insert("contentSchema".into(), contents);
-        let done = ObjectBuilder::new().enum_values(Some(["[DONE]"]));
+        let done = ObjectBuilder::new().schema_type(Type::String).enum_values(Some(["[DONE]"]));
         let data = Schema::AnyOf(AnyOfBuilder::new().item(done).item(json).build());
         ObjectBuilder::new().property("data", data).required("data").into()
     }
