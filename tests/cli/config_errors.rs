@@ -149,7 +149,7 @@ fn a_missing_key_does_not_leave_the_server_open() {
     let swallowed = refusal(&mut tokenmill(&["serve", GGUF, "--api-key", "--log-prompts"]));
     assert_has(&swallowed, "does not start with --");
     for value in ["", "#secret", "&secret", "!secret"] {
-        assert_has(&refused("a.yaml", &format!("api_key: {value}")), "api_key");
+        assert_has(&refused("a.yaml", format!("api_key: {value}")), "api_key");
     }
     let open = ConfigFile::new("a.yaml", "api_key: null\nmodel: toy.gguf").serve();
     assert_eq!(open.get("/v1/models").0, 200);
