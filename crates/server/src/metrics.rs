@@ -187,7 +187,7 @@ pub fn register_engines(models: &[(String, Stats)], registry: &mut Registry) {
         let counters = by_model(models, |stats| ConstCounter::new(total(stats)));
         registry.register(format!("tokenmill_{name}"), help, counters);
     };
-    count("prompt_tokens", "Prompt tokens of the choices that have started", |it| it.prompt_tokens);
+    count("prompt_tokens", "Tokens of the prompts that have started", |it| it.prompt_tokens);
     count("cached_tokens", "Prompt tokens that did not need computing", |it| it.cached_tokens);
     count("disk_restored_tokens", "Tokens read from the disk cache", |it| it.restored_tokens);
     count("generated_tokens", "Tokens generated", |it| it.generated_tokens);

@@ -175,6 +175,6 @@ unpacker! {
     factors(index) {
         let multiple = _mm256_cvtepi8_epi32(slab.bytes(2 + 2 * block + index / 2, half));
         let scale = _mm256_mul_ps(slab.f16s(0, half), _mm256_cvtepi32_ps(multiple));
-        if index % 2 == 0 { scale } else { _mm256_mul_ps(scale, _mm256_set1_ps(-32.0)) }
+        if index.is_multiple_of(2) { scale } else { _mm256_mul_ps(scale, _mm256_set1_ps(-32.0)) }
     }
 }
