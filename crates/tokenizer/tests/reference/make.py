@@ -92,7 +92,8 @@ TEMPLATES = {
         "{% for l in [[1, [2]], 3] if l recursive %}{{ loop.cycle('a', 'b') }}"
         "{{ loop(l) if l is iterable else l * 2 ** 2 }}{% else %}-{% endfor %}"
         "{{ 'b,A'.split(',')|sort|map('upper')|batch(3, 0)|list }}{{ '%5.1f|%s'|format(2, 'a') }}"
-        "{% macro box() %}[{{ caller() }}]{% endmacro %}{% call box() %}{{ 7 // 2 * 3 }}{% endcall %}"
+        "{% macro box() %}[{{ caller() }}]{% endmacro %}"
+        "{% call box() %}{{ 7 // 2 * 3 }}{% endcall %}"
         "{% filter replace('a', 'b') %}{{ '{:>3}'.format('a') }}{% endfilter %}"
     ),
     "python text": (
