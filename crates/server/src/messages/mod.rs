@@ -1,0 +1,77 @@
+//! Anthropic's Messages API, translated onto [`tokenmill_chat::reply`].
+
+mod blocks;
+mod deliver;
+mod errors;
+mod events;
+mod history;
+mod models;
+mod options;
+mod request;
+mod schemas;
+mod signature;
+mod tools;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Json;
+use axum::body::Body;
+use axum::response::Response;
+use serde::Serialize;
+use tokenmill_chat::reply::Request;
+use utoipa::ToSchema;
+
+use crate::error::ApiError;
+use crate::request_log::Record;
+use crate::routes::Shared;
+use crate::state::Model;
+use deliver::Answer;
+pub use errors::{MessagesError, reword_errors, serves};
+use events::Message;
+pub use models::AnthropicModel;
+use request::{MessagesRequest, TokenCountRequest};
+use schemas::MessageStreamEvent;
+
+/// Answer a conversation, in Anthropic's shapes
+#[utoipa::path(post, path = "/v1/messages", tag = "messages", operation_id = "create_message",
+    request_body = MessagesRequest,
+    responses((status = 200, description = "The message, or with `stream` its events", content(
+        (Message = "application/json"),
+        (inline(MessageStreamEvent) = "text/event-stream"),
+    ))),
+)]
+pub async fn create(state: Shared, body: Body) -> Result<Response, ApiError> {
+    let (shared, arrival, record) = (Arc::clone(&state), Instant::now(), Record::current());
+    let start = move |body: &[u8], model: Arc<Model>| {
+        let given = MessagesRequest::read(body, &shared.ignored)?;
+        record.set_user(given.user());
+        let (request, delivery) = given.translate(&shared)?;
+        let reply = model.generator.generate(Request { arrival, ..request });
+        let reply = reply.map_err(|error| errors::refusal(error, &delivery.origins))?;
+        Ok((delivery.stream, Answer::new(reply, model, delivery, record)))
+    };
+    // A disconnect drops this future or the response's body, which cancels the reply.
+    let (is_streamed, answer) = state.process(body, start).await?;
+    if is_streamed { Ok(answer.stream()) } else { answer.whole().await }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct InputTokens {
+    input_tokens: usize,
+}
+
+/// Count the tokens of the prompt that `/v1/messages` would build
+#[utoipa::path(post, path = "/v1/messages/count_tokens", tag = "messages",
+    operation_id = "count_message_tokens", request_body = TokenCountRequest,
+    responses((status = 200, description = "The count", body = InputTokens)),
+)]
+pub async fn count_tokens(state: Shared, body: Body) -> Result<Json<InputTokens>, ApiError> {
+    let shared = Arc::clone(&state);
+    let count = move |body: &[u8], model: Arc<Model>| {
+        let given = MessagesRequest::read(body, &shared.ignored)?;
+        let (request, origins) = given.input.translate(&shared.ignored)?;
+        model.generator.count_tokens(request).map_err(|error| errors::refusal(error, &origins))
+    };
+    Ok(Json(InputTokens { input_tokens: state.process(body, count).await? }))
+}

@@ -1,0 +1,56 @@
+//! The OpenAPI schemas that cannot be derived.
+
+use serde_json::json;
+use utoipa::openapi::schema::ObjectBuilder;
+use utoipa::openapi::{Object, RefOr, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
+
+use super::errors::MessagesError;
+use super::events::MessageEvent;
+use super::history::InputBlock;
+use super::request::{Generation, MessagesRequest, TokenCountRequest};
+use crate::wire::schemas::{list, null_or};
+
+pub fn content() -> RefOr<Schema> {
+    null_or([String::schema(), list(InputBlock::schema())])
+}
+
+impl PartialSchema for MessagesRequest {
+    fn schema() -> RefOr<Schema> {
+        let mut all = Object::new();
+        for part in [TokenCountRequest::schema(), Generation::schema()] {
+            if let RefOr::T(Schema::Object(part)) = part {
+                all.properties.extend(part.properties);
+            }
+        }
+        all.required = vec!["messages".into(), "max_tokens".into()];
+        all.into()
+    }
+}
+
+impl ToSchema for MessagesRequest {
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        TokenCountRequest::schemas(schemas);
+    }
+}
+
+/// A server-sent event, named after the `type` in its data.
+pub struct MessageStreamEvent;
+
+impl PartialSchema for MessageStreamEvent {
+    fn schema() -> RefOr<Schema> {
+        let mut data = Object::with_type(Type::String);
+        data.content_media_type = "application/json".into();
+        let contents = json!({"anyOf": [MessageEvent::schema(), MessagesError::schema()]});
+        data.extensions.get_or_insert_default().insert("contentSchema".into(), contents);
+        let event = ObjectBuilder::new().property("event", String::schema()).required("event");
+        event.property("data", data).required("data").into()
+    }
+}
+
+impl ToSchema for MessageStreamEvent {
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        MessageEvent::schemas(schemas);
+        MessagesError::schemas(schemas);
+    }
+}
