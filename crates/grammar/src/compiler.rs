@@ -32,15 +32,28 @@ impl Compiler {
     /// Blocks for up to about a second, but holds no lock meanwhile. The constraint's first mask
     /// is already computed.
     pub fn compile(&self, grammar: &Grammar) -> Result<Box<dyn Constraint>> {
+        Ok(self.prepare(grammar)?.fork())
+    }
+
+    /// Like [`Self::compile`], but gives the shared start, to be cloned if a reply comes to it.
+    pub fn prepare(&self, grammar: &Grammar) -> Result<Arc<Matcher>> {
         let key = grammar.cache_key()?;
         let cached = self.cache().get(&key);
         if let Some(matcher) = cached {
-            return Ok(matcher.fork());
+            return Ok(matcher);
         }
         let (matcher, bytes) = on_large_stack(|| self.build(grammar))?;
-        let constraint = matcher.fork();
-        self.cache().insert(key, Arc::new(matcher), bytes);
-        Ok(constraint)
+        let matcher = Arc::new(matcher);
+        self.cache().insert(key, Arc::clone(&matcher), bytes);
+        Ok(matcher)
+    }
+
+    pub fn tokenizer(&self) -> &Arc<Tokenizer> {
+        &self.tokenizer
+    }
+
+    pub fn vocab_size(&self) -> usize {
+        self.vocab_size
     }
 
     /// Also estimates the matcher's size in memory.

@@ -12,6 +12,10 @@ pub enum GrammarError {
     Syntax { line: usize, column: usize, problem: String },
     #[error("the grammar is too large: the limit is {limit} {what}")]
     TooLarge { limit: usize, what: &'static str },
+    #[error("the grammar is too large: the limit is {limit} {what}")]
+    TooDeep { limit: usize, what: &'static str },
+    #[error("the grammar cannot be used: a rule or $ref leads back to itself with no way to end")]
+    Endless,
     #[error("the grammar cannot be used: {0}")]
     Invalid(String),
 }

@@ -22,3 +22,6 @@ mod vocabulary;
 pub use compiler::Compiler;
 pub use error::GrammarError;
 pub use grammar::{Grammar, Structure};
+pub use lark::quote;
+pub use matcher::Matcher;
+pub use schema::{Unenforceable, enforceable};

@@ -32,7 +32,7 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    pub fn new(parser: Parser, vocabulary: Arc<Vocabulary>) -> Result<Self> {
+    pub(crate) fn new(parser: Parser, vocabulary: Arc<Vocabulary>) -> Result<Self> {
         let overrun = Duration::ZERO;
         let mut matcher =
             Self { parser, vocabulary, mask: None, ended: false, failure: None, overrun };
@@ -40,7 +40,38 @@ impl Matcher {
         Ok(matcher)
     }
 
-    pub fn state_bytes(&self) -> usize {
+    /// Whether the text so far is a whole one.
+    pub fn is_accepting(&mut self) -> bool {
+        self.failure.is_none() && self.parser.is_accepting()
+    }
+
+    /// Whether `bytes` may come next, whatever tokens spell them.
+    pub fn fits(&mut self, bytes: &[u8]) -> bool {
+        let walk = |matcher: &mut Self| {
+            Ok(matcher.parser.with_recognizer(|recognizer| {
+                recognizer.trie_started("fits");
+                let taken =
+                    bytes.iter().take_while(|&&byte| recognizer.try_push_byte(byte)).count();
+                recognizer.pop_bytes(taken);
+                recognizer.trie_finished();
+                taken == bytes.len()
+            }))
+        };
+        self.guarded(walk).unwrap_or(false)
+    }
+
+    /// Takes in text that is only a part of a token.
+    pub fn push(&mut self, bytes: &[u8]) -> Result<(), String> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.mask = None;
+        self.guarded(|it| {
+            it.parser.apply_token(bytes, INVALID_TOKEN).map(drop).map_err(too_complex)
+        })
+    }
+
+    pub(crate) fn state_bytes(&self) -> usize {
         // The parser keeps a second copy of the lexer's expressions, and of the mask.
         2 * (self.parser.lexer_stats().num_bytes + self.vocabulary.trie().vocab_size() / 8)
     }
@@ -169,15 +200,21 @@ impl Constraint for Matcher {
     }
 
     fn fork(&self) -> Box<dyn Constraint> {
+        Box::new(self.clone())
+    }
+}
+
+impl Clone for Matcher {
+    fn clone(&self) -> Self {
         // A panic poisons the lexer's lock, and a failed matcher never touches its parser again.
         let parser =
             if self.failure.is_some() { self.parser.clone() } else { self.parser.deep_clone() };
-        Box::new(Self {
+        Self {
             parser,
             vocabulary: Arc::clone(&self.vocabulary),
             mask: self.mask.clone(),
             failure: self.failure.clone(),
             ..*self
-        })
+        }
     }
 }

@@ -80,9 +80,7 @@ pub fn check(grammar: &CGrammar) -> Result<usize> {
         }
     }
     if !users.is_empty() {
-        return Err(GrammarError::invalid(
-            "a rule or $ref leads back to itself with no way to end",
-        ));
+        return Err(GrammarError::Endless);
     }
     Ok(bytes)
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::size::Size;
 use super::{Place, Walk};
-use crate::error::{Result, at_most};
+use crate::error::{GrammarError, Result, at_most};
 
 /// llguidance holds numbers as doubles.
 const MAX_EXACT_INTEGER: f64 = (1u64 << 53) as f64;
@@ -27,39 +27,33 @@ impl Walk<'_> {
         let (mut merged, mut parts) = (Vec::new(), Vec::new());
         let mut merge_first = false;
         let mut own = Size::LEAF;
-        let is_tuple = schema.get("items").is_some_and(Value::is_array);
-        for (keyword, value) in schema {
+        let mut dropped = Vec::new();
+        for keyword in schema.keys() {
             let place = Place { keyword, path };
-            let (name, value) = match keyword.as_str() {
+            let outcome = match keyword.as_str() {
                 "$ref" | "allOf" | "anyOf" | "oneOf" | "const" | "enum" => {
-                    let (part, size) = self.applicator(schema, place)?;
-                    merge_first |= !kept.contains_key("properties");
-                    merged.push(part);
-                    parts.push(size);
-                    continue;
+                    self.applicator(schema, place).map(|(part, size)| {
+                        merge_first |= !kept.contains_key("properties");
+                        merged.push(part);
+                        parts.push(size);
+                    })
                 }
-                "properties" | "patternProperties" => {
-                    (keyword.as_str(), self.properties(value, place, &mut own)?)
-                }
-                "prefixItems" | "items" if is_tuple || keyword == "prefixItems" => {
-                    place
-                        .require(!kept.contains_key("prefixItems"), "repeats the list of items")?;
-                    let (items, sizes) = self.schemas(value, place)?;
-                    own.add_members(&sizes);
-                    ("prefixItems", items)
-                }
-                "additionalItems" if !is_tuple => continue,
-                "items" | "additionalItems" | "additionalProperties" => {
-                    let (filler, size) = self.schema(value, &place.inner_path())?;
-                    own.add_filler(size);
-                    (if keyword == "additionalItems" { "items" } else { keyword }, filler)
-                }
-                _ => match self.assertion(schema, place, &mut own)? {
-                    Some(value) => (keyword.as_str(), value),
-                    None => continue,
-                },
+                _ => self.own_keyword(schema, place, &mut kept, &mut own),
             };
-            kept.insert(name.to_owned(), value);
+            match outcome {
+                Err(GrammarError::Keyword { .. }) if self.loosens() => dropped.push(keyword),
+                outcome => outcome?,
+            }
+        }
+        // What a dropped keyword covered must not fall to the one that covers the rest.
+        for keyword in dropped {
+            match keyword.as_str() {
+                "properties" | "patternProperties" => {
+                    kept.insert("additionalProperties".into(), true.into())
+                }
+                "prefixItems" => kept.shift_remove("items"),
+                _ => None,
+            };
         }
         let declares = |keyword| {
             kept.get(keyword).and_then(Value::as_object).is_some_and(|map| !map.is_empty())
@@ -76,6 +70,38 @@ impl Walk<'_> {
             kept.shift_insert(index, "allOf".into(), merged.into());
         }
         Ok((kept.into(), size))
+    }
+
+    fn own_keyword(
+        &mut self,
+        schema: &Map<String, Value>,
+        place: Place,
+        kept: &mut Map<String, Value>,
+        own: &mut Size,
+    ) -> Result<()> {
+        let (keyword, value) = (place.keyword, &schema[place.keyword]);
+        let is_tuple = schema.get("items").is_some_and(Value::is_array);
+        let (name, value) = match keyword {
+            "properties" | "patternProperties" => (keyword, self.properties(value, place, own)?),
+            "prefixItems" | "items" if is_tuple || keyword == "prefixItems" => {
+                place.require(!kept.contains_key("prefixItems"), "repeats the list of items")?;
+                let (items, sizes) = self.schemas(value, place)?;
+                own.add_members(&sizes);
+                ("prefixItems", items)
+            }
+            "additionalItems" if !is_tuple => return Ok(()),
+            "items" | "additionalItems" | "additionalProperties" => {
+                let (filler, size) = self.schema(value, &place.inner_path())?;
+                own.add_filler(size);
+                (if keyword == "additionalItems" { "items" } else { keyword }, filler)
+            }
+            _ => match self.assertion(schema, place, own)? {
+                Some(value) => (keyword, value),
+                None => return Ok(()),
+            },
+        };
+        kept.insert(name.to_owned(), value);
+        Ok(())
     }
 
     /// One keyword that applies other schemas to the same value, as a schema of its own.
@@ -101,7 +127,7 @@ impl Walk<'_> {
             _ => {
                 let (options, sizes) = self.schemas(value, place)?;
                 place.require(!sizes.is_empty(), "must not be empty")?;
-                if place.keyword == "oneOf" {
+                if place.keyword == "oneOf" && !self.loosens() {
                     self.check_exclusive(schema, place)?;
                 }
                 ("anyOf", options, Size::any_of(&sizes))

@@ -34,7 +34,7 @@ const WHITESPACE: &str = r"\x20|\r?\n[\x20\t]{0,64}";
 pub fn shallow(schema: &Value) -> Result<&Value> {
     let mut unvisited = vec![(schema, 0)];
     while let Some((value, depth)) = unvisited.pop() {
-        at_most(depth, MAX_JSON_DEPTH, "levels of nesting in a schema")?;
+        no_deeper(depth, MAX_JSON_DEPTH, "levels of nesting in a schema")?;
         match value {
             Value::Array(items) => unvisited.extend(items.iter().map(|item| (item, depth + 1))),
             Value::Object(map) => unvisited.extend(map.values().map(|item| (item, depth + 1))),
@@ -44,10 +44,32 @@ pub fn shallow(schema: &Value) -> Result<&Value> {
     Ok(schema)
 }
 
+fn no_deeper(depth: usize, limit: usize, what: &'static str) -> Result<()> {
+    if depth > limit { Err(GrammarError::TooDeep { limit, what }) } else { Ok(()) }
+}
+
+/// What becomes of a keyword that is malformed or cannot be enforced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unenforceable {
+    #[default]
+    Refuse,
+    Drop,
+}
+
+/// The part of `schema` that a grammar enforces, as `{"allOf": [root], "$defs": {..}}`. Every
+/// keyword in it is well formed. `$ref`, `anyOf`, `const` and `enum` stand alone inside an `allOf`,
+/// and each `$ref` is `#/$defs/<number>`.
+pub fn enforceable(schema: &Value, unenforceable: Unenforceable) -> Result<Value> {
+    let mut schema = Schemas { unenforceable, ..Schemas::default() }.rewrite(shallow(schema)?)?;
+    schema.as_object_mut().map(|keywords| keywords.shift_remove("x-guidance"));
+    Ok(schema)
+}
+
 /// Rewrites the schemas of one grammar, which share a budget.
 #[derive(Default)]
 pub struct Schemas {
     pub patterns: Patterns,
+    unenforceable: Unenforceable,
     count: usize,
     nodes: usize,
     merged_nodes: usize,
@@ -100,15 +122,20 @@ impl Walk<'_> {
             Value::Bool(_) => Ok((schema.clone(), Size::LEAF)),
             Value::Object(keywords) => {
                 self.depth += 1;
-                at_most(self.depth, MAX_DEPTH, "levels of schemas and references")?;
+                no_deeper(self.depth, MAX_DEPTH, "levels of schemas and references")?;
                 let rewritten = self.keywords(keywords, path)?;
                 self.depth -= 1;
                 Ok(rewritten)
             }
+            _ if self.loosens() => Ok((true.into(), Size::LEAF)),
             _ => Err(GrammarError::invalid(format_args!(
                 "the schema at {path} must be an object or a boolean"
             ))),
         }
+    }
+
+    fn loosens(&self) -> bool {
+        self.budget.unenforceable == Unenforceable::Drop
     }
 
     fn count_nodes(&mut self, nodes: usize) -> Result<()> {
