@@ -11,7 +11,7 @@ use tokenmill_chat::reply::{
 use tokio::signal::ctrl_c;
 
 use crate::load::{Extras, LoadArgs, Loaded, MODEL_HELP, at_least_one};
-use crate::terminal::{note, print};
+use crate::terminal::{muse, note, print};
 
 const MAX_PIPED_BYTES: u64 = 16 << 20;
 
@@ -175,8 +175,16 @@ impl Chat {
 
     /// Prints a reply as it arrives. `answer` has what was printed, even if this is cancelled.
     async fn show(&self, mut reply: Reply, answer: &mut String) -> Result<()> {
-        let mut finish = None;
+        let (mut finish, mut is_musing) = (None, false);
         while let Some(delta) = reply.next().await.transpose()? {
+            if !delta.reasoning.is_empty() {
+                muse(&delta.reasoning);
+                is_musing = true;
+            }
+            if (!delta.text.is_empty() || delta.finish.is_some()) && std::mem::take(&mut is_musing)
+            {
+                muse("\n\n");
+            }
             print(&delta.text)?;
             answer.push_str(&delta.text);
             finish = delta.finish;

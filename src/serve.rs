@@ -66,6 +66,7 @@ fn http_settings(settings: &ServerSettings) -> Result<Settings> {
         max_logprobs: settings.max_logprobs,
         max_tokens_limit: settings.max_tokens_limit,
         integer_usage: settings.integer_usage == Some(true),
+        split_completions: settings.split_completions == Some(true),
         json_metrics: settings.metrics_format == MetricsFormat::Json,
         log_prompts: settings.log_prompts == Some(true),
     })

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 use tokenmill_chat::prompt::ChatTemplate;
+use tokenmill_chat::reply::{Detection, FORMATS, Format, Generator, TemplateSettings};
 use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
 
-use crate::terminal::warn;
+use crate::terminal::{note, warn};
 use crate::text_file;
 
 #[derive(Default, clap::Args)]
@@ -23,6 +24,9 @@ pub struct TemplateArgs {
     /// A JSON object of variables for the template, where a request does not set them
     #[arg(long, value_name = "JSON", value_parser = variables)]
     chat_template_kwargs: Option<Map<String, Value>>,
+    /// How the model writes tool calls, such as hermes or generic [default: as its template does]
+    #[arg(long, value_name = "NAME", value_parser = tool_format)]
+    tool_format: Option<&'static Format>,
 }
 
 fn variables(text: &str) -> Result<Map<String, Value>, String> {
@@ -31,11 +35,17 @@ fn variables(text: &str) -> Result<Map<String, Value>, String> {
     let is_name = |name: &str| {
         name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && !["messages", "tools", "add_generation_prompt"].contains(&name)
     };
     match variables.keys().find(|name| !is_name(name)) {
         Some(name) => Err(format!("`{name}` cannot be the name of a variable")),
         None => Ok(variables),
     }
+}
+
+fn tool_format(name: &str) -> Result<&'static Format, String> {
+    Format::named(name)
+        .ok_or_else(|| format!("give one of {}", FORMATS.map(|it| it.name).join(", ")))
 }
 
 impl TemplateArgs {
@@ -44,46 +54,49 @@ impl TemplateArgs {
         checkpoint: &Checkpoint,
         tokenizer: &Tokenizer,
     ) -> Result<Option<ChatTemplate>> {
-        let template = match (&self.chat_template, &self.chat_format) {
+        // Raw prompts work without a template, so a bad one need not stop the model.
+        let own = || {
+            ChatTemplate::from_checkpoint(checkpoint, tokenizer).unwrap_or_else(|error| {
+                warn(format_args!("only raw prompts will work: {error}"));
+                None
+            })
+        };
+        let named = |name| ChatTemplate::named(name, tokenizer);
+        Ok(match (&self.chat_template, self.chat_format.as_deref()) {
             (Some(_), Some(_)) => anyhow::bail!("give --chat-template or --chat-format, not both"),
-            // These formats read no variables.
-            (None, Some(name)) => return Ok(Some(ChatTemplate::named(name, tokenizer)?)),
+            // llama-cpp-python needs one of these for tools, which here work with any template.
+            (None, Some("chatml-function-calling")) => Some(named("chatml")?),
+            (None, Some("functionary" | "functionary-v1" | "functionary-v2")) => {
+                let own = ChatTemplate::from_checkpoint(checkpoint, tokenizer).ok().flatten();
+                Some(own.map_or_else(|| named("chatml"), Ok)?)
+            }
+            (None, Some(name)) => Some(named(name)?),
             (Some(path), None) => {
                 let read = || anyhow::Ok(ChatTemplate::new(&text_file::read(path)?, tokenizer)?);
                 Some(read().with_context(|| format!("--chat-template {}", path.display()))?)
             }
-            // Raw prompts work without a template, so a bad one need not stop the model.
-            (None, None) => {
-                ChatTemplate::from_checkpoint(checkpoint, tokenizer).unwrap_or_else(|error| {
-                    warn(format_args!("only raw prompts will work: {error}"));
-                    None
-                })
-            }
-        };
-        let (Some(template), Some(variables)) = (&template, &self.chat_template_kwargs) else {
-            return Ok(template);
-        };
-        // The line break after a block is dropped, so this writes nothing.
-        let defaults = variables.iter().map(|(name, value)| {
-            let value = literal(value);
-            format!("{{% set {name} = {name} if {name} is defined else {value} %}}\n")
-        });
-        let source = defaults.collect::<String>() + template.source();
-        Ok(Some(ChatTemplate::new(&source, tokenizer).context("--chat-template-kwargs")?))
+            (None, None) => own(),
+        })
+    }
+
+    pub fn settings(&self) -> TemplateSettings {
+        let variables = self.chat_template_kwargs.clone().unwrap_or_default();
+        TemplateSettings { variables, tool_format: self.tool_format }
     }
 }
 
-/// Jinja reads JSON, except that its null is `none`.
-fn literal(value: &Value) -> String {
-    match value {
-        Value::Null => "none".into(),
-        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(literal)).join(",")),
-        Value::Object(map) => {
-            let entry = |(key, value): (&String, _)| {
-                format!("{}: {}", Value::from(key.as_str()), literal(value))
-            };
-            format!("{{{} }}", Vec::from_iter(map.iter().map(entry)).join(","))
-        }
-        _ => value.to_string(),
+/// Tells the operator how the model's replies will be read.
+pub fn report_syntax(generator: &Generator) {
+    if generator.template().is_none() {
+        return;
+    }
+    let Detection { syntax, is_fallback } = generator.detection();
+    let thinking = syntax.thinking.map(|it| format!("; thinking ends at {}", it.close));
+    note(format_args!("Tool format: {}{}", syntax.format.name, thinking.unwrap_or_default()));
+    if *is_fallback {
+        warn(
+            "the chat template writes tool calls in an unknown format, so the model is asked for \
+             the generic one. See --tool-format",
+        );
     }
 }

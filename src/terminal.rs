@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use tracing::Level;
@@ -36,6 +36,14 @@ pub fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(printable(text).as_bytes())?;
     stdout.flush()
+}
+
+/// Writes a model's reasoning at once. It is no result, so it goes to standard error.
+pub fn muse(text: &str) {
+    let mut stderr = io::stderr().lock();
+    let is_styled = stderr.is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let (dim, plain) = if is_styled { ("\x1b[2m", "\x1b[0m") } else { ("", "") };
+    let _ = write!(stderr, "{dim}{}{plain}", printable(text));
 }
 
 /// Text from a model, its files or the hub must not move the cursor or command the terminal. A pipe

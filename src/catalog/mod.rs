@@ -170,6 +170,7 @@ impl Catalog {
         note(format_args!("Loaded {loaded}"));
         note(loaded.memory_plan());
         let generator = loaded.start()?.with_default_max_tokens(defaults.max_tokens);
+        crate::template::report_syntax(&generator);
         Ok(match observer.get().cloned() {
             Some(observer) => generator.observed(move |outcome, times| observer(outcome, times)),
             None => generator,

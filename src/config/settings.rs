@@ -54,6 +54,9 @@ pub struct ServerSettings {
     /// Leave the nested details out of each reply's usage
     #[arg(long, value_parser = BoolishValueParser::new(), help_heading = "Reporting")]
     pub integer_usage: Option<bool>,
+    /// Take reasoning and tool calls out of the text of /v1/completions
+    #[arg(long, value_parser = BoolishValueParser::new(), help_heading = "Reporting")]
+    pub split_completions: Option<bool>,
     /// What /metrics answers when a request does not choose
     #[arg(long, value_name = "FORMAT", ignore_case = true, default_value = "prometheus")]
     #[arg(help_heading = "Reporting")]

@@ -120,6 +120,7 @@ impl<'a> Files<'a> {
             draft,
             tokenizer,
             template,
+            template_settings: extras.template.settings(),
         })
     }
 }

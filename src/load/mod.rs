@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use tokenmill_chat::prompt::ChatTemplate;
-use tokenmill_chat::reply::{Generator, SamplingOverrides};
+use tokenmill_chat::reply::{Generator, SamplingOverrides, TemplateSettings};
 use tokenmill_engine::{Engine, EngineOptions};
 use tokenmill_model::{CacheType, Context, Model};
 use tokenmill_tokenizer::Tokenizer;
@@ -39,6 +39,7 @@ pub struct Loaded {
     draft: Option<Draft>,
     tokenizer: Tokenizer,
     template: Option<ChatTemplate>,
+    template_settings: TemplateSettings,
 }
 
 impl Loaded {
@@ -81,7 +82,9 @@ impl Loaded {
         let drafting =
             self.draft.map(|draft| draft.start(cache_tokens, self.cache_type)).transpose()?;
         let engine = Engine::start(core, EngineOptions { context, drafting, ..self.engine })?;
-        Ok(Generator::new(engine, Arc::new(self.tokenizer), self.template, self.sampling))
+        let generator =
+            Generator::new(engine, Arc::new(self.tokenizer), self.template, self.sampling);
+        Ok(generator.with_template_settings(self.template_settings))
     }
 }
 

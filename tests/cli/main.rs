@@ -17,3 +17,4 @@ mod several_models;
 #[cfg(unix)]
 mod stopping;
 mod support;
+mod tools;

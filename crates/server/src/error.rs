@@ -16,21 +16,21 @@ const MAX_MESSAGE_CHARACTERS: usize = 1000;
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ApiError {
     #[serde(skip)]
-    status: StatusCode,
+    pub status: StatusCode,
     /// `None` if a reply has reported this already.
     #[serde(skip)]
-    outcome: Option<Outcome>,
-    error: Box<ErrorInfo>,
+    pub outcome: Option<Outcome>,
+    pub error: Box<ErrorInfo>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     detail: Vec<Detail>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-struct ErrorInfo {
-    message: String,
-    r#type: &'static str,
-    param: Option<String>,
-    code: Option<&'static str>,
+pub struct ErrorInfo {
+    pub message: String,
+    pub r#type: &'static str,
+    pub param: Option<String>,
+    pub code: Option<&'static str>,
 }
 
 /// The cause of a 422, in FastAPI's shape.
@@ -60,6 +60,12 @@ pub enum Step {
 impl From<&str> for Step {
     fn from(key: &str) -> Self {
         Self::Key(key.into())
+    }
+}
+
+impl From<usize> for Step {
+    fn from(index: usize) -> Self {
+        Self::Index(index)
     }
 }
 

@@ -3,12 +3,15 @@
 mod access;
 mod connections;
 mod error;
+mod familiar;
 mod intake;
+mod messages;
 mod metrics;
 mod models;
 mod panics;
 mod parameters;
 mod request_log;
+mod responses;
 mod routes;
 mod settings;
 mod state;

@@ -54,6 +54,11 @@ pub fn read<T: DeserializeOwned>(parameters: &Parameters) -> Result<T, ApiError>
     read_within(&[], parameters)
 }
 
+/// Reads the list in `field` a second time, for a caller that also keeps it as it was written.
+pub fn read_list<T: DeserializeOwned>(field: &str, items: &[Value]) -> Result<Vec<T>, ApiError> {
+    read_within(&[field], de::value::SeqDeserializer::<_, serde_json::Error>::new(items.iter()))
+}
+
 /// Reads a value that stands at `path` in the request.
 pub fn read_within<'a, T: DeserializeOwned>(
     path: &[&str],

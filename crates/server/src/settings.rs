@@ -20,6 +20,8 @@ pub struct Settings {
     pub max_tokens_limit: Option<usize>,
     /// Leaves the `*_details` objects out of `usage`.
     pub integer_usage: bool,
+    /// Takes reasoning and tool calls out of a completion's text, into fields of their own.
+    pub split_completions: bool,
     /// Makes JSON the default form of `/metrics`.
     pub json_metrics: bool,
     /// Puts each request's body in its log line.

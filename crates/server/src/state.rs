@@ -1,5 +1,6 @@
 //! What all requests share.
 
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,22 +12,28 @@ use serde_json::Value;
 use tokenmill_chat::reply::Generator;
 
 use crate::error::ApiError;
+use crate::familiar::FamiliarTools;
 use crate::intake::{Cost, Intake};
 use crate::metrics::{Latencies, Outcomes};
 use crate::models::{self, Models};
 use crate::parameters::{self, IgnoredNames};
 use crate::request_log::Record;
+use crate::responses::Responses;
 use crate::settings::Settings;
 use crate::window::{self, Meter, Window};
+use crate::wire::Allowances;
 
 /// The request fields that hold a template or a grammar.
-const PROGRAMS: [&str; 8] = [
+const PROGRAMS: [&str; 10] = [
     "chat_template",
+    // Within `text` in Responses, and within `output_config` in Messages.
+    "format",
     "grammar",
     "guided_choice",
     "guided_grammar",
     "guided_json",
     "guided_regex",
+    "output_format",
     "response_format",
     "structural_tag",
 ];
@@ -56,8 +63,10 @@ pub struct State {
     pub intake: Intake,
     pub ignored: IgnoredNames,
     pub outcomes: Outcomes,
+    pub responses: Responses,
     /// Whether any listener is open to other machines.
     pub is_exposed: AtomicBool,
+    familiar: Arc<FamiliarTools>,
     slots: Mutex<HashMap<String, Arc<Slot>>>,
 }
 
@@ -71,13 +80,25 @@ impl State {
             intake: Intake::default(),
             ignored: IgnoredNames::default(),
             outcomes: Outcomes::default(),
+            responses: Responses::default(),
             is_exposed: AtomicBool::new(false),
+            familiar: Arc::default(),
             slots: Mutex::default(),
         }
     }
 
     pub fn allows_request_templates(&self) -> bool {
         self.settings.request_templates.unwrap_or(!self.is_exposed.load(Ordering::Relaxed))
+    }
+
+    pub fn allowances(&self, model: &Model) -> Allowances {
+        Allowances {
+            vocab_size: model.generator.engine().vocab_size(),
+            max_logprobs: self.settings.max_logprobs,
+            max_tokens: self.settings.max_tokens_limit,
+            templates: self.allows_request_templates(),
+            split_completions: self.settings.split_completions,
+        }
     }
 
     /// `id` must be that of a listed model, since slots are kept for ever.
@@ -124,7 +145,8 @@ impl State {
 
     /// Reads `body`, gets the model that it names, and runs `work` on both in an intake lane.
     /// While the model loads, the request holds no lane, and only its unparsed bytes.
-    /// `work` may run the body's template and compile its grammar: such bodies have their own lane.
+    /// `work` may run the body's template and compile its grammar: such bodies have their own lane,
+    /// which bodies with tools take too until those have proved quick.
     pub async fn process<T: Send + 'static>(
         &self,
         body: Body,
@@ -134,15 +156,35 @@ impl State {
         if self.settings.log_prompts {
             record.set_body(body.bytes());
         }
-        let (name, cost) = self.intake.run(Arc::clone(&body), Cost::Size, preview).await?;
+        // Each route has its own type of `work`.
+        let (familiar, route) = (Arc::clone(&self.familiar), work.type_id());
+        let look = move |body: &[u8]| preview(body, &familiar, route);
+        let Preview { name, cost, tools } =
+            self.intake.run(Arc::clone(&body), Cost::Size, look).await?;
         let model = self.model(name.as_deref()).await?;
         record.set_model(&model.id);
-        self.intake.run(body, cost, move |body| work(body, model)).await
+        let familiar = Arc::clone(&self.familiar);
+        let timed = move |body: &[u8]| {
+            let began = Instant::now();
+            let result = work(body, model);
+            if let Some(key) = tools {
+                familiar.learn(key, result.is_ok(), began.elapsed());
+            }
+            result
+        };
+        self.intake.run(body, cost, timed).await
     }
 }
 
-/// The model that a body names, and the lane that it needs.
-fn preview(body: &[u8]) -> Result<(Option<String>, Cost), ApiError> {
+struct Preview {
+    /// The model that the body names.
+    name: Option<String>,
+    cost: Cost,
+    /// The key of its tools.
+    tools: Option<u64>,
+}
+
+fn preview(body: &[u8], familiar: &FamiliarTools, route: TypeId) -> Result<Preview, ApiError> {
     #[derive(Deserialize)]
     struct Named {
         model: Option<String>,
@@ -150,14 +192,17 @@ fn preview(body: &[u8]) -> Result<(Option<String>, Cost), ApiError> {
     let given = parameters::parse(body)?;
     // `suffix` and `metadata` can be bags of further parameters.
     let bags = given.values().filter_map(Value::as_object);
+    let has_bagged_tools = bags.clone().any(|bag| familiar.key(bag, route).is_some());
     let mut fields = std::iter::once(&given).chain(bags).flatten();
     // Some clients always send `"response_format": {"type": "text"}`.
     let has_program = fields.any(|(name, value)| {
-        let is_plain = value.is_null() || (name == "response_format" && value["type"] == "text");
+        let is_plain = value.is_null() || (name.ends_with("format") && value["type"] == "text");
         PROGRAMS.contains(&name.as_str()) && !is_plain
     });
-    let cost = if has_program { Cost::Program } else { Cost::Size };
-    Ok((parameters::read::<Named>(&given)?.model, cost))
+    let tools = familiar.key(&given, route);
+    let has_new_tools = has_bagged_tools || tools.is_some_and(|key| !familiar.knows(key));
+    let cost = if has_program || has_new_tools { Cost::Program } else { Cost::Size };
+    Ok(Preview { name: parameters::read::<Named>(&given)?.model, cost, tools })
 }
 
 pub fn unix_time() -> u64 {

@@ -32,7 +32,13 @@ const TABLE: &[(&str, Neutral)] = &[
     ("continue_final_message", FALSE),
     ("disable_chat_template", FALSE),
     ("echo", FALSE),
+    ("enable_thinking", NULL),
+    ("function_call", NO_TOOL),
+    ("functions", Empty),
+    ("reasoning_effort", NULL),
     ("suffix", Empty),
+    ("tool_choice", NO_TOOL),
+    ("tools", Empty),
     ("top_logprobs", ZERO),
     // vLLM's and llama.cpp's own.
     ("add_special_tokens", NULL),
@@ -43,14 +49,6 @@ const TABLE: &[(&str, Neutral)] = &[
     ("truncate_prompt_tokens", NULL),
     ("typical_p", ONE),
     ("use_beam_search", FALSE),
-    // Tools and reasoning.
-    ("enable_thinking", NULL),
-    ("function_call", NO_TOOL),
-    ("functions", Empty),
-    ("reasoning_effort", NULL),
-    ("reasoning_max_tokens", NULL),
-    ("tool_choice", NO_TOOL),
-    ("tools", Empty),
     // Media, and OpenAI's hosted features.
     ("audio", NULL),
     ("mm_processor_kwargs", Empty),

@@ -2,40 +2,61 @@
 
 use std::sync::Arc;
 
-use tokenmill_engine::Finish;
 use tokenmill_sampling::TokenScores;
 use tokenmill_tokenizer::Tokenizer;
+use tokenmill_tools::Syntax;
 
 use super::decoder::Decoder;
-use super::delta::{Delta, ScoredToken};
+use super::delta::{Delta, Finish, ScoredToken};
 use super::echo::Echo;
 use super::request::{Request, Scoring};
+use super::splitter::Splitter;
 use super::stop::StopMatcher;
 use crate::prompt::EncodedPrompt;
 
 /// What the choices of one request have in common.
 pub(super) struct Rules {
     tokenizer: Arc<Tokenizer>,
+    /// `None` if the text is raw.
+    syntax: Option<Syntax>,
+    /// The ids with which the model ends its turn.
+    pub end_tokens: Vec<u32>,
     /// Every id that ends a choice.
     pub stop_tokens: Vec<u32>,
     /// Those of them that give their text.
     kept_tokens: Vec<u32>,
+    stop_strings: Vec<String>,
     min_tokens: usize,
     is_constrained: bool,
     scoring: Scoring,
 }
 
 impl Rules {
-    pub fn new(request: &Request, tokenizer: &Arc<Tokenizer>) -> Self {
-        let ends = if request.ignore_eos { &[] } else { tokenizer.end_tokens() };
+    pub fn new(request: &Request, syntax: Option<&Syntax>, tokenizer: &Arc<Tokenizer>) -> Self {
+        let end_tokens =
+            syntax.map_or_else(|| tokenizer.end_tokens().to_vec(), |it| it.end_tokens(tokenizer));
+        let ends = if request.ignore_eos { &[] } else { &end_tokens[..] };
         Self {
             tokenizer: Arc::clone(tokenizer),
             stop_tokens: [ends, &request.stop_tokens].concat(),
+            syntax: syntax.cloned(),
+            end_tokens,
+            stop_strings: request.stop.clone(),
             kept_tokens: if request.keep_stop { request.stop_tokens.clone() } else { Vec::new() },
             min_tokens: request.min_tokens,
             is_constrained: request.grammar.is_some(),
             scoring: request.scoring,
         }
+    }
+
+    /// Whether a control token with this text belongs to a call or to the thinking.
+    fn is_marker(&self, text: &str) -> bool {
+        self.syntax.as_ref().is_some_and(|syntax| syntax.control_token(text).is_some())
+    }
+
+    /// The request's own stop string, if `matched` is one.
+    fn stop_string(&self, matched: Option<&[u8]>) -> Option<String> {
+        self.stop_strings.iter().find(|stop| Some(stop.as_bytes()) == matched).cloned()
     }
 }
 
@@ -55,11 +76,18 @@ pub(super) struct Choice {
     decoder: Decoder,
     /// Sees every token, if the raw text is wanted.
     raw_decoder: Option<Decoder>,
+    /// `None` if everything is text.
+    splitter: Option<Splitter>,
     stops: StopMatcher,
 }
 
 impl Choice {
-    pub fn new(opening: Opening, decoder: Decoder, stops: StopMatcher) -> Self {
+    pub fn new(
+        opening: Opening,
+        decoder: Decoder,
+        splitter: Option<Splitter>,
+        stops: StopMatcher,
+    ) -> Self {
         Self {
             echoed_characters: opening.echo.as_ref().map_or(0, |echo| echo.characters),
             raw_decoder: opening.prompt.is_some().then(|| decoder.clone()),
@@ -67,12 +95,17 @@ impl Choice {
             prompt_scores: Vec::new(),
             generated: 0,
             decoder,
+            splitter,
             stops,
         }
     }
 
     pub fn add_prompt_scores(&mut self, scores: Vec<TokenScores>) {
         self.prompt_scores.extend(scores);
+    }
+
+    pub fn is_thinking(&self) -> bool {
+        self.splitter.as_ref().is_some_and(Splitter::is_thinking)
     }
 
     /// The delta for a new token. It finishes the choice if it completes a stop string.
@@ -88,13 +121,18 @@ impl Choice {
         let may_stop = self.generated > rules.min_tokens;
         let (bytes, control) =
             (rules.tokenizer.token_bytes(token), rules.tokenizer.is_control(token));
+        let marker = control.then(|| String::from_utf8_lossy(bytes));
         // Clients name markers such as `<|im_start|>` as stop strings, though they give no text.
-        let is_stop_marker = may_stop && control && self.stops.lists(bytes);
-        let is_shown = if is_stop_marker || (may_stop && rules.stop_tokens.contains(&token)) {
+        let is_stop_marker = may_stop
+            && self.stops.lists(bytes)
+            && marker.as_ref().is_some_and(|text| !rules.is_marker(text));
+        let is_last = is_stop_marker || (may_stop && rules.stop_tokens.contains(&token));
+        let is_end = rules.end_tokens.contains(&token);
+        let is_shown = if is_last {
             rules.kept_tokens.contains(&token) || self.stops.keeps(bytes)
         } else if rules.is_constrained {
             // Any other control token is there because the grammar names it.
-            !rules.tokenizer.end_tokens().contains(&token)
+            !is_end
         } else {
             !control
         };
@@ -109,10 +147,16 @@ impl Choice {
         if let Some(decoder) = &mut self.raw_decoder {
             decoder.push(bytes, &mut delta.raw_text);
         }
-        if self.stops.push(&text, may_stop, &mut delta.text) {
-            self.end(Finish::Stop, &mut delta);
+        if let Some(splitter) = &mut self.splitter {
+            match marker.filter(|_| !is_last && !is_end) {
+                Some(marker) => splitter.read(&marker, true),
+                None => splitter.read(&text, false),
+            }
+        }
+        if self.write(&text, may_stop, &mut delta) {
+            self.end(Finish::Stop, self.stop_match(rules), &mut delta);
         } else if is_stop_marker {
-            self.close(Finish::Stop, rules, &mut delta);
+            self.close(Finish::Stop, rules.stop_string(Some(bytes)), rules, &mut delta);
         }
         delta
     }
@@ -120,7 +164,7 @@ impl Choice {
     /// The last delta, with any text that was held back.
     pub fn finish(&mut self, reason: Finish, rules: &Rules) -> Delta {
         let mut delta = self.start_delta(rules);
-        self.close(reason, rules, &mut delta);
+        self.close(reason, None, rules, &mut delta);
         delta
     }
 
@@ -145,18 +189,41 @@ impl Choice {
         delta
     }
 
-    fn close(&mut self, reason: Finish, rules: &Rules, delta: &mut Delta) {
-        let mut rest = String::new();
-        self.decoder.finish(&mut rest);
-        let stopped = self.stops.push(&rest, self.generated > rules.min_tokens, &mut delta.text);
-        self.stops.finish(&mut delta.text);
-        self.end(if stopped { Finish::Stop } else { reason }, delta);
+    /// Moves `text`, or what the splitter has made of it, into `delta`. Returns true if a stop
+    /// string is complete.
+    fn write(&mut self, text: &str, may_stop: bool, delta: &mut Delta) -> bool {
+        match &mut self.splitter {
+            Some(splitter) => splitter.write(&mut self.stops, may_stop, delta),
+            None => self.stops.push(text, may_stop, &mut delta.text),
+        }
     }
 
-    fn end(&mut self, reason: Finish, delta: &mut Delta) {
+    fn stop_match(&self, rules: &Rules) -> Option<String> {
+        rules.stop_string(self.stops.found())
+    }
+
+    fn close(&mut self, reason: Finish, stop: Option<String>, rules: &Rules, delta: &mut Delta) {
+        let mut rest = String::new();
+        self.decoder.finish(&mut rest);
+        if let Some(splitter) = &mut self.splitter {
+            splitter.read(&rest, false);
+            splitter.read_end();
+        }
+        let stopped = self.write(&rest, self.generated > rules.min_tokens, delta);
+        self.stops.finish(&mut delta.text);
+        self.end(
+            if stopped { Finish::Stop } else { reason },
+            self.stop_match(rules).or(stop),
+            delta,
+        );
+    }
+
+    fn end(&mut self, reason: Finish, stop: Option<String>, delta: &mut Delta) {
         if let Some(decoder) = &mut self.raw_decoder {
             decoder.finish(&mut delta.raw_text);
         }
+        let reason = self.splitter.as_ref().map_or(reason, |splitter| splitter.finish(reason));
         delta.finish = Some(reason);
+        delta.stop_match = stop.filter(|_| reason == Finish::Stop);
     }
 }

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use tokenmill_engine::SubmitError;
 use tokenmill_tokenizer::Tokenizer;
+use tokenmill_tools::{Start, Syntax};
 
+use super::dialect::Dialect;
 use super::error::GenerateError;
-use super::request::Prompt;
-use crate::prompt::{ChatTemplate, EncodedPrompt, Ending, fill_in_the_middle};
+use super::request::{Prompt, RawReply, Request};
+use super::turn::{Offer, Split, Turn};
+use crate::prompt::{Conversation, EncodedPrompt, Ending, fill_in_the_middle};
 
 pub(super) struct Encoder<'a> {
     pub tokenizer: &'a Tokenizer,
-    pub template: Option<&'a ChatTemplate>,
-    /// Appended to every prompt.
-    pub resumed: &'a [u32],
+    pub dialect: &'a Dialect,
+    pub request: &'a Request,
     pub context: usize,
 }
 
@@ -25,20 +27,21 @@ pub(super) struct Encoded {
     pub starts_message: bool,
     /// Texts that end a turn in the template's format.
     pub stops: Vec<String>,
+    pub turn: Turn,
 }
 
 impl Encoder<'_> {
     pub fn encode(&self, prompt: Prompt) -> Result<Encoded, GenerateError> {
-        let (mut starts_message, mut stops) = (false, Vec::new());
+        let resumed = &self.request.resumed;
+        let (mut starts_message, mut stops, mut turn) = (false, Vec::new(), None);
         let (mut tokens, source) = match prompt {
             Prompt::Conversation(conversation) => {
-                let template = self.template.ok_or(GenerateError::NoTemplate)?;
-                let rendered = template.render(&conversation)?;
-                self.check_size(rendered.text())?;
                 starts_message =
-                    conversation.ending != Ending::ContinueFinalMessage && self.resumed.is_empty();
-                stops.extend(template.stops().iter().map(|stop| self.matchable(stop)));
-                let EncodedPrompt { text, tokens } = rendered.encode(self.tokenizer)?;
+                    conversation.ending != Ending::ContinueFinalMessage && resumed.is_empty();
+                let ends = self.dialect.template.iter().flat_map(|template| template.stops());
+                stops.extend(ends.map(|stop| self.matchable(stop)));
+                let (EncodedPrompt { text, tokens }, its_turn) = self.converse(conversation)?;
+                turn = Some(its_turn);
                 (tokens, Some(text))
             }
             Prompt::Text(text) => {
@@ -57,17 +60,54 @@ impl Encoder<'_> {
                 }
             }
         };
-        tokens.extend(self.resumed);
         // The engine checks this too, but only after the other prompts have been paid for.
-        if tokens.len() > self.context {
-            return Err(SubmitError::TooLong { tokens: tokens.len(), context: self.context }.into());
+        let length = tokens.len() + resumed.len();
+        if length > self.context {
+            return Err(SubmitError::TooLong { tokens: length, context: self.context }.into());
         }
-        let source = source.map(|text| text + &*String::from_utf8_lossy(&self.resumed_bytes()));
-        Ok(Encoded { tokens: tokens.into(), source, starts_message, stops })
+        let turn = turn.map_or_else(|| self.raw_turn(&tokens), Ok)?;
+        tokens.extend(resumed);
+        let source = source.map(|text| text + &*String::from_utf8_lossy(&self.bytes(resumed)));
+        Ok(Encoded { tokens: tokens.into(), source, starts_message, stops, turn })
     }
 
-    pub fn resumed_bytes(&self) -> Vec<u8> {
-        self.resumed.iter().flat_map(|&id| self.tokenizer.token_bytes(id)).copied().collect()
+    pub fn bytes(&self, tokens: &[u32]) -> Vec<u8> {
+        tokens.iter().flat_map(|&id| self.tokenizer.token_bytes(id)).copied().collect()
+    }
+
+    pub fn syntax(&self) -> &Syntax {
+        &self.dialect.detection(self.tokenizer).syntax
+    }
+
+    fn converse(&self, conversation: Conversation) -> Result<(EncodedPrompt, Turn), GenerateError> {
+        let offer = Offer::new(&conversation.tools, &self.request.tool_use.choice)?;
+        let ending = conversation.ending;
+        let rendered = self.dialect.render(conversation, self.tokenizer)?;
+        self.check_size(rendered.text())?;
+        let start = match ending {
+            Ending::ContinueFinalMessage => {
+                self.syntax().start_within(rendered.text(), self.tokenizer)
+            }
+            Ending::GenerationPrompt | Ending::Closed => self.syntax().start(rendered.text()),
+        };
+        Ok((rendered.encode(self.tokenizer)?, Turn { start, offer, split: Split::Offered }))
+    }
+
+    /// A raw prompt may end inside thinking. Otherwise it is taken to end where a turn starts.
+    fn raw_turn(&self, tokens: &[u32]) -> Result<Turn, GenerateError> {
+        let (tools, split) = match &self.request.raw_reply {
+            RawReply::Whole => (&[][..], Split::Nothing),
+            RawReply::Split => (&[][..], Split::Everything),
+            RawReply::Turn { tools } => (&tools[..], Split::Offered),
+        };
+        let offer = Offer::new(tools, &self.request.tool_use.choice)?;
+        let (syntax, bytes) = (self.syntax(), self.bytes(tokens));
+        let text = String::from_utf8_lossy(&bytes);
+        let start = match syntax.start_within(&text, self.tokenizer) {
+            Start::Answer => syntax.start(&text),
+            start => start,
+        };
+        Ok(Turn { start, offer, split })
     }
 
     /// A control token gives no text, so only its own spelling matches it, with no line break after.

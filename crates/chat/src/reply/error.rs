@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use tokenmill_engine::SubmitError;
 use tokenmill_grammar::GrammarError;
+use tokenmill_tools::InvalidTool;
 
 use crate::prompt::PromptError;
 
@@ -16,6 +17,9 @@ pub enum GenerateError {
     Conflict { field: &'static str, problem: String },
     #[error(transparent)]
     Grammar(#[from] GrammarError),
+    /// `index` is the tool's place in the conversation's list.
+    #[error("tools[{index}]: {problem}")]
+    Tool { index: usize, problem: String },
     #[error("this model has no tokens for filling in the middle of a text")]
     NoInfill,
     #[error("this model has no chat template; give it a raw prompt instead")]
@@ -37,6 +41,12 @@ pub enum GenerateError {
     ReplyTooLarge { field: &'static str, entries: usize, limit: usize },
     #[error(transparent)]
     Submit(#[from] SubmitError),
+}
+
+impl From<InvalidTool> for GenerateError {
+    fn from(InvalidTool { index, problem }: InvalidTool) -> Self {
+        Self::Tool { index, problem }
+    }
 }
 
 /// A setting outside its range.

@@ -1,15 +1,17 @@
 //! From a request to running jobs.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokenmill_engine::{Engine, Job, SubmitError};
 use tokenmill_grammar::{Compiler, Grammar};
 use tokenmill_sampling::{Constraint, Report, SamplingParams};
 use tokenmill_tokenizer::Tokenizer;
+use tokenmill_tools::Detection;
 
 use super::choice::{Choice, Opening, Rules};
 use super::decoder::Decoder;
+use super::dialect::{Dialect, TemplateSettings};
 use super::echo::Echo;
 use super::encode::{Encoded, Encoder};
 use super::error::GenerateError;
@@ -19,16 +21,14 @@ use super::request::Request;
 use super::stop::StopMatcher;
 use super::stream::Reply;
 use super::timing::{Observer, Outcome, Stopwatch, Timings};
-use crate::prompt::{ChatTemplate, EncodedPrompt};
-
-/// For a grammar to read a resumed answer, which takes a mask for each token.
-const MAX_RESUME_TIME: Duration = Duration::from_secs(10);
+use super::turn::{Split, Turn};
+use crate::prompt::{ChatTemplate, Conversation, EncodedPrompt, RenderedPrompt};
 
 /// A model that answers requests. Share it between threads to have them share the engine's steps.
 pub struct Generator {
     engine: Engine,
     tokenizer: Arc<Tokenizer>,
-    template: Option<ChatTemplate>,
+    dialect: Dialect,
     grammars: Compiler,
     defaults: SamplingOverrides,
     default_max_tokens: Option<usize>,
@@ -47,7 +47,7 @@ impl Generator {
             grammars: Compiler::new(Arc::clone(&tokenizer), engine.vocab_size()),
             engine,
             tokenizer,
-            template,
+            dialect: Dialect::new(template, TemplateSettings::default()),
             defaults,
             default_max_tokens: None,
             observer: None,
@@ -57,6 +57,10 @@ impl Generator {
     /// Sets the token limit of requests that have none.
     pub fn with_default_max_tokens(self, default_max_tokens: Option<usize>) -> Self {
         Self { default_max_tokens, ..self }
+    }
+
+    pub fn with_template_settings(self, settings: TemplateSettings) -> Self {
+        Self { dialect: Dialect::new(self.dialect.template, settings), ..self }
     }
 
     /// Has `observer` called once for every reply, as it ends, on the thread that reads or drops it.
@@ -73,7 +77,12 @@ impl Generator {
     }
 
     pub fn template(&self) -> Option<&ChatTemplate> {
-        self.template.as_ref()
+        self.dialect.template.as_ref()
+    }
+
+    /// How the model writes calls and thinking.
+    pub fn detection(&self) -> &Detection {
+        self.dialect.detection(&self.tokenizer)
     }
 
     /// Checks a request and queues it. This blocks while prompts are templated and tokenized, and
@@ -87,13 +96,11 @@ impl Generator {
         if prompts.is_empty() {
             return Err(SubmitError::EmptyPrompt.into());
         }
-        let brought = request.template.as_deref();
-        let brought =
-            brought.map(|it| ChatTemplate::from_request(it, &self.tokenizer)).transpose()?;
+        let brought = self.brought(request.template.as_deref())?;
         let encoder = Encoder {
             tokenizer: &self.tokenizer,
-            template: brought.as_ref().or(self.template()),
-            resumed: &request.resumed,
+            dialect: brought.as_ref().unwrap_or(&self.dialect),
+            request: &request,
             context: self.engine.context(),
         };
         let prompts = prompts.into_iter().map(|prompt| encoder.encode(prompt));
@@ -101,21 +108,56 @@ impl Generator {
         let lengths = || prompts.iter().map(|prompt| prompt.tokens.len());
         request.check_reply_size(lengths(), self.engine.context())?;
 
-        let rules = Rules::new(&request, &self.tokenizer);
+        let is_raw = prompts.iter().all(|prompt| prompt.turn.split == Split::Nothing);
+        let syntax = (!is_raw).then(|| encoder.syntax());
+        let rules = Rules::new(&request, syntax, &self.tokenizer);
         let pattern = self.job(&request, &rules)?;
+        let constraints = self.constraints(&encoder, &prompts)?;
         // Candidates are numbered within their prompt, so a batch draws what lone requests would.
-        let jobs = prompts.iter().flat_map(|prompt| {
-            let job =
-                |choice| Job { prompt: Arc::clone(&prompt.tokens), choice, ..pattern.clone() };
-            (0..request.candidates()).map(job)
+        let jobs = prompts.iter().zip(&constraints).flat_map(|(prompt, constraint)| {
+            (0..request.candidates()).map(|choice| Job {
+                prompt: Arc::clone(&prompt.tokens),
+                choice,
+                constraint: constraint.clone(),
+                ..pattern.clone()
+            })
         });
         let queued = Instant::now();
         let events = self.engine.submit(jobs.collect())?;
         let (prompt_tokens, outlet) = (lengths().sum(), Outlet::new(&request, prompts.len()));
-        let choices = self.choices(&request, prompts, &encoder.resumed_bytes());
+        let choices = self.choices(&encoder, prompts);
         let stopwatch =
             Stopwatch::new(request.arrival, queued, choices.len(), self.observer.clone());
         Ok(Reply::new(events, choices, outlet, rules, prompt_tokens, stopwatch))
+    }
+
+    /// The length of the prompts that `generate` would build, whether or not they fit the context.
+    pub fn count_tokens(&self, mut request: Request) -> Result<usize, GenerateError> {
+        let prompts = std::mem::take(&mut request.prompts);
+        let brought = self.brought(request.template.as_deref())?;
+        let encoder = Encoder {
+            tokenizer: &self.tokenizer,
+            dialect: brought.as_ref().unwrap_or(&self.dialect),
+            request: &request,
+            context: usize::MAX,
+        };
+        prompts.into_iter().map(|prompt| Ok(encoder.encode(prompt)?.tokens.len())).sum()
+    }
+
+    /// The text that `generate` would make of a conversation, given a request's `template` or none.
+    pub fn render(
+        &self,
+        conversation: Conversation,
+        template: Option<&str>,
+    ) -> Result<RenderedPrompt, GenerateError> {
+        let brought = self.brought(template)?;
+        brought.as_ref().unwrap_or(&self.dialect).render(conversation, &self.tokenizer)
+    }
+
+    fn brought(&self, template: Option<&str>) -> Result<Option<Dialect>, GenerateError> {
+        let Some(source) = template else { return Ok(None) };
+        let template = ChatTemplate::from_request(source, &self.tokenizer)?;
+        Ok(Some(Dialect::new(Some(template), self.dialect.settings.clone())))
     }
 
     /// What all of a request's jobs have in common.
@@ -126,14 +168,12 @@ impl Generator {
             logit_bias: request.preferences.biases(&self.tokenizer)?,
             bad_words: request.preferences.bans(&self.tokenizer)?,
             min_tokens: request.min_tokens,
-            end_tokens: [self.tokenizer.end_tokens(), &request.stop_tokens].concat().into(),
+            end_tokens: [&rules.end_tokens[..], &request.stop_tokens].concat().into(),
             ..SamplingParams::default()
         };
         let (sampling, scoring) = (request.sampling.over(self.defaults.over(own)), request.scoring);
-        let constrain = |grammar| self.constraint(grammar, &request.resumed);
         Ok(Job {
             max_tokens: request.max_tokens.unwrap_or(self.engine.context()),
-            constraint: request.grammar.as_ref().map(constrain).transpose()?,
             stop_tokens: rules.stop_tokens.clone(),
             logprobs: scoring.logprobs.or((request.candidates() > request.choices).then_some(0)),
             report: Report {
@@ -149,30 +189,29 @@ impl Generator {
         })
     }
 
-    fn constraint(
+    /// One for each prompt. Prompts that leave the model in the same place share theirs.
+    fn constraints(
         &self,
-        grammar: &Grammar,
-        resumed: &[u32],
-    ) -> Result<Arc<dyn Constraint>, GenerateError> {
-        let refuse = |problem| GenerateError::Conflict { field: "completion_token_ids", problem };
-        let mut constraint = self.grammars.compile(grammar)?;
-        let began = Instant::now();
-        for &token in resumed {
-            let accepted = constraint.accept(token);
-            accepted.map_err(|cause| refuse(format!("does not fit the grammar: {cause}")))?;
-            if began.elapsed() > MAX_RESUME_TIME {
-                return Err(refuse("takes too long to match with the grammar".into()));
+        encoder: &Encoder,
+        prompts: &[Encoded],
+    ) -> Result<Vec<Option<Arc<dyn Constraint>>>, GenerateError> {
+        let mut built: Vec<(&Turn, Option<Arc<dyn Constraint>>)> = Vec::new();
+        let constraints = prompts.iter().map(|Encoded { turn, .. }| {
+            if let Some((_, known)) = built.iter().find(|(earlier, _)| *earlier == turn) {
+                return Ok(known.clone());
             }
-        }
-        // The engine's thread finds its first mask ready.
-        constraint.allowed().map_err(|cause| refuse(format!("cannot be continued: {cause}")))?;
-        Ok(constraint.into())
+            let constraint = turn.constraint(encoder.syntax(), encoder.request, &self.grammars)?;
+            built.push((turn, constraint.clone()));
+            Ok(constraint)
+        });
+        constraints.collect()
     }
 
-    fn choices(&self, request: &Request, prompts: Vec<Encoded>, resumed: &[u8]) -> Vec<Choice> {
+    fn choices(&self, encoder: &Encoder, prompts: Vec<Encoded>) -> Vec<Choice> {
+        let (request, resumed) = (encoder.request, encoder.bytes(&encoder.request.resumed));
         let stops = StopMatcher::default().with(&request.stop, request.keep_stop);
         let mut choices = Vec::new();
-        for Encoded { tokens, source, starts_message, stops: mut turn_ends } in prompts {
+        for Encoded { tokens, source, starts_message, stops: mut turn_ends, turn } in prompts {
             let spelled = (request.echo || request.verbatim)
                 .then(|| Arc::new(Echo::new(&tokens, source, &self.tokenizer)));
             let prompt = spelled.as_ref().filter(|_| request.verbatim).map(|spelled| {
@@ -182,12 +221,14 @@ impl Generator {
             let decoder = if starts_message && !request.echo {
                 Decoder::new(self.tokenizer.strips_leading_space() && !matches_first_space(request))
             } else {
-                Decoder::after(if request.echo { b"" } else { resumed })
+                Decoder::after(if request.echo { &[] } else { &resumed[..] })
             };
             if request.ignore_eos || !request.is_free_text() {
                 turn_ends.clear();
             }
-            let choice = Choice::new(opening, decoder, stops.clone().with(&turn_ends, false));
+            let splitter = turn.splitter(encoder.syntax(), request, &self.tokenizer);
+            let choice =
+                Choice::new(opening, decoder, splitter, stops.clone().with(&turn_ends, false));
             choices.extend(std::iter::repeat_n(choice, request.candidates() as usize));
         }
         choices

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use serde_json::Value;
 use tokenmill_grammar::Grammar;
 use tokenmill_sampling::Mirostat;
 
@@ -17,6 +18,7 @@ const MAX_STOP_STRINGS: usize = 256;
 const MAX_STOP_BYTES: usize = 4096;
 const MAX_STOP_TOKENS: usize = 1024;
 const MAX_SALT_BYTES: usize = 1024;
+const MAX_STOP_SENTENCE_BYTES: usize = 4096;
 /// Bytes of suffix and resumed ids that the prompts after the first repeat.
 const MAX_REPEATED: usize = 256 << 10;
 /// Ids and log probabilities in one reply: enough for 20 alternatives over 128K tokens.
@@ -49,14 +51,20 @@ pub struct Request {
     pub sampling: SamplingOverrides,
     pub mirostat: Option<Mirostat>,
     pub preferences: Preferences,
+    /// Holds for the answer, which starts when thinking ends.
     pub grammar: Option<Grammar>,
+    /// How the model may call the conversation's tools.
+    pub tool_use: ToolUse,
+    pub thinking: ThinkingLimit,
+    pub raw_reply: RawReply,
     /// Clamped to the context. Zero only scores the prompt.
     pub max_tokens: Option<usize>,
     /// Applies if neither the request nor the generator sets a limit. `None` may fill the context.
     pub fallback_max_tokens: Option<usize>,
     /// No stop applies to this many first tokens.
     pub min_tokens: usize,
-    /// A choice ends just before the first of these. Empty strings never match.
+    /// A choice ends just before the first of these in its text, which leaves out reasoning and
+    /// calls. Empty strings never match.
     pub stop: Vec<String>,
     /// A choice ends at any of these ids, which is counted but gives no text.
     pub stop_tokens: Vec<u32>,
@@ -77,6 +85,51 @@ pub struct Request {
     pub cache_salt: Option<Arc<str>>,
     /// When the caller first heard of the request, which its timings count from.
     pub arrival: Instant,
+}
+
+/// How to read the reply to a prompt that is not a conversation.
+pub enum RawReply {
+    /// All of it is text.
+    Whole,
+    /// Reasoning and calls, of any tool, are taken out of the text.
+    Split,
+    /// As the next turn of a conversation with these tools.
+    Turn { tools: Vec<Value> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolUse {
+    pub choice: ToolChoice,
+    /// Whether a reply may make more than one call.
+    pub parallel: bool,
+}
+
+impl Default for ToolUse {
+    fn default() -> Self {
+        Self { choice: ToolChoice::Auto, parallel: true }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ToolChoice {
+    #[default]
+    Auto,
+    None,
+    Required,
+    /// Exactly one call, of this tool.
+    Named(String),
+    Among {
+        names: Vec<String>,
+        required: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ThinkingLimit {
+    /// After this many tokens of thinking, its closing marker is forced.
+    pub max_tokens: Option<usize>,
+    /// Forced before that marker.
+    pub stop_sentence: Option<String>,
 }
 
 /// Which log probabilities to report. None of this changes the tokens.
@@ -112,6 +165,9 @@ impl Request {
             mirostat: None,
             preferences: Preferences::default(),
             grammar: None,
+            tool_use: ToolUse::default(),
+            thinking: ThinkingLimit::default(),
+            raw_reply: RawReply::Whole,
             max_tokens: None,
             fallback_max_tokens: None,
             min_tokens: 0,
@@ -186,6 +242,14 @@ impl Request {
             self.stop_tokens.len() <= MAX_STOP_TOKENS,
             "stop_token_ids",
             format_args!("at most {MAX_STOP_TOKENS} ids"),
+        )?;
+        ensure(
+            self.thinking
+                .stop_sentence
+                .as_ref()
+                .is_none_or(|it| it.len() <= MAX_STOP_SENTENCE_BYTES),
+            "think_stop_sentence",
+            format_args!("at most {MAX_STOP_SENTENCE_BYTES} bytes long"),
         )?;
         // An empty salt is more likely a tenant's missing name than a tenant.
         ensure(

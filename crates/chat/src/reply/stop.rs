@@ -38,6 +38,8 @@ pub(super) struct StopMatcher {
     /// For each pattern, how much of it the end of `held` matches.
     matched: Vec<usize>,
     held: String,
+    /// The pattern that ended the text.
+    found: Option<usize>,
 }
 
 impl StopMatcher {
@@ -65,8 +67,8 @@ impl StopMatcher {
     pub fn push(&mut self, text: &str, may_stop: bool, out: &mut String) -> bool {
         let before = self.held.len();
         self.held.push_str(text);
-        let matches =
-            self.patterns.iter().zip(&mut self.matched).filter_map(|(pattern, matched)| {
+        let matches = self.patterns.iter().zip(&mut self.matched).zip(0..).filter_map(
+            |((pattern, matched), index)| {
                 let length = pattern.bytes.len();
                 let last = text.bytes().position(|byte| {
                     *matched = pattern.advance(*matched, byte);
@@ -76,10 +78,12 @@ impl StopMatcher {
                     *matched == length
                 })?;
                 let start = before + last + 1 - length;
-                Some((start, if pattern.is_kept { start + length } else { start }))
-            });
+                Some((start, if pattern.is_kept { start + length } else { start }, index))
+            },
+        );
         // Matches start and end where a pattern does, which is always at a character boundary.
-        if let Some((_, cut)) = matches.min() {
+        if let Some((_, cut, index)) = matches.min() {
+            self.found = Some(index);
             self.held.truncate(cut);
             self.finish(out);
             return true;
@@ -89,10 +93,16 @@ impl StopMatcher {
         false
     }
 
-    /// Releases the text that was held back.
+    /// The stop string that ended the text.
+    pub fn found(&self) -> Option<&[u8]> {
+        Some(&self.patterns[self.found?].bytes)
+    }
+
+    /// Releases the text that was held back. No match reaches back past this point.
     pub fn finish(&mut self, out: &mut String) {
         out.push_str(&self.held);
         self.held.clear();
+        self.matched.fill(0);
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Usage {
     /// Includes the token that ended each choice, and none after it. Candidates that
     /// were left out count too.
     pub completion_tokens: usize,
+    /// Those of them that were spent on thinking, between its markers.
+    pub reasoning_tokens: usize,
 }
 
 /// A finished reply.
@@ -41,6 +43,8 @@ pub struct Reply {
     events: Option<Events>,
     /// Every candidate; `None` once finished.
     choices: Vec<Option<Choice>>,
+    /// Prompts that the engine has not begun on.
+    unstarted: usize,
     unfinished: usize,
     outlet: Outlet,
     rules: Rules,
@@ -59,6 +63,7 @@ impl Reply {
     ) -> Self {
         Self {
             events: Some(events),
+            unstarted: choices.len() / outlet.candidates,
             unfinished: choices.len(),
             choices: choices.into_iter().map(Some).collect(),
             outlet,
@@ -83,6 +88,16 @@ impl Reply {
         self.stopwatch.timings()
     }
 
+    /// Waits until the count of cached tokens is final. No delta is lost if this is dropped.
+    pub async fn started(&mut self) -> Result<(), Failure> {
+        std::future::poll_fn(|context| {
+            self.stopwatch.reader_returns(Instant::now());
+            while self.unstarted > 0 && ready!(self.poll_event(context))? {}
+            Poll::Ready(Ok(()))
+        })
+        .await
+    }
+
     /// Waits for the rest of the stream and joins it.
     pub async fn whole(mut self) -> Result<WholeReply, Failure> {
         let mut choices: Vec<Delta> = (0..self.choice_count()).map(Delta::empty).collect();
@@ -90,6 +105,19 @@ impl Reply {
             choices[delta.choice].append(delta);
         }
         Ok(WholeReply { choices, usage: self.usage, timings: self.timings() })
+    }
+
+    /// Applies the engine's next event. Gives false if no more will come.
+    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<bool, Failure>> {
+        let is_running = self.unfinished > 0;
+        let Some(events) = self.events.as_mut().filter(|_| is_running) else {
+            return Poll::Ready(Ok(false));
+        };
+        let applied = match ready!(events.poll_next_unpin(context)) {
+            Some((index, event)) => self.apply(index, event),
+            None => Err(Failure::Engine("the engine stopped".into())),
+        };
+        Poll::Ready(applied.map(|()| true).map_err(|failure| self.fail(failure)))
     }
 
     fn apply(&mut self, index: usize, event: Event) -> Result<(), Failure> {
@@ -101,6 +129,7 @@ impl Reply {
                 self.stopwatch.started(began);
                 if index.is_multiple_of(self.outlet.candidates) {
                     self.usage.cached_tokens += cached_tokens;
+                    self.unstarted = self.unstarted.saturating_sub(1);
                 }
                 return Ok(());
             }
@@ -114,9 +143,12 @@ impl Reply {
                 if let Some(scores) = &scores {
                     self.outlet.add_logprob(index, scores.plain_logprob);
                 }
-                choice.token(token, scores, draft_scores, &self.rules)
+                let was_thinking = choice.is_thinking() && !self.rules.end_tokens.contains(&token);
+                let delta = choice.token(token, scores, draft_scores, &self.rules);
+                self.usage.reasoning_tokens += usize::from(was_thinking && choice.is_thinking());
+                delta
             }
-            Event::Finished(reason) => choice.finish(reason, &self.rules),
+            Event::Finished(reason) => choice.finish(reason.into(), &self.rules),
             Event::Unsatisfiable(message) => return Err(Failure::Unsatisfiable(message)),
             Event::Failed(message) => return Err(Failure::Engine(message)),
         };
@@ -162,16 +194,10 @@ impl Stream for Reply {
                 self.stopwatch.reader_leaves(Instant::now());
                 return Poll::Ready(Some(Ok(delta)));
             }
-            let is_running = self.unfinished > 0;
-            let Some(events) = self.events.as_mut().filter(|_| is_running) else {
-                return Poll::Ready(None);
-            };
-            let applied = match ready!(events.poll_next_unpin(context)) {
-                Some((index, event)) => self.apply(index, event),
-                None => Err(Failure::Engine("the engine stopped".into())),
-            };
-            if let Err(failure) = applied {
-                return Poll::Ready(Some(Err(self.fail(failure))));
+            match ready!(self.poll_event(context)) {
+                Ok(true) => {}
+                Ok(false) => return Poll::Ready(None),
+                Err(failure) => return Poll::Ready(Some(Err(failure))),
             }
         }
     }

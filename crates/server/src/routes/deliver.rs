@@ -13,6 +13,7 @@ use futures::StreamExt;
 use serde::Serialize;
 use tokenmill_chat::reply::{Delta, Failure, Reply, Timings, Usage, WholeReply};
 
+use super::generate::broken_off;
 use crate::error::ApiError;
 use crate::request_log::Record;
 use crate::state::Model;
@@ -28,6 +29,7 @@ pub struct Writer<P> {
     pub model: Arc<Model>,
     pub delivery: Delivery,
     pub token_ids: bool,
+    pub legacy_calls: bool,
     pub usage_details: bool,
     /// The field to blame if the reply has no way to go on.
     pub constraint_field: &'static str,
@@ -77,16 +79,13 @@ impl<P: Protocol> Writer<P> {
             tokenizer: self.model.generator.tokenizer(),
             token_text: self.delivery.token_text,
             token_ids: self.token_ids,
+            legacy_calls: self.legacy_calls,
             draft_logprobs: self.delivery.draft_logprobs,
         }
     }
 
     fn failure(&self, failure: Failure) -> ApiError {
-        let error = match failure {
-            Failure::Engine(_) => ApiError::internal(failure),
-            Failure::Unsatisfiable(_) => ApiError::bad_request(self.constraint_field, failure),
-        };
-        error.counted()
+        broken_off(failure, self.constraint_field)
     }
 
     fn json(

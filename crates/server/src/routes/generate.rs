@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::response::Response;
-use tokenmill_chat::reply::{GenerateError, OutOfRange, Reply, Request, SubmitError};
+use tokenmill_chat::reply::{Failure, GenerateError, OutOfRange, Reply, Request, SubmitError};
 
 use super::Shared;
 use super::deliver::Writer;
@@ -14,8 +14,8 @@ use crate::error::ApiError;
 use crate::request_log::Record;
 use crate::state::{Model, State};
 use crate::wire::{
-    Allowances, ChatChoice, ChatChunkChoice, ChatRequest, Clock, CompletionChoice,
-    CompletionRequest, Envelope, Fields, Names, Protocol, StreamEvent,
+    ChatChoice, ChatChunkChoice, ChatRequest, Clock, CompletionChoice, CompletionRequest, Envelope,
+    Fields, Names, Protocol, StreamEvent,
 };
 
 // utoipa takes these for plain types, and so uses their handwritten schemas.
@@ -66,13 +66,9 @@ fn start<P: Protocol>(
     if let Some(hashes) = &shared.mm_hashes {
         tracing::debug!("the client's media hashes are {:.1024}", format!("{hashes:?}"));
     }
-    let allowances = Allowances {
-        vocab_size: model.generator.engine().vocab_size(),
-        max_logprobs: state.settings.max_logprobs,
-        max_tokens: state.settings.max_tokens_limit,
-        templates: state.allows_request_templates(),
-    };
+    let allowances = state.allowances(&model);
     let delivery = shared.delivery()?;
+    let legacy_calls = own.has_legacy_calls();
     let (request, names) = own.into_request(shared, &allowances)?;
     let token_ids = request.verbatim;
     let reply = model.generator.generate(Request { arrival: clock.arrival, ..request });
@@ -83,6 +79,7 @@ fn start<P: Protocol>(
         model,
         delivery,
         token_ids,
+        legacy_calls,
         usage_details: !state.settings.integer_usage,
         constraint_field: names.constraint,
         clock,
@@ -93,11 +90,13 @@ fn start<P: Protocol>(
 }
 
 /// Words a refusal with the field names of this request.
-fn refusal(error: GenerateError, names: Names) -> ApiError {
+pub fn refusal(error: GenerateError, names: Names) -> ApiError {
     let spelled = |field| match field {
         "prompt" => names.prompt,
         "logprobs" => names.top_logprobs,
         "repetition_penalty" => names.repetition_penalty,
+        "tools" => names.tools,
+        "tool_choice" => names.tool_choice,
         same => same,
     };
     let field = match error {
@@ -115,6 +114,10 @@ fn refusal(error: GenerateError, names: Names) -> ApiError {
         GenerateError::Conflict { field, .. }
         | GenerateError::UnknownToken { field, .. }
         | GenerateError::ReplyTooLarge { field, .. } => spelled(field),
+        GenerateError::Tool { index, problem } => {
+            let param = format!("{}[{index}]", names.tools);
+            return ApiError::bad_request(&param, format_args!("{param}: {problem}"));
+        }
         GenerateError::Grammar(_) => names.constraint,
         GenerateError::NoInfill => "suffix",
         GenerateError::Template(_) => names.template,
@@ -123,6 +126,15 @@ fn refusal(error: GenerateError, names: Names) -> ApiError {
         | GenerateError::Tokenizer(_) => names.prompt,
     };
     ApiError::bad_request(field, error)
+}
+
+/// Words a failure, blaming `constraint_field` if the reply had no way to go on.
+pub fn broken_off(failure: Failure, constraint_field: &str) -> ApiError {
+    let error = match failure {
+        Failure::Engine(_) => ApiError::internal(failure),
+        Failure::Unsatisfiable(_) => ApiError::bad_request(constraint_field, failure),
+    };
+    error.counted()
 }
 
 /// Agents look for these words to know that they should shorten their history.

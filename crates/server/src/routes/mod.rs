@@ -2,7 +2,7 @@
 
 mod about;
 mod deliver;
-mod generate;
+pub mod generate;
 mod health;
 mod metrics;
 mod models;
@@ -19,20 +19,24 @@ use axum::routing::{get, post};
 
 use crate::access::{self, Rules};
 use crate::error::ApiError;
+use crate::responses::routes as responses;
 use crate::state::State;
-use crate::{panics, request_log};
+use crate::{messages, panics, request_log};
 
-type Shared = axum::extract::State<Arc<State>>;
+pub type Shared = axum::extract::State<Arc<State>>;
 
 pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
     let rules = Arc::new(Rules::new(&state.settings, is_loopback));
     let counted = Router::new()
         .route("/v1/chat/completions", post(generate::chat_completions))
         .route("/v1/completions", post(generate::completions))
+        .route("/v1/responses", post(responses::create))
+        .route("/v1/messages", post(messages::create))
         .route_layer(from_fn(panics::contain))
         // These put a model to work, and only their requests are counted, panics included.
         .route_layer(map_response_with_state(Arc::clone(&state), metrics::count_refusal));
     Router::new()
+        .route("/v1/messages/count_tokens", post(messages::count_tokens))
         .route("/extras/tokenize", post(tokenizer::tokenize_text))
         .route("/extras/tokenize/count", post(tokenizer::count_tokens))
         .route("/extras/detokenize", post(tokenizer::detokenize_text))
@@ -42,6 +46,8 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
         .route("/version", get(about::version))
         .route("/openapi.json", get(about::specification))
         .route("/metrics", get(metrics::scrape))
+        .route("/v1/responses", get(responses::connect))
+        .route("/v1/responses/{id}", get(responses::retrieve).delete(responses::delete))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::describe))
         .route("/health", get(health::readiness))
@@ -52,6 +58,7 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(rules, access::guard))
+        .layer(from_fn(messages::reword_errors))
         .layer(from_fn(request_log::observe))
         .with_state(state)
 }
@@ -61,6 +68,7 @@ async fn unknown_route(method: Method, uri: Uri) -> ApiError {
     let has_wrong_base = path.starts_with("/v1/v1/")
         || ["/chat/completions", "/completions", "/models"].contains(&path);
     let advice = match has_wrong_base {
+        _ if path.starts_with("/v1/v1/messages") => "An Anthropic base URL must not end in /v1.",
         true => "The client's base URL must end in one /v1.",
         false => "/openapi.json lists the routes.",
     };

@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokenmill_chat::prompt::{ChatTemplate, Conversation};
+use tokenmill_chat::prompt::Conversation;
 use tokenmill_chat::reply::Generator;
 use utoipa::ToSchema;
 
 use crate::error::{ApiError, Fault};
-use crate::wire::{AsObject, RequestMessage, ending};
+use crate::wire::{AsObject, ChatTool, RequestMessage, ending, read_messages, read_tools};
 
 /// How much a request's template may write beyond the size of the body. Without a bound, a tiny
 /// request could cost as much as the largest.
@@ -28,8 +28,8 @@ pub struct TokenizeRequest {
     chat_template: Option<String>,
     #[schema(value_type = Option<Object>)]
     chat_template_kwargs: Option<Map<String, Value>>,
-    #[schema(value_type = Option<Vec<Object>>)]
-    tools: Option<Vec<Map<String, Value>>>,
+    #[schema(value_type = Option<Vec<ChatTool>>)]
+    tools: Option<Vec<Value>>,
 }
 
 pub struct Context<'a> {
@@ -61,33 +61,20 @@ impl TokenizeRequest {
     fn encode_messages(mut self, context: &Context) -> Result<Vec<u32>, ApiError> {
         let (conversation, tokenizer) = (self.conversation()?, context.model.tokenizer());
         let field = if self.chat_template.is_some() { "chat_template" } else { "messages" };
-        let refuse = |error| ApiError::bad_request(field, error);
-        let rendered = match &self.chat_template {
-            None => {
-                let missing = || ApiError::bad_request(field, "This model has no chat template.");
-                context
-                    .model
-                    .template()
-                    .ok_or_else(missing)?
-                    .render(&conversation)
-                    .map_err(refuse)?
-            }
-            Some(_) if !context.allows_templates => {
-                let message = "This server's operator has not allowed `chat_template` in requests.";
-                return Err(ApiError::bad_request(field, message));
-            }
-            Some(source) => {
-                let template = ChatTemplate::from_request(source, tokenizer).map_err(refuse)?;
-                let rendered = template.render(&conversation).map_err(refuse)?;
-                let limit = 2 * context.body_bytes + MAX_ADDED_BYTES;
-                if rendered.text().len() > limit {
-                    let message = format!("The template wrote more than {limit} bytes.");
-                    return Err(ApiError::bad_request(field, message));
-                }
-                rendered
-            }
-        };
-        let mut tokens = rendered.encode(tokenizer).map_err(refuse)?.tokens;
+        let brought = self.chat_template.as_deref();
+        if brought.is_some() && !context.allows_templates {
+            let message = "This server's operator has not allowed `chat_template` in requests.";
+            return Err(ApiError::bad_request(field, message));
+        }
+        let rendered = context.model.render(conversation, brought);
+        let rendered = rendered.map_err(|error| ApiError::bad_request(field, error))?;
+        let limit = 2 * context.body_bytes + MAX_ADDED_BYTES;
+        if brought.is_some() && rendered.text().len() > limit {
+            let message = format!("The template wrote more than {limit} bytes.");
+            return Err(ApiError::bad_request(field, message));
+        }
+        let encoded = rendered.encode(tokenizer);
+        let mut tokens = encoded.map_err(|error| ApiError::bad_request(field, error))?.tokens;
         if self.add_special_tokens == Some(true) {
             // What the tokenizer makes of no text is all that it adds.
             let added = tokenizer.encode("", true).map_err(ApiError::internal)?;
@@ -111,10 +98,9 @@ impl TokenizeRequest {
             )
         })?;
         let ending = ending(self.add_generation_prompt, self.continue_final_message)?;
-        let messages = messages.into_iter().enumerate().map(|(at, it)| it.0.into_message(at));
         Ok(Conversation {
-            messages: messages.collect::<Result<_, _>>()?,
-            tools: self.tools.take().into_iter().flatten().map(Value::from).collect(),
+            messages: read_messages(messages)?,
+            tools: read_tools(self.tools.take().unwrap_or_default())?,
             variables: self.chat_template_kwargs.take().unwrap_or_default(),
             ending,
         })

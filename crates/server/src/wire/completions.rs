@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokenmill_chat::reply::{Delta, Prompt, Request};
+use tokenmill_chat::reply::{Delta, Prompt, RawReply, Request};
 use utoipa::ToSchema;
 
+use super::calls::ReasoningAndCalls;
 use super::envelope::{FinishReason, TokenIds};
 use super::logprobs::{CompletionLogprobs, PromptLogprobs};
 use super::unions::{IdOr, IdsOr, TextOrList};
@@ -34,6 +35,9 @@ pub struct CompletionRequest {
 pub struct CompletionChoice<'a> {
     index: usize,
     text: String,
+    /// Only if the operator has them split from the text.
+    #[serde(flatten)]
+    parts: ReasoningAndCalls,
     logprobs: Option<CompletionLogprobs<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<CompletionLogprobs>)]
@@ -64,26 +68,36 @@ impl Protocol for CompletionRequest {
             shared.into_request(self.take_prompts()?, logprobs, 0, allowances)?;
         let fallback = allowances.max_tokens.unwrap_or(usize::MAX).min(DEFAULT_MAX_TOKENS);
         let echo = self.echo == Some(true);
-        Ok((Request { fallback_max_tokens: Some(fallback), echo, ..request }, names))
+        let raw_reply =
+            if allowances.split_completions { RawReply::Split } else { RawReply::Whole };
+        Ok((Request { fallback_max_tokens: Some(fallback), echo, raw_reply, ..request }, names))
     }
 
     fn choice(whole: Delta, style: Style<'_>) -> impl Serialize {
-        let ids = TokenIds::new(&whole, style.token_ids);
-        let draft_logprobs = CompletionLogprobs::new(whole.draft_tokens, style);
-        CompletionChoice {
-            index: whole.choice,
-            text: whole.text,
-            logprobs: CompletionLogprobs::new(whole.tokens, style),
-            draft_logprobs: style.draft_logprobs.then_some(draft_logprobs),
-            prompt_logprobs: PromptLogprobs::new(whole.prompt_scores, style),
-            ids,
-            finish_reason: whole.finish.map(FinishReason::from),
-            arrival_time: whole.elapsed.as_secs_f64(),
-        }
+        CompletionChoice::new(whole, false, style)
     }
 
     fn chunk_choice(delta: Delta, _first: bool, style: Style<'_>) -> impl Serialize {
-        Self::choice(delta, style)
+        CompletionChoice::new(delta, true, style)
+    }
+}
+
+impl<'a> CompletionChoice<'a> {
+    fn new(mut delta: Delta, is_chunk: bool, style: Style<'a>) -> Self {
+        let ids = TokenIds::new(&delta, style.token_ids);
+        let parts = ReasoningAndCalls::take(&mut delta, is_chunk, false);
+        let draft_logprobs = CompletionLogprobs::new(delta.draft_tokens, style);
+        Self {
+            index: delta.choice,
+            text: delta.text,
+            parts,
+            logprobs: CompletionLogprobs::new(delta.tokens, style),
+            draft_logprobs: style.draft_logprobs.then_some(draft_logprobs),
+            prompt_logprobs: PromptLogprobs::new(delta.prompt_scores, style),
+            ids,
+            finish_reason: delta.finish.map(|finish| FinishReason::new(finish, style)),
+            arrival_time: delta.elapsed.as_secs_f64(),
+        }
     }
 }
 

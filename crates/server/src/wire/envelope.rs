@@ -6,6 +6,8 @@ use serde::Serialize;
 use tokenmill_chat::reply::{Delta, Finish, Timings, Usage};
 use utoipa::ToSchema;
 
+use super::Style;
+
 #[derive(Serialize, ToSchema)]
 pub struct Envelope<Choice> {
     pub id: String,
@@ -45,9 +47,9 @@ struct CompletionTokensDetails {
 
 impl UsageInfo {
     pub fn new(usage: Usage, with_details: bool) -> Self {
-        let Usage { prompt_tokens, cached_tokens, completion_tokens } = usage;
+        let Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens } = usage;
         let prompt = PromptTokensDetails { cached_tokens, image_tokens: 0, video_tokens: 0 };
-        let completion = CompletionTokensDetails { reasoning_tokens: 0 };
+        let completion = CompletionTokensDetails { reasoning_tokens };
         Self {
             prompt_tokens,
             completion_tokens,
@@ -107,13 +109,17 @@ impl Clock {
 pub enum FinishReason {
     Stop,
     Length,
+    ToolCalls,
+    FunctionCall,
 }
 
-impl From<Finish> for FinishReason {
-    fn from(finish: Finish) -> Self {
+impl FinishReason {
+    pub fn new(finish: Finish, style: Style<'_>) -> Self {
         match finish {
             Finish::Stop => Self::Stop,
             Finish::Length => Self::Length,
+            Finish::ToolCalls if style.legacy_calls => Self::FunctionCall,
+            Finish::ToolCalls => Self::ToolCalls,
         }
     }
 }

@@ -43,6 +43,8 @@ pub struct GenerationFields {
     stop_token_ids: Option<Vec<u32>>,
     include_stop_str_in_output: Option<bool>,
     ignore_eos: Option<bool>,
+    /// After this many tokens of thinking, its closing marker is forced.
+    pub(super) reasoning_max_tokens: Option<usize>,
 
     /// 0 is greedy.
     #[schema(minimum = 0, maximum = 2)]
@@ -77,7 +79,7 @@ pub struct GenerationFields {
     pub(super) logit_bias: Option<BTreeMap<String, f32>>,
     #[schema(inline)]
     pub(super) logit_bias_type: Option<BiasKeys>,
-    /// May hold a further `logit_bias`, by id.
+    /// May hold a further `logit_bias` by id, `thinking_budget` and `think_stop_sentence`.
     #[schema(value_type = Option<Object>)]
     pub(super) logits_processors_args: Option<Map<String, Value>>,
     pub(super) bad_words: Option<Vec<String>>,
@@ -141,11 +143,12 @@ pub struct Allowances {
     pub max_logprobs: Option<usize>,
     pub max_tokens: Option<usize>,
     pub templates: bool,
+    pub split_completions: bool,
 }
 
 impl Allowances {
     /// Reads a number of alternatives to list for each token.
-    pub(super) fn top(&self, field: &str, value: Option<i64>) -> Result<Option<usize>, ApiError> {
+    pub fn top(&self, field: &str, value: Option<i64>) -> Result<Option<usize>, ApiError> {
         let top = or_minus_one(field, value, self.vocab_size as u64)?.map(|top| top as usize);
         match self.max_logprobs {
             Some(limit) if top > Some(limit) => {
@@ -166,6 +169,17 @@ pub struct Names {
     pub repetition_penalty: &'static str,
     /// The grammar, or without one the bans.
     pub constraint: &'static str,
+    pub tools: &'static str,
+    pub tool_choice: &'static str,
+}
+
+impl Names {
+    /// For a request with its prompt and its grammar in these fields, and otherwise the usual names.
+    pub const fn new(prompt: &'static str, constraint: &'static str) -> Self {
+        let (top_logprobs, repetition_penalty) = ("logprobs", "repetition_penalty");
+        let (template, tools, tool_choice) = (prompt, "tools", "tool_choice");
+        Self { prompt, template, top_logprobs, repetition_penalty, constraint, tools, tool_choice }
+    }
 }
 
 /// How the client wants its reply.
@@ -210,7 +224,7 @@ impl GenerationFields {
     }
 
     /// A request for the `prompts` in `field`, whose token limit must be at least `least_tokens`.
-    pub(super) fn into_request(
+    pub fn into_request(
         mut self,
         (field, prompts): (&'static str, Vec<Prompt>),
         logprobs: Option<usize>,
@@ -220,17 +234,15 @@ impl GenerationFields {
         let (grammar_field, grammar) = self.take_grammar()?.unzip();
         let bans = if self.bad_words.is_some() { "bad_words" } else { "bad_words_token_ids" };
         let names = Names {
-            prompt: field,
-            template: field,
-            top_logprobs: "logprobs",
             repetition_penalty: self.repetition_penalty_field(),
-            constraint: grammar_field.unwrap_or(bans),
+            ..Names::new(field, grammar_field.unwrap_or(bans))
         };
         let request = Request {
             choices: self.n.unwrap_or(1),
             best_of: self.best_of,
             sampling: self.sampling()?,
             mirostat: self.mirostat()?,
+            thinking: self.take_thinking_limit()?,
             preferences: self.take_preferences()?,
             grammar,
             max_tokens: self.token_limit(least_tokens, allowances.max_tokens)?,

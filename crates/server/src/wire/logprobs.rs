@@ -19,6 +19,7 @@ pub struct Style<'a> {
     pub tokenizer: &'a Tokenizer,
     pub token_text: bool,
     pub token_ids: bool,
+    pub legacy_calls: bool,
     /// Whether `draft_logprobs` is there, if only as null.
     pub draft_logprobs: bool,
 }

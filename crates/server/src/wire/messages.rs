@@ -33,9 +33,30 @@ pub(super) struct ContentPart {
     refusal: Option<String>,
 }
 
+/// The messages as a template reads them. Legacy calls and their results take today's shape.
+pub fn read_messages(given: Vec<AsObject<RequestMessage>>) -> Result<Vec<Message>, ApiError> {
+    let (mut messages, mut legacy_id) = (Vec::with_capacity(given.len()), None);
+    for (index, AsObject(mut message)) in given.into_iter().enumerate() {
+        let has_calls = message.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty());
+        if let Some(function) = message.function_call.take().filter(|_| !has_calls) {
+            let id = legacy_id.insert(format!("call_{index}")).as_str();
+            let call =
+                [("id", id.into()), ("type", "function".into()), ("function", function.into())];
+            message.tool_calls =
+                Some(vec![call.map(|(key, it)| (key.into(), it)).into_iter().collect()]);
+        }
+        if message.role == "function" {
+            message.role = "tool".into();
+            message.tool_call_id = message.tool_call_id.or(legacy_id.take());
+        }
+        messages.push(message.into_message(index)?);
+    }
+    Ok(messages)
+}
+
 impl RequestMessage {
     /// `index` is the message's place in the request, for errors.
-    pub fn into_message(self, index: usize) -> Result<Message, ApiError> {
+    fn into_message(self, index: usize) -> Result<Message, ApiError> {
         if self.audio.is_some() {
             let param = format!("messages[{index}].audio");
             return Err(ApiError::unsupported(&param, "`audio` in messages"));
@@ -57,7 +78,6 @@ impl RequestMessage {
             ("name", self.name.map(Value::from)),
             ("tool_calls", tool_calls.map(Value::from)),
             ("tool_call_id", self.tool_call_id.map(Value::from)),
-            ("function_call", self.function_call.map(Value::from)),
             ("reasoning_content", self.reasoning_content.or(self.reasoning).map(Value::from)),
         ];
         let extra = extra.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));

@@ -1,5 +1,6 @@
 //! The JSON of requests and replies, and its translation to and from [`tokenmill_chat::reply`].
 
+mod calls;
 mod chat;
 mod completions;
 mod envelope;
@@ -8,9 +9,10 @@ mod generation;
 mod logprobs;
 mod messages;
 mod sampling;
-mod schemas;
+pub mod schemas;
 mod structure;
-mod unions;
+mod tools;
+pub mod unions;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,8 +25,9 @@ pub use envelope::{Clock, Envelope, UsageInfo};
 pub use fields::Fields;
 pub use generation::{Allowances, Delivery, GenerationFields, Names};
 pub use logprobs::Style;
-pub use messages::RequestMessage;
+pub use messages::{RequestMessage, read_messages};
 pub use schemas::StreamEvent;
+pub use tools::{ChatTool, read_tools};
 pub use unions::AsObject;
 
 use crate::error::ApiError;
@@ -40,6 +43,11 @@ pub trait Protocol: DeserializeOwned + ToSchema + 'static {
     /// its first token is ready. The openai SDK's chat helper fails on choices that start out of
     /// order, and doubles the log probabilities in the first chunk of every choice but the first.
     const OPENS_CHOICES: bool;
+
+    /// Whether the reply writes a call as `function_call`.
+    fn has_legacy_calls(&self) -> bool {
+        false
+    }
 
     fn into_request(
         self,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tokenmill_chat::reply::{Preferences, SamplingOverrides};
+use tokenmill_chat::reply::{Preferences, SamplingOverrides, ThinkingLimit};
 use tokenmill_sampling::{Mirostat, MirostatVersion};
 use utoipa::ToSchema;
 
@@ -65,6 +65,20 @@ impl GenerationFields {
             Some(_) => return Err(ApiError::out_of_range("mirostat_mode", "0, 1 or 2")),
         };
         Ok(Some(Mirostat { version, tau, eta }))
+    }
+
+    /// Of two budgets, the lower holds.
+    pub(super) fn take_thinking_limit(&mut self) -> Result<ThinkingLimit, ApiError> {
+        let mut take = |name: &str| {
+            let arguments = self.logits_processors_args.as_mut();
+            arguments.and_then(|arguments| arguments.shift_remove(name)).unwrap_or_default()
+        };
+        let [budget, sentence] = ["thinking_budget", "think_stop_sentence"];
+        let budget: Option<usize> = parameters::read_within(&[PROCESSORS, budget], take(budget))?;
+        Ok(ThinkingLimit {
+            stop_sentence: parameters::read_within(&[PROCESSORS, sentence], take(sentence))?,
+            max_tokens: budget.into_iter().chain(self.reasoning_max_tokens).min(),
+        })
     }
 
     pub(super) fn take_preferences(&mut self) -> Result<Preferences, ApiError> {

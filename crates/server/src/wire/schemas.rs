@@ -10,14 +10,15 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::logprobs::PromptLogprob;
 use super::messages::{ContentPart, RequestMessage};
+use super::tools::{ChatToolMode, ChatToolSelection, FunctionName};
 use super::{Envelope, Fields, GenerationFields, Protocol};
 use crate::error::ApiError;
 
-fn list(items: RefOr<Schema>) -> RefOr<Schema> {
+pub fn list(items: RefOr<Schema>) -> RefOr<Schema> {
     ArrayBuilder::new().items(items).into()
 }
 
-fn null_or(forms: impl IntoIterator<Item = RefOr<Schema>>) -> RefOr<Schema> {
+pub fn null_or(forms: impl IntoIterator<Item = RefOr<Schema>>) -> RefOr<Schema> {
     let forms = forms.into_iter().chain([Object::with_type(Type::Null).into()]);
     RefOr::T(Schema::AnyOf(forms.fold(AnyOfBuilder::new(), AnyOfBuilder::item).build()))
 }
@@ -40,6 +41,14 @@ pub fn content() -> RefOr<Schema> {
 
 pub fn messages() -> RefOr<Schema> {
     null_or([list(RequestMessage::schema()), ids()])
+}
+
+pub fn tool_choice() -> RefOr<Schema> {
+    null_or([ChatToolMode::schema(), ChatToolSelection::schema()])
+}
+
+pub fn function_call() -> RefOr<Schema> {
+    null_or([ChatToolMode::schema(), FunctionName::schema()])
 }
 
 pub fn prompt() -> RefOr<Schema> {

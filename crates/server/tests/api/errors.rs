@@ -208,8 +208,8 @@ fn a_missing_or_objecting_template_is_a_400() {
 fn a_known_parameter_that_is_not_served_is_refused_unless_neutral() {
     let client = Client::start();
     let cases = json!({
-        "tools": [[], [{"type": "function"}]], "tool_choice": ["auto", "required"],
-        "reasoning_max_tokens": [null, 5], "typical_p": [1.0, 0.5],
+        "allowed_token_ids": [null, [5]], "structured_outputs": [{}, {"regex": "a"}],
+        "typical_p": [1.0, 0.5],
         "modalities": [["text"], ["text", "audio"]],
     });
     for (path, request) in routes() {
@@ -221,6 +221,7 @@ fn a_known_parameter_that_is_not_served_is_refused_unless_neutral() {
         }
     }
     refused(&client, CHAT, &with(&say("a"), json!({"echo": true})), 400, "echo");
+    refused(&client, COMPLETIONS, &json!({"prompt": "a", "tools": [{}]}), 400, "tools");
     let image = json!({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]});
     let body = refused(&client, CHAT, &image, 400, "messages[0].content[0].type");
     assert!(message(&body).contains("image_url"));
@@ -229,7 +230,7 @@ fn a_known_parameter_that_is_not_served_is_refused_unless_neutral() {
 #[test]
 fn a_bag_cannot_hide_a_parameter_that_is_not_served() {
     let client = Client::start();
-    for (name, value) in [("tools", json!([{}])), ("raw_request", json!(false))] {
+    for (name, value) in [("typical_p", json!(0.5)), ("raw_request", json!(false))] {
         let request = with(&say("a"), json!({"metadata": {name: value}}));
         refused(&client, CHAT, &request, 400, &format!("metadata.{name}"));
     }

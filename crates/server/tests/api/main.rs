@@ -1,14 +1,18 @@
 //! The API as a client sees it: real HTTP on loopback, the real engine, and a scripted model.
 
 mod access;
+mod actor;
 mod cache;
+mod calls;
 mod client;
 mod deltas;
 mod errors;
+mod formats;
 mod gate;
 mod lifecycle;
 mod load;
 mod logprobs;
+mod messages;
 mod metrics;
 mod model;
 mod models;
@@ -16,6 +20,7 @@ mod openapi;
 mod preferences;
 mod prompts;
 mod requests;
+mod responses;
 mod sampling;
 mod scores;
 mod shelf;
@@ -24,5 +29,6 @@ mod structured;
 mod summary;
 mod templates;
 mod text;
+mod thinking;
 mod tls;
 mod tokenizer;

@@ -8,12 +8,14 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use tokenmill_chat::prompt::ChatTemplate;
-use tokenmill_chat::reply::{Generator, SamplingOverrides};
+use tokenmill_chat::reply::{Format, Generator, SamplingOverrides, TemplateSettings};
 use tokenmill_engine::{
     Batch, Core, CoreError, DraftSource, Drafting, Engine, EngineOptions, Memory, PAGE_TOKENS, Page,
 };
 use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
+
+use crate::actor::Actor;
 
 // Ids below 256 are bytes.
 pub const ANN: u32 = 256;
@@ -32,8 +34,11 @@ pub struct Setup {
     pub template: Option<&'static str>,
     /// A named format, in place of `template`.
     pub format: Option<&'static str>,
+    pub template_settings: TemplateSettings,
     pub generation_config: Value,
     pub hook: Hook,
+    /// Gives the logits, in place of [`logits`].
+    pub actor: Option<Actor>,
 }
 
 impl Default for Setup {
@@ -43,13 +48,22 @@ impl Default for Setup {
             tokenizer: byte_level_tokenizer(),
             template: Some("{% for message in messages %}{{ message.content }}{% endfor %}<go>"),
             format: None,
+            template_settings: TemplateSettings::default(),
             generation_config: json!({}),
             hook: Box::new(|_| Ok(())),
+            actor: None,
         }
     }
 }
 
 impl Setup {
+    /// A model that gives `template` tools and calls as they are, whatever it does with them.
+    pub fn with_tools_for(template: &'static str) -> Self {
+        let tool_format = Format::named("hermes");
+        let template_settings = TemplateSettings { tool_format, ..TemplateSettings::default() };
+        Self { template: Some(template), template_settings, ..Self::default() }
+    }
+
     /// Writes the model's files and loads them as a real model's are.
     pub fn load(mut self) -> Generator {
         let folder = tempfile::tempdir().unwrap();
@@ -66,9 +80,11 @@ impl Setup {
             self.format.map(|it| ChatTemplate::named(it, &tokenizer).unwrap()).or(template);
         let defaults = SamplingOverrides::from_checkpoint(&checkpoint).unwrap();
 
-        let core = Scripted::new(self.options.context, 1.0, self.hook);
+        let core =
+            Scripted { actor: self.actor, ..Scripted::new(self.options.context, 1.0, self.hook) };
         let engine = Engine::start(core, self.options).unwrap();
         Generator::new(engine, Arc::new(tokenizer), template, defaults)
+            .with_template_settings(self.template_settings)
     }
 }
 
@@ -140,19 +156,20 @@ struct Scripted {
     logits: Vec<f32>,
     factor: f32,
     hook: Hook,
+    actor: Option<Actor>,
 }
 
 impl Scripted {
     fn new(context: usize, factor: f32, hook: Hook) -> Self {
         let pages = 8 * context.div_ceil(PAGE_TOKENS);
         let (memory, pages) = (Memory::new(pages), vec![[0; PAGE_TOKENS]; pages]);
-        Self { memory, pages, logits: Vec::new(), factor, hook }
+        Self { memory, pages, logits: Vec::new(), factor, hook, actor: None }
     }
 }
 
 impl Core for Scripted {
     fn vocab_size(&self) -> usize {
-        VOCAB
+        self.actor.as_ref().map_or(VOCAB, Actor::vocab_size)
     }
 
     fn memory(&mut self) -> &mut Memory {
@@ -174,7 +191,11 @@ impl Core for Scripted {
                 self.pages[table[slot / PAGE_TOKENS] as usize][slot % PAGE_TOKENS] = token;
                 history.push(token);
                 if batch.logit_rows().contains(&(row as u32)) {
-                    self.logits.extend(logits(&history).iter().map(|logit| logit * self.factor));
+                    let logits = match &self.actor {
+                        Some(actor) => actor.logits(&history),
+                        None => logits(&history),
+                    };
+                    self.logits.extend(logits.iter().map(|logit| logit * self.factor));
                 }
             }
             self.memory.advance(span.sequence, span.rows.len());

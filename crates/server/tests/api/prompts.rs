@@ -71,7 +71,7 @@ fn every_part_of_a_message_reaches_the_template() {
     let template = "{% for m in messages %}{{ m.role }}({{ m.name }}{{ m.tool_call_id }}\
         {{ m.reasoning_content }}{% if m.tool_calls is defined %}{{ m.tool_calls[0].id }}{% endif %})\
         {{ m.content or '' }};{% endfor %}<go>";
-    let client = Client::with(Setup { template: Some(template), ..Setup::default() });
+    let client = Client::with(Setup::with_tools_for(template));
     let call =
         json!({"id": "c1", "type": "function", "function": {"name": "f", "arguments": "{}"}});
     let parts = json!([{"type": "text", "text": "one "}, {"type": "text", "text": "two"}]);

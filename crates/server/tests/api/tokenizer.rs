@@ -61,7 +61,7 @@ fn messages_are_tokenized_as_the_named_model_s_chat_route_would() {
 fn the_template_gets_the_request_s_ending_tools_and_variables() {
     let template = "{{ x }}{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}\
         {{ messages[0].content }}<end>{% if add_generation_prompt %}<go>{% endif %}";
-    let client = Client::with(Setup { template: Some(template), ..Setup::default() });
+    let client = Client::with(Setup::with_tools_for(template));
     for (more, expected) in [
         (json!({}), json!([97, END, GO])),
         (json!({"add_generation_prompt": false}), json!([97, END])),
