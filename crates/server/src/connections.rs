@@ -3,8 +3,8 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use axum::Router;
 use axum::serve::Listener;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -36,6 +36,15 @@ impl Timeouts {
     };
 }
 
+/// What a handler needs to take a connection over. Each request has it as an extension.
+#[derive(Clone)]
+pub struct Upgrades {
+    /// Becomes true when the server stops, which then waits until every receiver is dropped.
+    pub closing: watch::Sender<bool>,
+    /// How long an idle connection may stay silent.
+    pub silence: Duration,
+}
+
 /// Serves until `shutdown` completes, then waits for the requests that are running.
 pub async fn serve(
     mut listener: TcpListener,
@@ -45,7 +54,9 @@ pub async fn serve(
     shutdown: impl Future<Output = ()>,
 ) {
     let mut shutdown = pin!(shutdown);
-    let closing = watch::Sender::new(());
+    let closing = watch::Sender::new(false);
+    let upgrades = Upgrades { closing: closing.clone(), silence: timeouts.headers };
+    let router = router.layer(Extension(upgrades));
     loop {
         tokio::select! {
             // This `accept` waits out errors such as running out of file descriptors.
@@ -56,7 +67,7 @@ pub async fn serve(
         }
     }
     drop(listener);
-    closing.send_replace(());
+    closing.send_replace(true);
     closing.closed().await;
 }
 
@@ -65,7 +76,7 @@ async fn greet(
     router: Router,
     tls: Option<Tls>,
     timeouts: Timeouts,
-    mut closing: watch::Receiver<()>,
+    mut closing: watch::Receiver<bool>,
 ) {
     // Without this, a token can wait for the acknowledgement of the one before it.
     if let Err(error) = stream.set_nodelay(true) {
@@ -91,7 +102,7 @@ async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
     header_timeout: Duration,
-    mut closing: watch::Receiver<()>,
+    mut closing: watch::Receiver<bool>,
 ) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())

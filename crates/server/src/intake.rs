@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::ApiError;
 
-const MAX_BODY_BYTES: usize = 8 << 20;
+pub const MAX_BODY_BYTES: usize = 8 << 20;
 const SMALL_BODY_BYTES: usize = 64 << 10;
 const SMALL_BODIES_AT_ONCE: usize = 4;
 const PROGRAMS_AT_ONCE: usize = 2;

@@ -9,7 +9,7 @@ use axum::extract::Request;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use tokenmill_chat::reply::Usage;
 use tracing::Level;
 
@@ -45,9 +45,54 @@ struct Line {
 }
 
 impl Record {
+    fn new(id: String, method: Method, route: &str) -> Self {
+        Self(Arc::new(Mutex::new(Line {
+            arrival: Instant::now(),
+            id,
+            method,
+            route: clip(route),
+            status: None,
+            is_complete: false,
+            model: None,
+            user: None,
+            usage: None,
+            body: None,
+        })))
+    }
+
+    /// For a request that came as a frame on a WebSocket.
+    pub fn of_frame(route: &str) -> Self {
+        Self::new(request_id(None), Method::from_bytes(b"WS").unwrap_or_default(), route)
+    }
+
+    /// Makes this the current record while `handling` runs.
+    pub fn scope<F: Future>(self, handling: F) -> impl Future<Output = F::Output> {
+        CURRENT.scope(self, handling)
+    }
+
+    /// An empty stream to follow a reply's own, which marks the reply complete.
+    pub fn completion<T>(self) -> impl Stream<Item = T> {
+        futures::stream::poll_fn(move |_| {
+            self.set_complete();
+            Poll::Ready(None)
+        })
+    }
+
     /// That of the request being handled. Call it in a handler itself, not in a task that it spawns.
     pub fn current() -> Self {
         CURRENT.get()
+    }
+
+    pub fn id(&self) -> String {
+        self.line().id.clone()
+    }
+
+    pub fn set_status(&self, status: StatusCode) {
+        self.line().status = Some(status);
+    }
+
+    pub fn set_complete(&self) {
+        self.line().is_complete = true;
     }
 
     pub fn set_model(&self, id: &str) {
@@ -104,31 +149,16 @@ impl Drop for Line {
 pub async fn observe(request: Request, next: Next) -> Response {
     let id = request_id(request.headers().get(REQUEST_ID));
     let header = HeaderValue::from_str(&id).ok();
-    let record = Record(Arc::new(Mutex::new(Line {
-        arrival: Instant::now(),
-        id,
-        method: request.method().clone(),
-        route: clip(request.uri().path()),
-        status: None,
-        is_complete: false,
-        model: None,
-        user: None,
-        usage: None,
-        body: None,
-    })));
+    let record = Record::new(id, request.method().clone(), request.uri().path());
 
-    let mut response = CURRENT.scope(record.clone(), next.run(request)).await;
+    let mut response = record.clone().scope(next.run(request)).await;
     response.headers_mut().extend(header.map(|id| (REQUEST_ID, id)));
-    record.line().status = Some(response.status());
+    record.set_status(response.status());
     if response.body().size_hint().exact().is_some() {
-        record.line().is_complete = true;
+        record.set_complete();
         return response;
     }
-    let end = futures::stream::poll_fn(move |_| {
-        record.line().is_complete = true;
-        Poll::Ready(None)
-    });
-    response.map(|body| Body::from_stream(body.into_data_stream().chain(end)))
+    response.map(|body| Body::from_stream(body.into_data_stream().chain(record.completion())))
 }
 
 /// The client's id, less anything that could disturb a log, or else a new one.

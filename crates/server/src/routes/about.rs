@@ -13,7 +13,9 @@ use utoipa::{OpenApi, ToSchema};
 use super::{Shared, generate, health, metrics, models, tokenizer};
 use crate::access::OPEN_PATHS;
 use crate::error::ApiError;
+use crate::messages::{self, MessagesError};
 use crate::request_log::REQUEST_ID;
+use crate::responses::routes as responses;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -21,6 +23,12 @@ use crate::request_log::REQUEST_ID;
     paths(
         generate::chat_completions,
         generate::completions,
+        responses::create,
+        responses::connect,
+        responses::retrieve,
+        responses::delete,
+        messages::create,
+        messages::count_tokens,
         models::list,
         models::describe,
         tokenizer::tokenize_text,
@@ -35,7 +43,7 @@ use crate::request_log::REQUEST_ID;
         version,
         specification,
     ),
-    components(schemas(ApiError))
+    components(schemas(MessagesError, ApiError))
 )]
 struct Annotated;
 
@@ -63,7 +71,7 @@ pub async fn specification(state: Shared) -> Json<openapi::OpenApi> {
         document.paths.add_path_operation("/ping", vec![HttpMethod::Get], ping);
     }
     for (path, item) in &mut document.paths.paths {
-        for operation in [&mut item.get, &mut item.post].into_iter().flatten() {
+        for operation in [&mut item.get, &mut item.post, &mut item.delete].into_iter().flatten() {
             add_shared_responses(path, operation);
             if !OPEN_PATHS.contains(&path.as_str()) {
                 operation.security = Some(security(state.settings.api_keys.is_empty()));
@@ -90,6 +98,8 @@ fn add_shared_responses(path: &str, operation: &mut Operation) {
     let has_body = operation.request_body.is_some();
     let has_input = has_body || operation.parameters.as_ref().is_some_and(|all| !all.is_empty());
     let names_model = has_input && path != "/metrics";
+    let is_messages = messages::serves(path);
+    let shape = if is_messages { "MessagesError" } else { "ApiError" };
     for (status, applies, meaning) in [
         (400, has_input, "The request cannot be served as it is"),
         (401, !OPEN_PATHS.contains(&path), "The API key is missing or wrong"),
@@ -97,13 +107,13 @@ fn add_shared_responses(path: &str, operation: &mut Operation) {
         (404, names_model, "There are several models, and none has this name"),
         (408, has_body, "The body stopped arriving"),
         (413, has_body, "The body is too large"),
-        (422, has_body, "A field is missing, mistyped or out of range"),
+        (422, has_body && !is_messages, "A field is missing, mistyped or out of range"),
         (429, has_body, "Too many requests are waiting"),
         (500, true, "The server failed"),
         (503, names_model || path == "/v1/models", "The model is not available now"),
     ] {
         if applies {
-            let body = Content::new(Some(Ref::from_schema_name("ApiError")));
+            let body = Content::new(Some(Ref::from_schema_name(shape)));
             let error =
                 ResponseBuilder::new().description(meaning).content("application/json", body);
             operation.responses.responses.entry(status.to_string()).or_insert(error.into());

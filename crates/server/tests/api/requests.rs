@@ -30,7 +30,7 @@ impl Write for Capture {
     }
 }
 
-fn capture_log() {
+pub fn capture_log() {
     static STARTED: Once = Once::new();
     let format = tracing_subscriber::fmt().with_ansi(false).with_max_level(tracing::Level::TRACE);
     STARTED.call_once(|| format.with_writer(|| Capture).init());
@@ -43,7 +43,7 @@ fn lines_with(text: &str) -> Vec<String> {
 
 /// Waits for the one line that holds `mark`, and checks that it has all of `parts`.
 #[track_caller]
-fn assert_logged(mark: &str, parts: &[&str]) {
+pub fn assert_logged(mark: &str, parts: &[&str]) {
     let deadline = Instant::now() + PATIENCE;
     while lines_with(mark).is_empty() {
         assert!(Instant::now() < deadline, "{mark} was not logged");

@@ -1,0 +1,68 @@
+//! The OpenAPI schemas that cannot be derived.
+
+use std::borrow::Cow;
+
+use utoipa::openapi::schema::ObjectBuilder;
+use utoipa::openapi::{Object, RefOr, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
+
+use super::events::ResponseEvent;
+use super::input::{InputItem, InputPart};
+use super::request::{ResponseRequest, SHARED};
+use crate::wire::GenerationFields;
+use crate::wire::schemas::{list, null_or};
+
+pub fn content() -> RefOr<Schema> {
+    null_or([String::schema(), list(InputPart::schema())])
+}
+
+pub fn input() -> RefOr<Schema> {
+    null_or([String::schema(), list(InputItem::schema())])
+}
+
+/// One object, with the route's own fields and then those that it shares with chat.
+pub struct RequestBody;
+
+impl PartialSchema for RequestBody {
+    fn schema() -> RefOr<Schema> {
+        let fields = |schema| match schema {
+            RefOr::T(Schema::Object(object)) => Some(object.properties),
+            _ => None,
+        };
+        let shared = fields(GenerationFields::schema()).into_iter().flatten();
+        let mut all = Object::new();
+        all.properties.extend(fields(ResponseRequest::schema()).into_iter().flatten());
+        all.properties.extend(shared.filter(|(name, _)| SHARED.contains(&name.as_str())));
+        all.into()
+    }
+}
+
+impl ToSchema for RequestBody {
+    fn name() -> Cow<'static, str> {
+        ResponseRequest::name()
+    }
+
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        ResponseRequest::schemas(schemas);
+    }
+}
+
+/// A server-sent event, named after the `type` in its data.
+pub struct ServerSentEvent;
+
+impl PartialSchema for ServerSentEvent {
+    fn schema() -> RefOr<Schema> {
+        let mut data = Object::with_type(Type::String);
+        data.content_media_type = "application/json".into();
+        let contents = serde_json::json!(ResponseEvent::schema());
+        data.extensions.get_or_insert_default().insert("contentSchema".into(), contents);
+        let event = ObjectBuilder::new().property("event", String::schema());
+        event.property("data", data).required("event").required("data").into()
+    }
+}
+
+impl ToSchema for ServerSentEvent {
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        ResponseEvent::schemas(schemas);
+    }
+}

@@ -1,0 +1,233 @@
+//! From a request's body to a running response.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use tokenmill_chat::prompt::{Conversation, Message};
+use tokenmill_chat::reply::{GenerateError, Generator, Prompt, Request, ToolUse};
+
+use super::events::Outbox;
+use super::history::{self, Entry, History};
+use super::object::ResponseObject;
+use super::request::{self, ResponseRequest, Truncation};
+use super::run::Run;
+use super::store::{self, Opening, Store, Turn};
+use super::tools::{self, ToolSpec, Toolbox};
+use super::transcript::Transcript;
+use crate::error::ApiError;
+use crate::request_log::Record;
+use crate::routes::generate::refusal;
+use crate::state::{Model, State};
+use crate::wire::unions::{AsObject, TextOrList};
+use crate::wire::{Clock, Names};
+
+/// Truncation takes text with more bytes than this for each token of the context to be too long,
+/// without tokenizing it.
+const MAX_BYTES_PER_TOKEN: usize = 64;
+
+pub enum Transport {
+    Http { is_codex: bool },
+    Socket { stream_id: Option<String> },
+}
+
+/// Who asks, and what they can see of the store.
+pub struct Caller {
+    pub transport: Transport,
+    pub store: Store,
+}
+
+pub async fn start(state: &Arc<State>, body: Body, caller: Caller) -> Result<Run, ApiError> {
+    let (shared, clock, record) = (Arc::clone(state), Clock::start(), Record::current());
+    state
+        .process(body, move |body, model| submit(&shared, body, model, caller, clock, record))
+        .await
+}
+
+fn submit(
+    state: &State,
+    body: &[u8],
+    model: Arc<Model>,
+    Caller { transport, store }: Caller,
+    clock: Clock,
+    record: Record,
+) -> Result<Run, ApiError> {
+    let (mut own, shared) = request::read(body, &state.ignored)?;
+    let user = shared.user.clone();
+    record.set_user(own.safety_identifier.as_deref().or(user.as_deref()));
+    let (mut request, names) = own.sampling(shared, &state.allowances(&model))?;
+    let (previous, mut entries, earlier) = gather(&mut own, &store)?;
+    let tools: Vec<_> = own.tools.take().into_iter().flatten().map(|tool| tool.0).collect();
+    let toolbox = Toolbox::new(&tools, &entries, &state.ignored)?;
+    let parallel = own.parallel_tool_calls != Some(false);
+    request.tool_use = ToolUse { choice: toolbox.choice(own.tool_choice.as_ref())?, parallel };
+
+    let Toolbox { functions, params, callables } = toolbox;
+    let only_prefills = own.only_prefills();
+    let variables = own.take_variables();
+    let frame = Framing {
+        base: Conversation { tools: functions, variables, ..Conversation::default() },
+        instructions: own.instructions.as_deref().filter(|text| !text.is_empty()),
+        only_prefills,
+    };
+    let cut = match own.truncation {
+        Some(Truncation::Auto) => frame.cut(&entries, &request, &model.generator),
+        Some(Truncation::Disabled) | None => 0,
+    };
+    request.prompts = vec![frame.prompt(history::truncated(&entries, cut))];
+    let opening = match cut {
+        0 => Opening { previous, input: entries.split_off(earlier) },
+        // Later turns then extend this prompt, and find it in the cache.
+        _ => {
+            Opening { previous: None, input: history::truncated(&entries, cut).cloned().collect() }
+        }
+    };
+
+    let (outbox, wants_overflow_event) = match transport {
+        Transport::Http { is_codex } => (Outbox::new(own.stream == Some(true), None), is_codex),
+        Transport::Socket { stream_id } => (Outbox::new(true, stream_id), true),
+    };
+    let response = ResponseObject {
+        id: store::new_id()?,
+        created_at: clock.unix_time as u64,
+        model: model.id.clone(),
+        temperature: request.sampling.temperature,
+        top_p: request.sampling.top_p,
+        user,
+        ..repeat(own, tools)
+    };
+    let reply = model.generator.generate(Request { arrival: clock.arrival, ..request });
+    let reply = reply.map_err(|error| word(error, names, &params));
+    let mut run = Run {
+        transcript: Transcript::begin(response, outbox, callables),
+        reply: None,
+        constraint_field: names.constraint,
+        scores: 0,
+        model,
+        store,
+        opening,
+        only_prefills,
+        record,
+    };
+    match reply {
+        Ok(reply) => run.reply = Some(reply),
+        // Codex shortens its history only if it learns of this from `response.failed`.
+        Err(error) if error.error.code == Some("context_length_exceeded") => {
+            if !(wants_overflow_event && run.is_streamed()) {
+                return Err(error);
+            }
+            error.outcome.into_iter().for_each(|outcome| state.outcomes.count(outcome));
+            run.fail(&error);
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(run)
+}
+
+/// The turn that the request continues, the whole conversation, and how much of it came before.
+fn gather(
+    own: &mut ResponseRequest,
+    store: &Store,
+) -> Result<(Option<Arc<Turn>>, Vec<Entry>, usize), ApiError> {
+    let find = |id: &str| {
+        store.turn(id).ok_or_else(|| {
+            let message = format!("Previous response with id '{id}' not found.");
+            ApiError::bad_request("previous_response_id", message)
+                .code("previous_response_not_found")
+        })
+    };
+    let previous = own.previous_response_id.as_deref().map(find).transpose()?;
+    let mut history = History::default();
+    for entry in previous.iter().flat_map(|turn| turn.history()) {
+        history.push(entry.clone())?;
+    }
+    let earlier = history.entries.len();
+    match own.input.take() {
+        Some(TextOrList::Text(text)) => history.push(Entry::Text { role: "user", text })?,
+        Some(TextOrList::List(items)) => {
+            for (index, AsObject(item)) in items.into_iter().enumerate() {
+                history.push(item.into_entry(index, store)?)?;
+            }
+        }
+        None => {}
+    }
+    if history.entries.is_empty() && own.instructions.is_none() && !own.only_prefills() {
+        return Err(ApiError::missing(["input".into()]));
+    }
+    Ok((previous, history.entries, earlier))
+}
+
+/// What surrounds the entries in a prompt.
+struct Framing<'a> {
+    base: Conversation,
+    instructions: Option<&'a str>,
+    only_prefills: bool,
+}
+
+impl Framing<'_> {
+    fn prompt<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> Prompt {
+        let mut messages = Vec::from_iter(self.instructions.map(|it| Message::new("system", it)));
+        messages.extend(history::messages(entries));
+        // Codex has its instructions computed before the user speaks, which some templates refuse.
+        if self.only_prefills && messages.iter().all(|message| message.role != "user") {
+            messages.push(Message::new("user", ""));
+        }
+        Prompt::Conversation(Conversation { messages, ..self.base.clone() })
+    }
+
+    /// Zero if all entries fit the context. Otherwise the first user message to keep, so that the
+    /// reply has room too.
+    fn cut(&self, entries: &[Entry], request: &Request, generator: &Generator) -> usize {
+        let context = generator.engine().context();
+        let exceeds = |cut: usize, tokens: usize| {
+            let kept = history::truncated(entries, cut);
+            let bytes: usize = kept.clone().map(Entry::text_bytes).sum();
+            let trial = || Request {
+                tool_use: request.tool_use.clone(),
+                ..Request::new(self.prompt(kept))
+            };
+            // Any other fault is reported when the request is submitted.
+            bytes > context * MAX_BYTES_PER_TOKEN
+                || generator.count_tokens(trial()).is_ok_and(|count| count > tokens)
+        };
+        if !exceeds(0, context - 1) {
+            return 0;
+        }
+        let room = request.max_tokens.unwrap_or(context).min(context / 4).max(1);
+        let cuts: Vec<_> = (0..entries.len()).filter(|&at| entries[at].is_from_user()).collect();
+        let first_to_fit = cuts.partition_point(|&cut| exceeds(cut, context - room));
+        cuts.get(first_to_fit).or(cuts.last()).copied().unwrap_or(0)
+    }
+}
+
+/// `params` says where the request gave each of the conversation's tools.
+fn word(error: GenerateError, names: Names, params: &[String]) -> ApiError {
+    match error {
+        GenerateError::Tool { index, problem } => {
+            ApiError::bad_request(&params[index], format_args!("{}: {problem}", params[index]))
+        }
+        other => refusal(other, names),
+    }
+}
+
+/// The fields in which a response repeats its request.
+fn repeat(own: ResponseRequest, mut tools: Vec<ToolSpec>) -> ResponseObject {
+    tools::skip_hosted(&mut tools);
+    ResponseObject {
+        object: "response",
+        instructions: own.instructions,
+        max_output_tokens: own.max_output_tokens,
+        metadata: own.metadata.unwrap_or_default(),
+        parallel_tool_calls: own.parallel_tool_calls != Some(false),
+        previous_response_id: own.previous_response_id,
+        prompt_cache_key: own.prompt_cache_key,
+        reasoning: own.reasoning.map(|it| it.0).unwrap_or_default(),
+        safety_identifier: own.safety_identifier,
+        store: own.store != Some(false),
+        text: own.text.map(|it| it.0).unwrap_or_default(),
+        tool_choice: own.tool_choice.unwrap_or("auto".into()),
+        tools,
+        top_logprobs: own.top_logprobs.unwrap_or(0),
+        truncation: own.truncation.unwrap_or_default(),
+        ..ResponseObject::default()
+    }
+}
