@@ -1,8 +1,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-const MAX_ENTRIES: usize = 128;
-const MAX_BYTES: usize = 32 << 20;
+/// Each tool is a grammar, and a request whose tools do not all fit would find none of them here.
+const MAX_ENTRIES: usize = 2048;
+const MAX_BYTES: usize = 128 << 20;
 
 /// The most recently used values, newest first.
 pub struct Cache<T> {

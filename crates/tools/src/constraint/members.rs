@@ -11,7 +11,7 @@ pub const MAX_UNORDERED: usize = 63;
 pub struct Members {
     /// Each with its key, as part of a rule, and whether it is required.
     pub declared: Vec<(String, bool)>,
-    /// Any number of these may come too.
+    /// Any number of these may come too, once the required ones have.
     pub extra: Option<String>,
 }
 
@@ -25,16 +25,16 @@ impl Members {
         self.declared.sort_by_key(|(_, is_required)| !is_required);
         let total = self.declared.len();
         let required = self.declared.iter().filter(|(_, is_required)| *is_required).count();
+        let is_whole =
+            if required > 0 { format!("%if is_ones([0:{required}])") } else { String::new() };
         let (next, more) = (rules.reserve(), rules.reserve());
         let members = self.declared.iter().enumerate().map(|(bit, (member, _))| {
             format!("{member} {more}::set_bit({bit}) %if bit_clear({bit})")
         });
-        let extra = self.extra.iter().map(|member| format!("{member} {more}::_"));
+        let extra = self.extra.iter().map(|member| format!("{member} {more}::_ {is_whole}"));
         rules
             .define(&format!("{next}::_"), &members.chain(extra).collect::<Vec<_>>().join("\n | "));
 
-        let is_whole =
-            if required > 0 { format!("%if is_ones([0:{required}])") } else { String::new() };
         let has_room = match self.extra {
             Some(_) => String::new(),
             None => format!("%if bit_count_lt([0:{total}], {total})"),

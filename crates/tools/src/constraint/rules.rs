@@ -34,6 +34,13 @@ impl Rules {
         self.named(body, |name| name.to_uppercase())
     }
 
+    /// A terminal that ends at its first match.
+    pub fn lazy(&mut self, body: &str) -> String {
+        let (terminal, name) = (self.terminal(body), self.reserve());
+        self.define(&format!("{name}[lazy]"), &terminal);
+        name
+    }
+
     fn named(&mut self, body: &str, case: fn(String) -> String) -> String {
         let key = case("r".into()) + body;
         if let Some(name) = self.names.get(&key) {

@@ -8,6 +8,8 @@ use super::shapes::{Shape, count};
 
 pub const ANY_TEXT: &str = "/(?s:.*)/";
 
+const MAX_SHORT_LENGTH: usize = 64;
+
 const DATE: &str = "([0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)\
     |(0[13578]|1[02])-31)|([0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)\
     -02-29)";
@@ -43,6 +45,20 @@ pub fn terminal(shape: &Shape) -> Option<String> {
 pub fn until(text: &str, end: &str) -> String {
     let end = quote(end);
     format!("({text} {end}) & ~({ANY_TEXT} {end} /(?s:.+)/)")
+}
+
+/// Like [`until`], as a lazy terminal, for a shape that only has a generous length. llguidance
+/// would try every length to see whether the two conditions of `until` can both be met.
+pub fn long(shape: &Shape, end: &str) -> Option<String> {
+    let is_long = count(shape, "maxLength").is_some_and(|max| max > MAX_SHORT_LENGTH);
+    if !is_long || ["enum", "pattern", "format"].iter().any(|it| shape.contains_key(*it)) {
+        return None;
+    }
+    let (text, end) = (terminal(shape)?, quote(end));
+    Some(match count(shape, "minLength").and_then(|min| min.checked_sub(1)) {
+        Some(too_few) => format!("({text} {end}) & ~(/(?s:.{{0,{too_few}}})/ {end} {ANY_TEXT})"),
+        None => format!("({text} {end})"),
+    })
 }
 
 /// A schema's pattern may match anywhere. On a side with any anchor, it must reach that end.

@@ -72,7 +72,7 @@ impl<'a> Writer<'a> {
         if schema["allOf"][0]["type"] != "object" {
             schema["type"] = "object".into();
         }
-        self.rules.finish(&format!("%json {schema} {tail}"))
+        self.rules.finish(&format!("\" \"? %json {schema} {tail}"))
     }
 
     /// An object without its brackets. `None` if a required member can have no value.
@@ -118,9 +118,11 @@ impl<'a> Writer<'a> {
     }
 
     /// `None` if the notation has no way to write it.
-    fn key(&self, key: &str) -> Option<String> {
+    fn key(&mut self, key: &str) -> Option<String> {
         match self.syntax.format.notation {
-            Notation::Json => Some(quote(&format!("{}:", json!(key)))),
+            Notation::Json => {
+                Some(self.rules.terminal(&format!("{} /: ?/", quote(&json!(key).to_string()))))
+            }
             Notation::Tags { open, after_key, .. } => {
                 let is_plain = !key.contains(|character| after_key.contains(character));
                 is_plain.then(|| quote(&[open, key, after_key].concat()))
@@ -214,6 +216,13 @@ impl<'a> Writer<'a> {
                 if whole { self.json(schema) } else { self.json(&json!({"anyOf": in_json})) };
             options.push(format!("{json} {}", quote(close)));
         }
+        if let [shape] = texts[..]
+            && let Some(text) = strings::long(shape, end)
+        {
+            let text = self.rules.lazy(&format!("{text} & ~{}", either(not_text)));
+            options.push(format!("{text} {}", quote(padding)));
+            return Ok(options);
+        }
         let texts: Vec<_> = texts.into_iter().filter_map(strings::terminal).collect();
         if !texts.is_empty() {
             let text = strings::until(&either(texts), end);
@@ -229,7 +238,7 @@ impl<'a> Writer<'a> {
         let mut options = Vec::new();
         for shape in self.without_listed_values(shapes, path)? {
             options.extend(match type_of(&shape) {
-                "string" => strings::terminal(&shape).map(|text| self.quoted(&text, mark)),
+                "string" => self.quoted(&shape, mark),
                 "array" => self.items(&shape, path)?.map(|items| format!("\"[\" {items} \"]\"")),
                 "object" => self.members(&shape, path)?.map(|it| format!("\"{{\" {it} \"}}\"")),
                 _ => Some(match scalar(&shape) {
@@ -241,12 +250,15 @@ impl<'a> Writer<'a> {
         Ok(options)
     }
 
-    fn quoted(&mut self, text: &str, mark: &str) -> String {
-        let written = marker(self.syntax, mark);
-        match self.syntax.control_token(mark) {
-            Some(_) => format!("{written} {} {written}", self.rules.terminal(text)),
-            None => self.rules.terminal(&format!("{written} ({})", strings::until(text, mark))),
-        }
+    fn quoted(&mut self, shape: &Shape, mark: &str) -> Option<String> {
+        let (written, text) = (marker(self.syntax, mark), strings::terminal(shape)?);
+        Some(match (self.syntax.control_token(mark), strings::long(shape, mark)) {
+            (Some(_), _) => format!("{written} {} {written}", self.rules.terminal(&text)),
+            (None, Some(long)) => self.rules.lazy(&format!("{written} ({long})")),
+            (None, None) => {
+                self.rules.terminal(&format!("{written} ({})", strings::until(&text, mark)))
+            }
+        })
     }
 
     /// An array without its brackets. `None` if it cannot have enough items.

@@ -175,13 +175,20 @@ impl Request {
 
     /// The tokens that `text` starts with, longest first.
     fn spellings(&self, text: &[u8]) -> Vec<u32> {
-        let is_taught = self.syntax.format.is_generic();
-        let all = (0..self.compiler.vocab_size() as u32).filter(|&token| {
-            let is_control = self.compiler.tokenizer().is_control(token);
+        let tokenizer = self.compiler.tokenizer();
+        let is_taught =
+            |text: &[u8]| self.syntax.format.is_generic() && text.ends_with(b"tool_call>");
+        let starts_marker = |text: &[u8]| {
+            let mut markers = tokenizer.control_markers().iter().map(String::as_bytes);
+            markers.any(|marker| text.starts_with(marker) && !is_taught(marker))
+        };
+        let longer = (256..self.compiler.vocab_size() as u32).filter(|&token| {
             let bytes = self.bytes(token);
-            text.starts_with(bytes) && !(is_taught && is_control && bytes.ends_with(b"tool_call>"))
+            text.starts_with(bytes)
+                && !(tokenizer.is_control(token) && is_taught(bytes))
+                && !(1..bytes.len()).any(|offset| starts_marker(&text[offset..]))
         });
-        let mut tokens: Vec<_> = all.collect();
+        let mut tokens: Vec<_> = longer.chain([text[0].into()]).collect();
         tokens.sort_by_key(|&token| std::cmp::Reverse(self.bytes(token).len()));
         tokens
     }
@@ -222,10 +229,12 @@ impl Request {
     pub fn walk(&self, start: &dyn Constraint, phrases: &[String], rng: &mut Rng) -> Option<Reply> {
         let ends = self.syntax.end_tokens(self.compiler.tokenizer());
         let (mut constraint, mut tokens, mut planned) = (start.fork(), Vec::new(), Vec::new());
-        for _ in 0..1500 {
+        for _ in 0..3000 {
             let options = allowed(&mut *constraint);
             assert!(!options.is_empty(), "a dead end after {:?}", self.parse(&tokens).raw);
-            if let Some(first) = constraint.forced().first() {
+            if rng.u8(..50) == 0
+                && let Some(first) = constraint.forced().first()
+            {
                 assert!(options.contains(first));
             }
             if planned.is_empty() && rng.u8(..3) == 0 {

@@ -85,6 +85,7 @@ fn a_string_holds_anything_but_its_terminator() {
 fn whitespace_is_bounded() {
     let call = call("hermes", "get", &json!({"n": 1}));
     let request = Request::new("hermes", Markers::Control);
+    request.check(&[&call], &[]);
     for (place, _) in call.match_indices(['{', '}', ':', '1', '\n']) {
         let padded = [&call[..place], &" ".repeat(200), &call[place..]].concat();
         request.check(&[], &[&padded]);
@@ -102,7 +103,7 @@ fn a_hundred_tools_each_keep_their_own_definitions() {
                 json!({"properties": {"v": {"$ref": "#/$defs/v"}}, "$defs": {"v": {"const": number}}})
             }
         },
-        strict: number.is_multiple_of(2),
+        strict: number < 50,
     };
     for format in NOTATIONS {
         let request = Request {
