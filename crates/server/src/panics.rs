@@ -27,6 +27,6 @@ pub async fn contain(request: Request, next: Next) -> Response {
     })
 }
 
-fn failure() -> ApiError {
+pub fn failure() -> ApiError {
     ApiError::internal("The server hit a bug while it handled this request.")
 }

@@ -68,7 +68,8 @@ pub async fn guard(rules: State<Arc<Rules>>, request: Request, next: Next) -> Re
     } else if OPEN_PATHS.contains(&request.uri().path()) || rules.keys.admit(request.headers()) {
         next.run(request).await
     } else {
-        let message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.";
+        let message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY` \
+                       or `x-api-key: KEY`.";
         let refusal = ApiError::new(StatusCode::UNAUTHORIZED, message).code("invalid_api_key");
         refuse(request, ([(header::WWW_AUTHENTICATE, "Bearer")], refusal))
     };
@@ -76,7 +77,7 @@ pub async fn guard(rules: State<Arc<Rules>>, request: Request, next: Next) -> Re
     headers.append(header::VARY, HeaderValue::from_static("origin"));
     if let Some(origin) = origin {
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        let exposed = HeaderValue::from_static("x-request-id, retry-after");
+        let exposed = HeaderValue::from_static("x-request-id, retry-after, request-id");
         headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, exposed);
     }
     response

@@ -3,11 +3,13 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
+use axum::http::HeaderMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Shared;
 use crate::error::ApiError;
+use crate::messages::AnthropicModel;
 use crate::models::{self, Listing};
 use crate::state::State;
 
@@ -32,6 +34,8 @@ pub struct ModelInfo {
     permission: Vec<ModelPermission>,
     /// Always empty.
     permissions: Vec<String>,
+    #[serde(flatten)]
+    anthropic: AnthropicModel,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -51,8 +55,9 @@ struct ModelPermission {
 }
 
 impl ModelInfo {
-    fn new(state: &State, listing: &Listing, name: &str) -> Self {
+    fn new(state: &State, listing: &Listing, name: &str, headers: &HeaderMap) -> Self {
         let served = state.models.loaded(&listing.id).map(|generator| generator.engine().context());
+        let context = served.or(listing.context);
         let permission = ModelPermission {
             id: format!("modelperm-{}", listing.id),
             object: "model_permission",
@@ -74,9 +79,10 @@ impl ModelInfo {
             owned_by: "tokenmill",
             root: listing.id.clone(),
             parent: None,
-            max_model_len: served.or(listing.context),
+            max_model_len: context,
             permission: vec![permission],
             permissions: Vec::new(),
+            anthropic: AnthropicModel::new(headers, name, state.created, context),
         }
     }
 }
@@ -85,11 +91,11 @@ impl ModelInfo {
 #[utoipa::path(get, path = "/v1/models", operation_id = "list_models", responses(
     (status = 200, description = "The first is the default", body = ModelList),
 ))]
-pub async fn list(state: Shared) -> Result<Json<ModelList>, ApiError> {
+pub async fn list(state: Shared, headers: HeaderMap) -> Result<Json<ModelList>, ApiError> {
     let mut data = Vec::new();
     for listing in models::offered(&*state.models)? {
         let names = std::iter::once(&listing.id).chain(&listing.aliases);
-        data.extend(names.map(|name| ModelInfo::new(&state, &listing, name)));
+        data.extend(names.map(|name| ModelInfo::new(&state, &listing, name, &headers)));
     }
     Ok(Json(ModelList { object: "list", data }))
 }
@@ -101,10 +107,11 @@ pub async fn list(state: Shared) -> Result<Json<ModelList>, ApiError> {
 )]
 pub async fn describe(
     state: Shared,
+    headers: HeaderMap,
     name: Result<Path<String>, PathRejection>,
 ) -> Result<Json<ModelInfo>, ApiError> {
     let Path(name) = name.map_err(|error| ApiError::bad_request("id", error))?;
     let listing = models::find(&*state.models, Some(&name))?;
     let name = if listing.aliases.contains(&name) { &name } else { &listing.id };
-    Ok(Json(ModelInfo::new(&state, &listing, name)))
+    Ok(Json(ModelInfo::new(&state, &listing, name, &headers)))
 }

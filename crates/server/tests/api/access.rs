@@ -39,7 +39,11 @@ fn every_route_but_the_health_routes_needs_the_key() {
         assert_eq!(response.status() == 401, operation["responses"]["401"].is_object(), "{path}");
         if response.status() == 401 {
             assert_eq!(response.headers()["www-authenticate"], "Bearer");
-            assert_eq!(read(response).1["error"]["code"], "invalid_api_key");
+            let error = &read(response).1["error"];
+            match path.starts_with("/v1/messages") {
+                true => assert_eq!(error["type"], "authentication_error"),
+                false => assert_eq!(error["code"], "invalid_api_key"),
+            }
             assert_eq!(operation["security"], json!([{"bearer": []}, {"api_key": []}]));
         } else {
             open.push(path);
@@ -135,7 +139,8 @@ fn listed_origins_get_a_preflight_without_the_key_and_can_read_a_refusal() {
     let refusal = client.send_with("GET", "/v1/models", &[origin], ());
     assert_eq!(refusal.status(), 401);
     assert_eq!(refusal.headers()["access-control-allow-origin"], origin.1);
-    assert_eq!(refusal.headers()["access-control-expose-headers"], "x-request-id, retry-after");
+    let exposed = &refusal.headers()["access-control-expose-headers"];
+    assert_eq!(exposed, "x-request-id, retry-after, request-id");
 }
 
 #[test]

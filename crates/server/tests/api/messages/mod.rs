@@ -15,7 +15,10 @@ const COUNT: &str = "/v1/messages/count_tokens";
 /// A request with one user message, and the fields of `more`.
 fn ask(text: &str, more: Value) -> Value {
     let messages = json!([{"role": "user", "content": text}]);
-    with(&json!({"model": "claude", "max_tokens": 500, "messages": messages}), more)
+    with(
+        &json!({"model": "claude", "max_tokens": 500, "temperature": 0, "messages": messages}),
+        more,
+    )
 }
 
 fn text(text: &str) -> Value {
@@ -23,7 +26,7 @@ fn text(text: &str) -> Value {
 }
 
 fn tool(name: &str) -> Value {
-    let properties = json!({"city": {"type": "string"}});
+    let properties = json!({"city": {"enum": ["Oslo", "Rome", "Llanfairpwllgwyngyll"]}});
     let schema = json!({"type": "object", "properties": properties, "required": ["city"]});
     json!({"name": name, "description": "Looks.", "input_schema": schema})
 }

@@ -99,7 +99,7 @@ fn thinking_text_and_calls_are_blocks_in_their_order() {
     ]);
     assert_eq!((&message["content"], &message["stop_reason"]), (&expected, &json!("tool_use")));
     assert_ne!(ids[0], ids[1]);
-    assert_eq!(message["usage"]["output_tokens_details"]["thinking_tokens"], 4);
+    assert_eq!(message["usage"]["output_tokens_details"]["thinking_tokens"], 2);
 
     let events = events(client.lines(MESSAGES, &request));
     let count = |kind: &str| events.iter().filter(|it| it["delta"]["type"] == kind).count();
