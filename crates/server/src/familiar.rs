@@ -8,6 +8,8 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::parameters::Parameters;
 
 const QUICK: Duration = Duration::from_millis(250);
@@ -25,8 +27,11 @@ pub struct FamiliarTools {
 impl FamiliarTools {
     /// `None` if the request has no tools. Some routes compile nothing, so `route` counts too.
     pub fn key(&self, given: &Parameters, route: impl Hash) -> Option<u64> {
-        let lists = LISTS.map(|name| given.get(name));
-        let has_tools = lists.iter().flatten().any(|list| list.get(0).is_some());
+        // An item of a Responses input can bring further tools.
+        let items = given.get("input").and_then(Value::as_array).into_iter().flatten();
+        let lists = LISTS.iter().filter_map(|&name| given.get(name));
+        let lists: Vec<_> = lists.chain(items.filter_map(|item| item.get("tools"))).collect();
+        let has_tools = lists.iter().any(|list| list.get(0).is_some());
         has_tools.then(|| self.hasher.hash_one((route, lists, MODIFIERS.map(|it| given.get(it)))))
     }
 
@@ -57,7 +62,7 @@ mod tests {
     #[test]
     fn only_a_list_that_was_last_served_quickly_is_known() {
         let familiar = FamiliarTools::default();
-        let key = |body: serde_json::Value, route| familiar.key(body.as_object().unwrap(), route);
+        let key = |body: Value, route| familiar.key(body.as_object().unwrap(), route);
         assert_eq!(key(json!({"tools": [], "tool_choice": "auto"}), 0), None);
         let first = key(json!({"tools": ["a"], "messages": [1]}), 0).unwrap();
         familiar.learn(first, false, Duration::ZERO);
@@ -67,6 +72,7 @@ mod tests {
         for (body, route) in [
             (json!({"tools": ["b"]}), 0),
             (json!({"tools": ["a"]}), 1),
+            (json!({"tools": ["a"], "input": [{"tools": ["b"]}]}), 0),
             (json!({"tools": ["a"], "tool_choice": "required"}), 0),
         ] {
             assert!(!familiar.knows(key(body, route).unwrap()));

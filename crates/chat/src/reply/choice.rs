@@ -207,7 +207,7 @@ impl Choice {
         self.decoder.finish(&mut rest);
         if let Some(splitter) = &mut self.splitter {
             splitter.read(&rest, false);
-            splitter.read_end();
+            splitter.read_end(reason);
         }
         let stopped = self.write(&rest, self.generated > rules.min_tokens, delta);
         self.stops.finish(&mut delta.text);

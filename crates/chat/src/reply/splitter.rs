@@ -1,6 +1,7 @@
 //! One choice's text, split into reasoning, answer and calls.
 
 use tokenmill_tokenizer::Tokenizer;
+use tokenmill_tools::format::Part;
 use tokenmill_tools::{Format, Parser, Piece};
 
 use super::decoder::Decoder;
@@ -53,8 +54,19 @@ impl Splitter {
         self.parser.push(text, is_control, &mut self.pieces);
     }
 
-    pub fn read_end(&mut self) {
-        self.parser.finish(&mut self.pieces);
+    /// A call that the token limit cuts off before its arguments is neither a call nor text.
+    pub fn read_end(&mut self, reason: Finish) {
+        let mut held = Vec::new();
+        self.parser.finish(&mut held);
+        let first = self.format.opening.first().or(self.format.layouts[0].first());
+        held.retain(|piece| match (piece, first) {
+            _ if reason != Finish::Length => true,
+            (Piece::Text(text) | Piece::Reasoning(text), Some(Part::Marker(marker))) => {
+                self.calls == 0 && !text.trim_start().starts_with(marker)
+            }
+            _ => true,
+        });
+        self.pieces.extend(held);
     }
 
     /// Moves what has been read into `delta`. Only the answer passes through `stops`; returns true

@@ -35,7 +35,7 @@ pub const AGENT_TEMPLATE: &str = r#"
 
 const AGENT_MARKERS: &[&str] = &["<think>", "</think>", "<tool_call>", "</tool_call>"];
 /// In falling order of preference.
-const CLOSERS: &[u8] = b"\"}]0,:{[";
+const CLOSERS: &[u8] = b"}]\"0,:{[";
 
 #[derive(Clone)]
 pub struct Actor {
@@ -126,10 +126,15 @@ impl Actor {
                 rest = &rest[at + 1..];
             }
         }
-        let markers = VOCAB as u32..self.vocab_size() as u32;
+        let said = &history[turn..];
+        let quotes = said.iter().filter(|&&token| token == u32::from(b'"')).count();
+        let quote = (quotes % 2 == 1).then_some(b'"'.into());
+        let markers = (VOCAB as u32..self.vocab_size() as u32).rev();
+        let (used, fresh): (Vec<_>, Vec<_>) = markers.partition(|marker| said.contains(marker));
         let closers = CLOSERS.iter().map(|&byte| byte.into());
-        let liked = rest.first().copied().into_iter().chain([END]).chain(markers).chain(closers);
-        let mut logits = vec![-9000.0; self.vocab_size()];
+        let liked = rest.first().copied().into_iter().chain([END]).chain(quote).chain(fresh);
+        let liked = liked.chain(closers).chain(used).chain((0..127).rev());
+        let mut logits = vec![-30_000.0; self.vocab_size()];
         for (place, token) in liked.enumerate() {
             logits[token as usize] = (-100.0 * place as f32).max(logits[token as usize]);
         }

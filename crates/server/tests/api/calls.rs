@@ -163,6 +163,17 @@ fn a_call_that_is_cut_off_is_not_repaired_and_can_be_sent_back() {
     let call = &cut["message"]["tool_calls"][0];
     assert_eq!(call["function"], json!({"name": "weather", "arguments": "{\"city\": \"Z"}));
     assert_eq!(cut["finish_reason"], "length");
+    for (line, count) in [(format!("So\n{WEATHER}"), 0), (format!("So\n{CLOCK}\n{WEATHER}"), 1)] {
+        actor.will_say(&line);
+        let kept = actor.encode(line.split("ther").next().unwrap()).len();
+        let nameless = choice(&client, &ask(json!({"max_tokens": kept})));
+        assert_eq!(nameless["message"]["content"], "So");
+        assert_eq!(
+            (list(&calls(&nameless)).len(), &nameless["finish_reason"]),
+            (count, &json!("length"))
+        );
+    }
+    actor.will_say(WEATHER);
     let by_id = choice(&client, &ask(json!({"stop_token_ids": [b'Z']})));
     assert_eq!(by_id["finish_reason"], "length");
 
