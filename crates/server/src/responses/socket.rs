@@ -11,7 +11,7 @@ use futures::{FutureExt, SinkExt, StreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
@@ -98,7 +98,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         closing: &mut watch::Receiver<bool>,
         silence: Duration,
     ) -> Result<Option<(CloseCode, &'static str)>, Error> {
-        let (mut last_sign, mut was_pinged, mut is_closing) = (Instant::now(), false, false);
+        let (mut was_pinged, mut is_closing) = (false, false);
         loop {
             if self.running.is_none() {
                 self.running = self.waiting.pop_front().map(|frame| self.answer(frame));
@@ -107,7 +107,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             if is_idle && is_closing {
                 return Ok(Some((CloseCode::Away, "The server is stopping.")));
             }
-            let patience = if was_pinged { silence } else { silence / 2 };
             tokio::select! {
                 // A pong that has arrived counts, however late it is read.
                 biased;
@@ -128,7 +127,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
                     None => self.running = None,
                 },
                 _ = closing.wait_for(|&it| it).map(drop), if !is_closing => is_closing = true,
-                () = sleep_until(last_sign + patience), if is_idle => {
+                () = sleep(silence / 2), if is_idle => {
                     if std::mem::replace(&mut was_pinged, true) {
                         return Ok(Some((CloseCode::Away, "The client did not answer a ping.")));
                     }
@@ -136,7 +135,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
                     continue;
                 }
             }
-            (last_sign, was_pinged) = (Instant::now(), false);
+            was_pinged = false;
         }
     }
 

@@ -55,7 +55,7 @@ fn submit(
     let user = shared.user.clone();
     record.set_user(own.safety_identifier.as_deref().or(user.as_deref()));
     let (mut request, names) = own.sampling(shared, &state.allowances(&model))?;
-    let (previous, mut entries, earlier) = gather(&mut own, &store)?;
+    let Gathered { previous, mut entries, earlier } = gather(&mut own, &store)?;
     let tools: Vec<_> = own.tools.take().into_iter().flatten().map(|tool| tool.0).collect();
     let toolbox = Toolbox::new(&tools, &entries, &state.ignored)?;
     let parallel = own.parallel_tool_calls != Some(false);
@@ -123,11 +123,16 @@ fn submit(
     Ok(run)
 }
 
-/// The turn that the request continues, the whole conversation, and how much of it came before.
-fn gather(
-    own: &mut ResponseRequest,
-    store: &Store,
-) -> Result<(Option<Arc<Turn>>, Vec<Entry>, usize), ApiError> {
+struct Gathered {
+    /// The turn that the request continues.
+    previous: Option<Arc<Turn>>,
+    /// The whole conversation.
+    entries: Vec<Entry>,
+    /// How many of those came before this request.
+    earlier: usize,
+}
+
+fn gather(own: &mut ResponseRequest, store: &Store) -> Result<Gathered, ApiError> {
     let find = |id: &str| {
         store.turn(id).ok_or_else(|| {
             let message = format!("Previous response with id '{id}' not found.");
@@ -153,7 +158,7 @@ fn gather(
     if history.entries.is_empty() && own.instructions.is_none() && !own.only_prefills() {
         return Err(ApiError::missing(["input".into()]));
     }
-    Ok((previous, history.entries, earlier))
+    Ok(Gathered { previous, entries: history.entries, earlier })
 }
 
 /// What surrounds the entries in a prompt.

@@ -29,8 +29,8 @@ fn every_route_is_described_and_every_reference_resolves() {
     let paths: Vec<_> = operations.iter().map(|(_, path, _)| *path).collect();
     let expected = "/detokenize /extras/detokenize /extras/tokenize /extras/tokenize/count /health \
         /healthz /metrics /openapi.json /ping /tokenize /tokenizer_info /v1/chat/completions \
-        /v1/completions /v1/messages /v1/messages/count_tokens /v1/models /v1/models/{id} /v1/responses /v1/responses \
-        /v1/responses/{id} /v1/responses/{id} /version";
+        /v1/completions /v1/messages /v1/messages/count_tokens /v1/models /v1/models/{id} \
+        /v1/responses /v1/responses /v1/responses/{id} /v1/responses/{id} /version";
     assert_eq!(paths.join(" "), expected);
 
     let mut found = Vec::new();
@@ -58,7 +58,7 @@ fn each_status_that_a_route_gives_is_documented() {
         for client in &servers {
             let foreign = [("origin", "https://chat.example")];
             let mut replies = vec![client.send_with(&method, &target, &foreign, ())];
-            if method == "GET" {
+            if method != "POST" {
                 let queries = ["?format=json", "?format=json&model=owl", "?format=&model=&model="];
                 replies
                     .extend(queries.map(|it| client.send(&method, &format!("{target}{it}"), ())));

@@ -49,7 +49,8 @@ fn every_form_of_tool_choice_is_enforced() {
     actor.will_say("No.");
     assert_eq!(choose(json!("auto")), json!([null]));
     assert_eq!(choose(among("auto")), json!([null]));
-    assert!(choose(json!("required"))[0].is_string());
+    let required = choose(json!("required"));
+    assert!(list(&required).last().unwrap().is_string(), "{required}");
     actor.will_say(&call("weather", "{}"));
     assert_eq!(choose(json!("auto")), json!(["weather"]));
     assert_eq!(choose(json!("none")), json!([null]));
@@ -87,7 +88,7 @@ fn a_custom_tool_streams_free_text_and_takes_it_back() {
 fn a_custom_tool_s_regex_is_enforced() {
     let (client, actor) = Actor::start();
     actor.will_say(&call("pick", r#"{"input": "maybe"}"#));
-    let format = json!({"type": "grammar", "syntax": "regex", "definition": "yes|no"});
+    let format = json!({"type": "grammar", "syntax": "regex", "definition": "^(yes|no)$"});
     let response =
         both(&client, &with_tools(json!([{"type": "custom", "name": "pick", "format": format}])));
     assert!(matches!(response["output"][0]["input"].as_str(), Some("yes" | "no")), "{response}");

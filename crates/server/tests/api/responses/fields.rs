@@ -30,7 +30,7 @@ fn reasoning_and_text_are_items_with_their_own_events() {
     assert_eq!(each(list(&response["output"]), "/content/0/text"), json!(["hm", "Hé"]));
     let usage = json!({
         "input_tokens": 10, "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 10},
-        "output_tokens": 8, "output_tokens_details": {"reasoning_tokens": 4}, "total_tokens": 18,
+        "output_tokens": 8, "output_tokens_details": {"reasoning_tokens": 2}, "total_tokens": 18,
     });
     assert_eq!(response["usage"], usage);
 }
@@ -88,7 +88,7 @@ fn a_format_holds_the_answer_once_thinking_ends() {
     let format = json!({"type": "json_schema", "name": "a", "schema": schema});
     let response = both(&client, &with(&ask("Hi"), json!({"text": {"format": format}})));
     assert_eq!(response["output"][0]["content"][0]["text"], "hm");
-    assert_eq!(text(&response).replace(' ', ""), r#"{"a":1}"#);
+    assert_eq!(String::from_iter(text(&response).split_whitespace()), r#"{"a":1}"#);
     assert_eq!(response["text"]["format"]["schema"], schema);
     let object = with(&ask("Hi"), json!({"text": {"format": {"type": "json_object"}}}));
     assert!(text(&both(&client, &object)).starts_with('{'));

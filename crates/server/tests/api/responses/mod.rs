@@ -13,7 +13,7 @@ use crate::client::{Client, each, frame, list};
 pub const RESPONSES: &str = "/v1/responses";
 
 fn ask(text: &str) -> Value {
-    json!({"input": text})
+    json!({"input": text, "seed": 0})
 }
 
 fn weather() -> Value {
