@@ -1,43 +1,45 @@
-//! Renders conversations, to compare them with another implementation. Each line of input is
-//! `{template or format, tokenizer, messages, tools, variables, continue}`, with a `tokenizer.json`
-//! as text. Each line of output is `{text, ids}` or `{error}`.
+//! Renders conversations with the template and tokenizer of the model named as its argument, for
+//! `scripts/template_parity.py`. Each line of input is `{messages, tools, variables, ending}`, and
+//! each line of output is `{text, ids}` or `{error}`.
 
 use std::error::Error;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tokenmill_chat::prompt::{ChatTemplate, Conversation, Ending, Message};
+use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
 
 fn main() -> Result<(), Box<dyn Error>> {
+    let model = PathBuf::from(std::env::args_os().nth(1).ok_or("name a model's folder or file")?);
+    let checkpoint = Checkpoint::open(&model)?;
+    let tokenizer = Tokenizer::from_checkpoint(&checkpoint)?;
+    let template = ChatTemplate::from_checkpoint(&checkpoint, &tokenizer)?;
+    let template = template.ok_or("the model has no chat template")?;
     for line in std::io::stdin().lines() {
-        let result = render(&serde_json::from_str(&line?)?);
-        println!("{}", result.unwrap_or_else(|error| json!({"error": error.to_string()})));
+        let case = serde_json::from_str(&line?)?;
+        match template.encode(&conversation(&case), &tokenizer) {
+            Ok(prompt) => println!("{}", json!({"text": prompt.text, "ids": prompt.tokens})),
+            Err(error) => println!("{}", json!({"error": error.to_string()})),
+        }
     }
     Ok(())
 }
 
-fn render(case: &Value) -> Result<Value, Box<dyn Error>> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+fn conversation(case: &Value) -> Conversation {
     let messages = case["messages"].as_array().into_iter().flatten().map(|message| Message {
-        role: text(&message["role"]),
+        role: message["role"].as_str().unwrap_or_default().into(),
         content: message["content"].as_str().map(Into::into),
         extra: message.as_object().cloned().unwrap_or_default(),
     });
-    let conversation = Conversation {
+    Conversation {
         messages: messages.collect(),
         tools: case["tools"].as_array().cloned().unwrap_or_default(),
         variables: case["variables"].as_object().cloned().unwrap_or_default(),
-        ending: if case["continue"] == true {
-            Ending::ContinueFinalMessage
-        } else {
-            Ending::GenerationPrompt
+        ending: match case["ending"].as_str() {
+            Some("closed") => Ending::Closed,
+            Some("continue") => Ending::ContinueFinalMessage,
+            _ => Ending::GenerationPrompt,
         },
-    };
-    let tokenizer = Tokenizer::from_json(&text(&case["tokenizer"]))?;
-    let template = match case["format"].as_str() {
-        Some(name) => ChatTemplate::named(name, &tokenizer)?,
-        None => ChatTemplate::new(&text(&case["template"]), &tokenizer)?,
-    };
-    let encoded = template.encode(&conversation, &tokenizer)?;
-    Ok(json!({"text": encoded.text, "ids": encoded.tokens}))
+    }
 }

@@ -87,11 +87,9 @@ impl Conversation {
     /// The template's variables.
     pub(super) fn context(&self) -> Jinja {
         let messages = self.messages.iter().map(|message| {
-            let role = message.role.as_str();
-            let own = [("role", role.into()), ("content", message.content.as_deref().into())];
-            let extra =
-                fields(&message.extra).filter(|(key, _)| !["role", "content"].contains(key));
-            Jinja::from_pairs(own.into_iter().chain(extra))
+            let role = ("role", Jinja::from(message.role.as_str()));
+            let content = message.content.as_deref().map(|text| ("content", text.into()));
+            Jinja::from_pairs([role].into_iter().chain(content).chain(fields(&message.extra)))
         });
         let tools =
             (!self.tools.is_empty()).then(|| Jinja::from_iter(self.tools.iter().map(convert)));

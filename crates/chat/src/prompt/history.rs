@@ -26,8 +26,26 @@ pub struct Habits {
     /// Whether it shows these roles in place after the first turn.
     late_roles: Vec<&'static str>,
     repeats_user: bool,
-    /// Whether it takes a tool call whose content is null.
-    takes_null_content: bool,
+    call_without_content: NoContent,
+    reply_without_content: NoContent,
+}
+
+/// The ways to say that a message has no content, best first. Transformers leaves the field out.
+#[derive(Clone, Copy)]
+enum NoContent {
+    Absent,
+    Null,
+    Empty,
+}
+
+impl NoContent {
+    fn apply(self, message: &mut Message) {
+        match self {
+            Self::Absent => {}
+            Self::Null => _ = message.extra.insert("content".into(), Value::Null),
+            Self::Empty => message.content = Some(String::new()),
+        }
+    }
 }
 
 impl Habits {
@@ -50,7 +68,8 @@ impl Habits {
             repeats_system: accepts(&["system", developer_role, "user"]),
             late_roles,
             repeats_user: accepts(&["user", "user"]),
-            takes_null_content: takes_null_content(render),
+            call_without_content: no_content(render, call_and_result()),
+            reply_without_content: no_content(render, (Map::new(), Message::new("user", "Go on"))),
         }
     }
 }
@@ -62,19 +81,33 @@ fn trial(messages: Vec<Message>) -> Conversation {
     Conversation { messages, tools, ..Conversation::default() }
 }
 
-/// Some templates see a call only beside null; others fail on null, or print it.
-fn takes_null_content(render: Trial) -> bool {
-    let function = json!({"name": "tool", "arguments": {}});
-    let calls = json!([{"id": "123456789", "type": "function", "function": function}]);
-    let [null, empty] = [None, Some(String::new())].map(|content| {
-        let extra = Map::from_iter([("tool_calls".into(), calls.clone())]);
-        let call = Message { role: "assistant".into(), content, extra };
-        let mut result = Message::new("tool", "Done");
-        result.extra.insert("tool_call_id".into(), calls[0]["id"].clone());
-        let text = render(&trial(vec![Message::new("user", "Hi"), call, result]))?;
+/// The fields of an assistant's message, and the message that follows it.
+type Exchange = (Map<String, Value>, Message);
+
+fn call_and_result() -> Exchange {
+    let (id, function) = ("123456789", json!({"name": "tool", "arguments": {}}));
+    let calls = json!([{"id": id, "type": "function", "function": function}]);
+    let mut result = Message::new("tool", "Done");
+    result.extra.extend([("tool_call_id".into(), id.into()), ("name".into(), "tool".into())]);
+    (Map::from_iter([("tool_calls".into(), calls)]), result)
+}
+
+/// Some templates fail without the field. Of those, some see a call only beside null, and others
+/// fail on null or print it.
+fn no_content(render: Trial, (extra, next): Exchange) -> NoContent {
+    let printed_nulls = |way: NoContent| {
+        let mut reply = Message { role: "assistant".into(), content: None, extra: extra.clone() };
+        way.apply(&mut reply);
+        let text = render(&trial(vec![Message::new("user", "Hi"), reply, next.clone()]))?;
         Some(text.matches("None").count())
-    });
-    empty.is_none_or(|empty| null.is_some_and(|null| null <= empty))
+    };
+    if printed_nulls(NoContent::Absent).is_some() {
+        return NoContent::Absent;
+    }
+    match (printed_nulls(NoContent::Null), printed_nulls(NoContent::Empty)) {
+        (Some(null), empty) if empty.is_none_or(|empty| null <= empty) => NoContent::Null,
+        _ => NoContent::Empty,
+    }
 }
 
 /// The messages as the template should see them. `habits` is only called if they matter.
@@ -90,11 +123,16 @@ pub fn prepare<'a>(
         if message.role == "developer" {
             message.role = developer_role.into();
         }
+        message.extra.retain(|key, value| !value.is_null() && key != "role" && key != "content");
         name_reasoning(&mut message.extra, source);
         parse_arguments(&mut message.extra);
-        let has_calls = message.extra.contains_key("tool_calls");
-        if has_calls && message.content.is_none() && !habits().takes_null_content {
-            message.content = Some(String::new());
+        if message.content.is_none() {
+            let way = match (message.role.as_str(), message.extra.contains_key("tool_calls")) {
+                ("assistant", true) => habits().call_without_content,
+                ("assistant", false) => habits().reply_without_content,
+                _ => NoContent::Empty,
+            };
+            way.apply(&mut message);
         }
 
         is_opening &= is_instruction(&message);
@@ -133,9 +171,7 @@ fn name_reasoning(fields: &mut Map<String, Value>, source: &Source) {
     let rare =
         RARE_REASONING_FIELDS.iter().filter(|name| !reads_usual_name && source.reads_field(name));
     for &name in REASONING_FIELDS[..2].iter().chain(rare) {
-        if fields.get(name).is_none_or(Value::is_null) {
-            fields.insert(name.into(), reasoning.clone());
-        }
+        fields.entry(name).or_insert_with(|| reasoning.clone());
     }
 }
 

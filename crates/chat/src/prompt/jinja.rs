@@ -5,7 +5,7 @@ use std::error::Error as _;
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, Value};
 
-use super::{PromptError, python_json, python_text, sandbox};
+use super::{PromptError, markup, python_json, python_text, sandbox};
 
 /// A template decides what its errors say, and they are logged and sent to the client.
 const MAX_ERROR_CHARACTERS: usize = 2000;
@@ -21,7 +21,7 @@ struct Raised(String);
 pub struct Program {
     pub source: String,
     pub globals: Vec<(String, String)>,
-    /// The characters that `tojson` must never escape.
+    /// The characters that must never be escaped, in order.
     pub verbatim: Vec<char>,
 }
 
@@ -33,8 +33,9 @@ impl Program {
     pub fn render(self, context: Value, fuel: u64) -> Result<String, PromptError> {
         let mut environment = Environment::new();
         environment.set_auto_escape_callback(|_| minijinja::AutoEscape::None);
+        markup::install(&mut environment);
         python_text::install(&mut environment);
-        python_json::install(&mut environment, self.verbatim);
+        python_json::install(&mut environment);
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
         // In Python, None cannot be iterated, and strings and maps count as sequences.
@@ -43,7 +44,7 @@ impl Program {
         for (name, text) in self.globals {
             environment.add_global(name, text);
         }
-        sandbox::render(environment, &self.source, context, fuel).map_err(explain)
+        sandbox::render(environment, &self.source, self.verbatim, context, fuel).map_err(explain)
     }
 }
 

@@ -9,6 +9,7 @@ mod history;
 mod infill;
 mod jinja;
 mod markers;
+mod markup;
 mod named;
 mod python_json;
 mod python_text;

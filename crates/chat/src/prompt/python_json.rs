@@ -6,33 +6,27 @@ use minijinja::{Environment, Error, ErrorKind, Value};
 use super::python_text;
 use super::sandbox::check_size;
 
-pub fn install(environment: &mut Environment, verbatim: Vec<char>) {
-    environment.add_filter(
-        "tojson",
-        move |value: &Value, ensure_ascii: Option<Value>, options: Kwargs| {
-            let mut writer = Writer::new(ensure_ascii, &options, &verbatim)?;
-            writer.value(value, 0)?;
-            Ok::<_, Error>(writer.json)
-        },
-    );
+pub fn install(environment: &mut Environment) {
+    environment.add_filter("tojson", tojson);
 }
 
-struct Writer<'a> {
+fn tojson(value: &Value, ensure_ascii: Option<Value>, options: Kwargs) -> Result<String, Error> {
+    let mut writer = Writer::new(ensure_ascii, &options)?;
+    writer.value(value, 0)?;
+    Ok(writer.json)
+}
+
+struct Writer {
     json: String,
     ensure_ascii: bool,
-    verbatim: &'a [char],
     indent: Option<String>,
     item_separator: String,
     key_separator: String,
     sort_keys: bool,
 }
 
-impl<'a> Writer<'a> {
-    fn new(
-        ensure_ascii: Option<Value>,
-        options: &Kwargs,
-        verbatim: &'a [char],
-    ) -> Result<Self, Error> {
+impl Writer {
+    fn new(ensure_ascii: Option<Value>, options: &Kwargs) -> Result<Self, Error> {
         let option = |name| options.get::<Option<Value>>(name);
         let indent = match option("indent")? {
             None => None,
@@ -57,7 +51,7 @@ impl<'a> Writer<'a> {
         let sort_keys = option("sort_keys")?.is_some_and(|flag| flag.is_true());
         options.assert_all_used()?;
         let json = String::new();
-        Ok(Self { json, ensure_ascii, verbatim, indent, item_separator, key_separator, sort_keys })
+        Ok(Self { json, ensure_ascii, indent, item_separator, key_separator, sort_keys })
     }
 
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
@@ -124,7 +118,7 @@ impl<'a> Writer<'a> {
         self.json.push('"');
         for character in text.chars() {
             let escaped = character < ' '
-                || (self.ensure_ascii && character > '~' && !self.verbatim.contains(&character));
+                || (self.ensure_ascii && character > '~' && !python_text::is_verbatim(character));
             match character {
                 '"' => self.json.push_str("\\\""),
                 '\\' => self.json.push_str(r"\\"),

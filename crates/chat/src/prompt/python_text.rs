@@ -1,11 +1,26 @@
 //! Text operations in which minijinja differs from Python.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, State, Value};
 
 use super::sandbox::check_size;
+
+thread_local! {
+    /// The sorted tags of the template's markers. Each rendering has a thread of its own.
+    static TAGS: RefCell<Vec<char>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Names the characters that this thread's rendering must never escape.
+pub fn keep_verbatim(tags: Vec<char>) {
+    TAGS.set(tags);
+}
+
+pub fn is_verbatim(character: char) -> bool {
+    TAGS.with_borrow(|tags| tags.binary_search(&character).is_ok())
+}
 
 pub fn install(environment: &mut Environment) {
     environment.set_unknown_method_callback(call_method);
@@ -62,6 +77,7 @@ fn write_repr(value: &Value, text: &mut String) -> Result<(), Error> {
         ValueKind::Map => ["{", "}"],
         _ if value.is_tuple() => ["(", if value.len() == Some(1) { ",)" } else { ")" }],
         ValueKind::Seq | ValueKind::Iterable => ["[", "]"],
+        ValueKind::String => return write_quoted(value.as_str().unwrap_or_default(), text),
         _ => {
             text.push_str(&float(value).unwrap_or_else(|| format!("{value:?}")));
             return check_size(text.len());
@@ -78,6 +94,34 @@ fn write_repr(value: &Value, text: &mut String) -> Result<(), Error> {
     }
     text.push_str(close);
     check_size(text.len())
+}
+
+fn write_quoted(string: &str, text: &mut String) -> Result<(), Error> {
+    let quote = if string.contains('\'') && !string.contains('"') { '"' } else { '\'' };
+    text.push(quote);
+    for character in string.chars() {
+        match character {
+            '\\' | '\n' | '\r' | '\t' => text.extend(character.escape_default()),
+            _ if character == quote => text.extend(['\\', quote]),
+            _ if is_printable(character) || is_verbatim(character) => text.push(character),
+            ..='\u{FF}' => text.push_str(&format!(r"\x{:02x}", character as u32)),
+            ..='\u{FFFF}' => text.push_str(&format!(r"\u{:04x}", character as u32)),
+            _ => text.push_str(&format!(r"\U{:08x}", character as u32)),
+        }
+        check_size(text.len())?;
+    }
+    text.push(quote);
+    Ok(())
+}
+
+/// Rust escapes the same characters as Python, except for a combining mark that comes first.
+fn is_printable(character: char) -> bool {
+    if character.is_ascii() {
+        return !character.is_ascii_control();
+    }
+    let mut pair = [b' '; 5];
+    let length = 1 + character.encode_utf8(&mut pair[1..]).len();
+    str::from_utf8(&pair[..length]).is_ok_and(|pair| pair.escape_debug().nth(1) == Some(character))
 }
 
 fn string(value: &Value) -> Result<String, Error> {

@@ -110,10 +110,24 @@ fn arguments_arrive_as_a_map() {
 fn a_call_without_content_suits_every_template() {
     let chat = reply(None, json!({"tool_calls": [{"function": {"name": "f"}}]}));
     for (source, expected) in [
-        ("{{ 'call' if messages[1].content is none }}", "call"),
+        ("{{ 'content' in messages[1] }}", "False"),
+        ("{{ 'call' if messages[1].content is none else messages[1].content + '' }}", "call"),
         ("{{ '>' + messages[1].content }}", ">"),
         (">{{ messages[1].content }}", ">"),
     ] {
         assert_eq!(render(source, &chat).unwrap(), expected);
     }
+}
+
+#[test]
+fn so_does_a_reply_that_only_reasons() {
+    let chat = reply(None, json!({"reasoning_content": "hm"}));
+    assert_eq!(render("{{ 'content' in messages[1] }}", &chat).unwrap(), "False");
+    assert_eq!(render("{{ '>' + messages[1].content }}", &chat).unwrap(), ">");
+}
+
+#[test]
+fn null_fields_are_left_out() {
+    let chat = reply(Some("b"), json!({"tool_calls": null, "name": "Ann", "reasoning": null}));
+    assert_eq!(render("{{ messages[1]|join(' ') }}", &chat).unwrap(), "role content name");
 }

@@ -45,7 +45,7 @@ fn variables_fields_and_the_ending_reach_the_template() {
     chat.messages[0].content = None;
     chat.messages[0].extra.insert("name".into(), "Ann".into());
     chat.variables.insert("mode".into(), 3.into());
-    assert_eq!(render(source, &chat).unwrap(), "3 Ann None None False");
+    assert_eq!(render(source, &chat).unwrap(), "3 Ann  None False");
     chat.variables.insert("messages".into(), json!([]));
     assert!(render(source, &chat).unwrap_err().to_string().contains("`messages`"));
 }
@@ -145,4 +145,28 @@ fn a_gguf_file_gives_the_same_prompt_as_its_folder() {
     });
     assert_eq!(file.text, "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n");
     assert_eq!(file, folder);
+}
+
+#[test]
+fn text_added_to_a_safe_string_is_escaped_as_in_jinja() {
+    let chat = conversation(&[("user", "<a href='/'>\"&")]);
+    let escaped = "&lt;a href=&#39;/&#39;&gt;&#34;&amp;";
+    for (expression, expected) in [
+        ("'<'|safe + text + '>'", format!("<{escaped}&gt;")),
+        ("text + '<'|safe + '>'|safe", format!("{escaped}<>")),
+        ("text|e|escape", escaped.into()),
+        ("'<'|safe ~ '>' ~ (1 + 2) ~ ([1] + [none])|safe", "<>3[1, None]".into()),
+    ] {
+        let source = format!("{{% set text = messages[0].content %}}{{{{ {expression} }}}}");
+        assert_eq!(render(&source, &chat).unwrap(), expected, "{expression}");
+    }
+}
+
+#[test]
+fn strings_in_a_printed_list_are_quoted_as_in_python() {
+    let texts = ["it's\\\n", "'\"\0\u{A0}\u{200B}\u{F0000}", "\u{301}e\u{301}日🦙"];
+    let chat = conversation(&texts.map(|text| ("user", text)));
+    let source = "{{ messages|map(attribute='content')|list + ['</s>'] }}";
+    let escaped = r#"["it's\\\n", '\'"\x00\xa0\u200b\U000f0000'"#;
+    assert_eq!(render(source, &chat).unwrap(), format!("{escaped}, '{}', '</s>']", texts[2]));
 }

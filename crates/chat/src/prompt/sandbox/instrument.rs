@@ -10,6 +10,7 @@ use minijinja::machinery::Instruction::{self, *};
 use minijinja::machinery::Instructions;
 
 use super::{calls, operators, refusal};
+use crate::prompt::markup;
 
 /// Tells minijinja to look a filter or a test up by its name.
 const UNCACHED: u8 = u8::MAX;
@@ -19,8 +20,11 @@ const MAX_SPREAD_MAPS: usize = 8;
 pub fn guard<'a>(original: &Instructions<'a>) -> Result<Instructions<'a>, Error> {
     let mut steps: Vec<_> = (0..).map_while(|at| original.get(at).cloned()).collect();
     let targets: HashSet<u32> = steps.iter_mut().filter_map(|step| target(step).copied()).collect();
-    let mut writer =
-        Writer { code: Instructions::new(original.name(), original.source()), line: 0, next: 0 };
+    let has_safe_strings = steps
+        .iter()
+        .any(|step| matches!(step, ApplyFilter(name, ..) if markup::FILTERS.contains(name)));
+    let code = Instructions::new(original.name(), original.source());
+    let mut writer = Writer { code, line: 0, next: 0, has_safe_strings };
     let (mut starts, mut jumps) = (Vec::new(), Vec::new());
     let mut follows_word = false;
     for (at, mut step) in (0..).zip(steps) {
@@ -57,6 +61,7 @@ struct Writer<'a> {
     code: Instructions<'a>,
     line: u16,
     next: u32,
+    has_safe_strings: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -69,6 +74,7 @@ impl<'a> Writer<'a> {
             In | CompareAndPreserve(_) => self.check_pair(operators::SEARCH).add(step),
             GetItem => self.check_pair(operators::INDEX).add(step),
             Mul => self.check_pair(operators::REPEAT).add(step).settle(),
+            Add if self.has_safe_strings => self.check_pair(operators::ADDENDS).add(step).settle(),
             Add => self.add(step).settle(),
             Slice => self.filter(operators::SLICE, 4).add(UnpackList(4)).add(step).settle(),
             PushLoop(_) => self.check(operators::SCAN).add(step),

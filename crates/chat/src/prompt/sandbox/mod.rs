@@ -41,6 +41,7 @@ pub fn check(source: &str) -> Result<(), Error> {
 pub fn render(
     mut environment: Environment,
     source: &str,
+    verbatim: Vec<char>,
     context: Value,
     fuel: u64,
 ) -> Result<String, Error> {
@@ -54,6 +55,7 @@ pub fn render(
     operators::install(&mut environment);
     calls::install(&mut environment);
     isolated(|| {
+        python_text::keep_verbatim(verbatim);
         let (instructions, blocks) = (compile(source)?, Default::default());
         let mut text = String::new();
         let output = &mut machinery::make_string_output(&mut text);

@@ -6,7 +6,9 @@ use minijinja::{Environment, Error, State, Value};
 use super::budget::{keep, settle, spend_memory, spend_time};
 use super::measure::{ITEM_BYTES, check_count, check_storable, measure};
 use super::{calls, check_size, refusal};
+use crate::prompt::markup;
 
+pub const ADDENDS: &str = "$addends";
 pub const COMPARE: &str = "$compare";
 pub const ENCLOSE: &str = "$enclose";
 pub const INDEX: &str = "$index";
@@ -36,6 +38,7 @@ pub fn install(environment: &mut Environment) {
             guard(state, &left, &right).map(|()| Value::from(Tuple::from([right, left])))
         });
     }
+    environment.add_filter(ADDENDS, addends);
     environment.add_filter(MAP, map);
     environment.add_filter(SETTLE, settle);
     // Passing through a filter is enough: minijinja charges for the string that is sliced.
@@ -58,6 +61,17 @@ pub fn install(environment: &mut Environment) {
         search(state, needle, haystack)?;
         minijinja::tests::is_in(state, needle, haystack)
     });
+}
+
+/// Escapes a string that is added to a safe one. Like a pair guard, it gives the top one first.
+fn addends(left: Value, right: Value) -> Result<Value, Error> {
+    let are_text = left.as_str().is_some() && right.as_str().is_some();
+    let pair = if are_text && (left.is_safe() || right.is_safe()) {
+        [markup::escape(&right)?, markup::escape(&left)?]
+    } else {
+        [right, left]
+    };
+    Ok(Tuple::from(pair).into())
 }
 
 fn compare(state: &mut State, left: &Value, right: &Value) -> Result<(), Error> {
