@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{ConfigFile, GGUF, Served, assert_has, outcome, text_of};
+use crate::support::{ConfigFile, GGUF, Served, assert_has, edited_checkpoint, outcome, text_of};
 
 #[test]
 fn the_tool_format_is_logged_and_can_be_chosen() {
@@ -35,4 +35,16 @@ fn run_keeps_reasoning_out_of_the_answer() {
     assert_eq!(ran.stdout, "\n");
     let (reasoning, _) = ran.stderr.split_once("\n\nnote: the answer was cut off").unwrap();
     assert!(!reasoning.is_empty());
+}
+
+#[test]
+fn a_separate_template_for_tools_decides_the_format() {
+    let tool_use = "{{ tools | tojson }}{% for m in messages %}{% for c in m.tool_calls or [] %}\
+        <tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% endfor %}";
+    let folder = edited_checkpoint("tokenizer_config.json", |settings| {
+        settings["chat_template"] = json!({"default": "plain", "tool_use": tool_use});
+    });
+    let served = Served::ready(&[text_of(folder.path())]);
+    assert_has(&served.chat_prompt(json!({"tools": [{"function": {"name": "f"}}]})), "[{\"type\"");
+    assert_has(&served.whole_log(), "Tool format: hermes");
 }
