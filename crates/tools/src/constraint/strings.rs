@@ -6,7 +6,11 @@ use tokenmill_grammar::quote;
 use super::rules::either;
 use super::shapes::{Shape, count};
 
-pub const ANY_TEXT: &str = "/(?s:.*)/";
+const ANY_TEXT: &str = "/(?s:.*)/";
+
+/// The complement of nothing. When a text must not start in some way, this ends that condition at
+/// once, where [`ANY_TEXT`] would leave llguidance to search for a way on in bytes that are no text.
+pub const ANY_BYTES: &str = "(~/[a&&b]/)";
 
 const MAX_SHORT_LENGTH: usize = 64;
 
@@ -56,7 +60,7 @@ pub fn long(shape: &Shape, end: &str) -> Option<String> {
     }
     let (text, end) = (terminal(shape)?, quote(end));
     Some(match count(shape, "minLength").and_then(|min| min.checked_sub(1)) {
-        Some(too_few) => format!("({text} {end}) & ~(/(?s:.{{0,{too_few}}})/ {end} {ANY_TEXT})"),
+        Some(too_few) => format!("({text} {end}) & ~(/(?s:.{{0,{too_few}}})/ {end} {ANY_BYTES})"),
         None => format!("({text} {end})"),
     })
 }

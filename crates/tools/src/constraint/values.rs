@@ -8,7 +8,7 @@ use tokenmill_grammar::{Grammar, GrammarError, Unenforceable, quote};
 use super::members::{MAX_UNORDERED, Members};
 use super::rules::{Rules, either, marker};
 use super::shapes::{self, Result, Shape, Shapes, count, is_plain, list, type_of};
-use super::strings::{self, ANY_TEXT};
+use super::strings::{self, ANY_BYTES};
 use crate::Syntax;
 use crate::format::Notation;
 
@@ -193,7 +193,7 @@ impl<'a> Writer<'a> {
             shapes.iter().partition(|it| type_of(it) == "string");
         let takes_any_text = texts.iter().any(|shape| is_plain(shape));
         // The parser reads text as another type where it can, so a string must not look like one.
-        let mut not_text = vec![format!("{} {ANY_TEXT}", quote(end.trim_start()))];
+        let mut not_text = vec![format!("{} {ANY_BYTES}", quote(end.trim_start()))];
         let (mut options, mut in_json) = (Vec::new(), Vec::new());
         for shape in others {
             if let Some(scalar) = scalar(shape) {
@@ -206,7 +206,7 @@ impl<'a> Writer<'a> {
                     "null" => "(null|None)",
                     _ => "[-0-9]",
                 };
-                not_text.push(format!(r"/\s*{first}/ {ANY_TEXT}"));
+                not_text.push(format!(r"/\s*{first}/ {ANY_BYTES}"));
                 in_json.push(shape);
             }
         }
