@@ -99,6 +99,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         silence: Duration,
     ) -> Result<Option<(CloseCode, &'static str)>, Error> {
         let (mut was_pinged, mut is_closing) = (false, false);
+        // A frame can be read before the change below is noticed.
+        let latest = closing.clone();
         loop {
             if self.running.is_none() {
                 self.running = self.waiting.pop_front().map(|frame| self.answer(frame));
@@ -112,8 +114,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
                 biased;
                 message = self.stream.next() => match message {
                     None | Some(Ok(Message::Close(_))) => return Ok(None),
-                    Some(Ok(Message::Text(text))) => self.receive(text.into(), is_closing).await?,
-                    Some(Ok(Message::Binary(bytes))) => self.receive(bytes, is_closing).await?,
+                    Some(Ok(Message::Text(text))) => self.receive(text.into(), &latest).await?,
+                    Some(Ok(Message::Binary(bytes))) => self.receive(bytes, &latest).await?,
                     Some(Ok(_ping_or_pong)) => {}
                     Some(Err(Error::Capacity(_))) => {
                         let message = format!("The frame is larger than {} MiB.", MAX_BODY_BYTES >> 20);
@@ -140,7 +142,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     }
 
     /// A waiting frame takes its share of the memory for bodies.
-    async fn receive(&mut self, frame: Bytes, is_closing: bool) -> Result<(), Error> {
+    async fn receive(
+        &mut self,
+        frame: Bytes,
+        closing: &watch::Receiver<bool>,
+    ) -> Result<(), Error> {
+        let is_closing = *closing.borrow();
         let received = match self.waiting.len() {
             _ if is_closing => Err(ApiError::unavailable("The server is stopping.")),
             MAX_WAITING_FRAMES.. => Err(ApiError::busy()),
