@@ -12,12 +12,20 @@ from pathlib import Path
 
 import openai
 import pytest
+import scripted
 import torch
+import weather
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from servers import serving
+from servers import HOST, serving
 
 ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    """For clients that read proxies from the environment."""
+    monkeypatch.setenv("no_proxy", HOST)
 
 
 @pytest.fixture(scope="session")
@@ -46,10 +54,10 @@ def server(command):
         yield running
 
 
-def connect(server, strict):
+def connect(server, strict, key="unused"):
     return openai.OpenAI(
         base_url=f"{server.url}/v1",
-        api_key="unused",
+        api_key=key,
         max_retries=0,
         http_client=openai.DefaultHttpxClient(trust_env=False),
         _strict_response_validation=strict,
@@ -67,6 +75,35 @@ def client(server):
 def lenient_client(server):
     """For streamed completions and echoed scores, whose nulls the SDK's types wrongly forbid."""
     with connect(server, strict=False) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def agent_server(command):
+    """Greedy and brief by default, since not every agent framework can ask for that."""
+    flags = ["--temperature=0", "--max-tokens=64", f"--api-key={weather.KEY}"]
+    with serving([*command, *flags]) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def agent_client(agent_server):
+    with connect(agent_server, strict=True, key=weather.KEY) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def scripted_server(command, tokenizer, tmp_path_factory):
+    """A model that thinks, and calls a tool without being forced to. SmolLM2 does neither."""
+    folder = tmp_path_factory.mktemp("scripted")
+    scripted.write(folder, tokenizer, weather.NAME, weather.ARGUMENTS)
+    with serving([*command[:-1], folder]) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def scripted_client(scripted_server):
+    with connect(scripted_server, strict=True) as connected:
         yield connected
 
 
