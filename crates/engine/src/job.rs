@@ -18,11 +18,13 @@ pub struct Job {
     pub choice: u32,
     /// Every job gets its own fork of it.
     pub constraint: Option<Arc<dyn Constraint>>,
+    /// These end the reply at any length, since a grammar may leave nothing else to draw.
+    pub final_tokens: Vec<u32>,
     /// These end the reply once it is longer than `sampling.min_tokens`.
     pub stop_tokens: Vec<u32>,
     /// Score each generated token, with this many alternatives.
     pub logprobs: Option<usize>,
-    /// Applies to `logprobs`.
+    /// Applies to `logprobs` and `draft_logprobs`.
     pub report: Report,
     /// Have the draft model, if there is one, score each generated token too. It then drafts none.
     pub draft_logprobs: bool,
@@ -41,6 +43,7 @@ impl Job {
             max_tokens: usize::MAX,
             sampling: SamplingParams::default(),
             choice: 0,
+            final_tokens: Vec::new(),
             stop_tokens: Vec::new(),
             constraint: None,
             logprobs: None,

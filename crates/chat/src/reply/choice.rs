@@ -21,7 +21,9 @@ pub(super) struct Rules {
     syntax: Option<Syntax>,
     /// The ids with which the model ends its turn.
     pub end_tokens: Vec<u32>,
-    /// Every id that ends a choice.
+    /// Those, unless they are ignored. Before `min_tokens` one comes only if nothing else can.
+    pub final_tokens: Vec<u32>,
+    /// The request's own ids that end a choice.
     pub stop_tokens: Vec<u32>,
     /// Those of them that give their text.
     kept_tokens: Vec<u32>,
@@ -35,10 +37,10 @@ impl Rules {
     pub fn new(request: &Request, syntax: Option<&Syntax>, tokenizer: &Arc<Tokenizer>) -> Self {
         let end_tokens =
             syntax.map_or_else(|| tokenizer.end_tokens().to_vec(), |it| it.end_tokens(tokenizer));
-        let ends = if request.ignore_eos { &[] } else { &end_tokens[..] };
         Self {
             tokenizer: Arc::clone(tokenizer),
-            stop_tokens: [ends, &request.stop_tokens].concat(),
+            final_tokens: if request.ignore_eos { Vec::new() } else { end_tokens.clone() },
+            stop_tokens: request.stop_tokens.clone(),
             syntax: syntax.cloned(),
             end_tokens,
             stop_strings: request.stop.clone(),
@@ -126,7 +128,9 @@ impl Choice {
         let is_stop_marker = may_stop
             && self.stops.lists(bytes)
             && marker.as_ref().is_some_and(|text| !rules.is_marker(text));
-        let is_last = is_stop_marker || (may_stop && rules.stop_tokens.contains(&token));
+        let is_last = is_stop_marker
+            || rules.final_tokens.contains(&token)
+            || (may_stop && rules.stop_tokens.contains(&token));
         let is_end = rules.end_tokens.contains(&token);
         let is_shown = if is_last {
             rules.kept_tokens.contains(&token) || self.stops.keeps(bytes)

@@ -174,6 +174,7 @@ impl Generator {
         let (sampling, scoring) = (request.sampling.over(self.defaults.over(own)), request.scoring);
         Ok(Job {
             max_tokens: request.max_tokens.unwrap_or(self.engine.context()),
+            final_tokens: rules.final_tokens.clone(),
             stop_tokens: rules.stop_tokens.clone(),
             logprobs: scoring.logprobs.or((request.candidates() > request.choices).then_some(0)),
             report: Report {

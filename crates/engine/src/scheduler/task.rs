@@ -223,15 +223,16 @@ impl Task {
         let job = &self.job;
         let sampler = sampler_of(&mut self.sampler, job);
         let token = sampler.sample(logits, scratch)?;
-        let scores = job.logprobs.map(|top| sampler.score(logits, token, top, job.report, scratch));
-        let scores = scores.transpose()?;
-        let draft_scores =
-            self.draft.logits().map(|logits| score(logits, token, job.logprobs.unwrap_or(0)));
+        let top = job.logprobs.unwrap_or(0);
+        let mut score = |logits: &[f32]| sampler.score(logits, token, top, job.report, scratch);
+        let scores = job.logprobs.map(|_| score(logits)).transpose()?;
+        let draft_scores = self.draft.logits().map(score).transpose()?;
         sampler.accept(token);
         self.tokens.push(token);
         self.needs_lookahead = job.constraint.is_some();
         self.outbox.send(Event::Token { token, scores, draft_scores });
-        if job.stop_tokens.contains(&token) && self.generated() > job.sampling.min_tokens {
+        let may_stop = self.generated() > job.sampling.min_tokens;
+        if job.final_tokens.contains(&token) || (may_stop && job.stop_tokens.contains(&token)) {
             self.outbox.send(Event::Finished(Finish::Stop));
         } else if self.generated() == job.max_tokens {
             self.outbox.send(Event::Finished(Finish::Length));

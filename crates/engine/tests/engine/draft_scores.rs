@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use tokenmill_engine::{DraftSource, Drafting, EngineOptions, Job, Scheduler};
 
-use crate::support::{Client, HashCore, expected, text};
+use crate::support::{Client, HashCore, Refrain, expected, text};
 
 const CONTEXT: usize = 1024;
 
@@ -15,8 +15,12 @@ fn serve(draft: Option<HashCore>, jobs: &[Job]) -> Client {
         EngineOptions { context: CONTEXT, drafting, ..Default::default() },
     );
     let mut client = Client::submit(&mut scheduler, jobs);
-    while scheduler.step() {}
-    assert!(client.read());
+    while !client.read() {
+        // A grammar's work may be away on another thread.
+        if !scheduler.step() {
+            std::thread::yield_now();
+        }
+    }
     client
 }
 
@@ -42,6 +46,15 @@ fn every_token_gets_the_draft_models_own_scores() {
         }
         assert_eq!(client.draft_scores[2], []);
     }
+}
+
+#[test]
+fn they_come_after_the_grammars_mask() {
+    let job = Job { constraint: Refrain::with(|_| Ok(())), ..job() };
+    let client = serve(Some(HashCore::new(64)), std::slice::from_ref(&job));
+    let own = expected(&job, CONTEXT).tokens.into_iter().flat_map(|(_, scores)| scores);
+    assert_eq!(client.draft_scores[0], Vec::from_iter(own));
+    assert_eq!(client.draft_scores[0][3].chosen.logprob, 0.0);
 }
 
 #[test]
