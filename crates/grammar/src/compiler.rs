@@ -12,8 +12,8 @@ use crate::error::{GrammarError, Result, contain};
 use crate::grammar::Grammar;
 use crate::limits::{COMPILE_STACK_BYTES, parser_limits};
 use crate::matcher::Matcher;
-use crate::shape;
 use crate::vocabulary::Vocabulary;
+use crate::{schema, shape};
 
 /// Compiles grammars for one model and remembers the recent ones.
 pub struct Compiler {
@@ -67,7 +67,7 @@ impl Compiler {
                 parser_limits(),
                 vocabulary.slicer().extra_lexemes(),
             )
-            .map_err(GrammarError::invalid)?;
+            .map_err(|error| schema::in_plain_words(GrammarError::invalid(error)))?;
         let rule_bytes = shape::check(&rules)?;
         let parser = Parser::new(vocabulary.environment(), rules, parser_limits(), Arc::default())
             .map_err(GrammarError::invalid)?;

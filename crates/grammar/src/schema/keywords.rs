@@ -55,6 +55,7 @@ impl Walk<'_> {
                 _ => None,
             };
         }
+        self.check_string(&mut kept, path)?;
         let declares = |keyword| {
             kept.get(keyword).and_then(Value::as_object).is_some_and(|map| !map.is_empty())
         };

@@ -6,12 +6,14 @@ mod keywords;
 mod one_of;
 mod reference;
 mod size;
+mod strings;
 
 use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
 use self::size::Size;
+pub use self::strings::in_plain_words;
 use crate::error::{GrammarError, Result, at_most};
 use crate::limits::MAX_SCHEMAS;
 use crate::pattern::Patterns;
@@ -26,6 +28,9 @@ const MAX_NODES: usize = 20_000;
 
 /// Copies of those that merging may make.
 const MAX_MERGED_NODES: usize = 300_000;
+
+/// Where APIs keep a schema, within an object that names it.
+const WRAPPERS: [&str; 4] = ["schema", "json_schema", "parameters", "input_schema"];
 
 /// One space, or one line break and an indent.
 const WHITESPACE: &str = r"\x20|\r?\n[\x20\t]{0,64}";
@@ -89,6 +94,13 @@ impl Schemas {
             has_open_object: false,
         };
         let (schema, _) = walk.schema(root, "#")?;
+        let wrapper = WRAPPERS.into_iter().find(|&key| root[key].is_object());
+        if let Some(keyword) = wrapper.filter(|_| schema == json!({}) && !walk.loosens()) {
+            return Err(Place { keyword, path: "#" }.error(
+                "is not part of JSON Schema, so any JSON would be allowed. Send only the schema \
+                 that is inside it",
+            ));
+        }
         // An extra key could spell a declared one with `\u`, and so escape that one's schema.
         let escapes = if walk.has_open_object { "nrbtf\\\"" } else { "nrbtf\\\"u" };
         let definitions = walk.definitions.into_iter().map(|(schema, _)| schema);

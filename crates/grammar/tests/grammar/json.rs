@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tokenmill_grammar::{Grammar, GrammarError};
+use tokenmill_grammar::{Grammar, GrammarError, Unenforceable, enforceable};
 
 use crate::model::*;
 
@@ -170,6 +170,8 @@ fn a_keyword_that_cannot_be_enforced_is_refused_with_its_path() {
         ("minProperties", json!({"minProperties": 2})),
         ("maxProperties", json!({"maxProperties": 2, "properties": {"a": {}}})),
         ("pattern", json!({"pattern": "(?!a)"})),
+        ("pattern", json!({"pattern": "\\S", "minLength": 50, "maxLength": 2000})),
+        ("pattern", json!({"type": "string", "maxLength": 900, "pattern": "^[a-z]{128}\\d+$"})),
         ("const", json!({"const": u64::MAX})),
         ("$ref", json!({"$ref": "other.json#/a"})),
         ("$ref", json!({"$ref": "#/$defs/missing"})),
@@ -191,6 +193,29 @@ fn a_keyword_that_cannot_be_enforced_is_refused_with_its_path() {
             other => panic!("{expected}: {other:?}"),
         }
     }
+}
+
+#[test]
+fn a_string_with_too_many_conditions_is_refused_plainly_or_loses_only_what_it_must() {
+    let text = json!({"type": "string", "pattern": "\\S", "minLength": 50, "maxLength": 2000});
+    let loosened = enforceable(&text, Unenforceable::Drop).unwrap();
+    assert_eq!(loosened["allOf"], json!([{"type": "string", "pattern": "\\S", "maxLength": 2000}]));
+    assert_language(&Grammar::JsonSchema(loosened), &[r#"" a""#], &[r#"" ""#]);
+
+    let merged = json!({"allOf": [{"pattern": "\\S"}], "minLength": 50, "maxLength": 2000});
+    assert_refused(&Grammar::JsonSchema(merged), "too complex to enforce together");
+    let empty = json!({"type": "string", "pattern": "^a+b$", "maxLength": 1});
+    assert_refused(&Grammar::JsonSchema(empty), "no text fits");
+}
+
+#[test]
+fn a_schema_left_inside_its_wrapper_is_refused() {
+    for key in ["schema", "json_schema", "parameters", "input_schema"] {
+        let wrapped = json!({"name": "p", "strict": true, key: {"type": "null"}});
+        assert_refused(&Grammar::JsonSchema(wrapped), "Send only the schema that is inside");
+    }
+    let annotated = json!({"type": "null", "schema": {}});
+    assert_language(&Grammar::JsonSchema(annotated), &["null"], &["1"]);
 }
 
 #[test]
