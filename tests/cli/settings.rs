@@ -90,7 +90,7 @@ fn limits_refuse_the_requests_that_pass_them() {
     for (key, fine, too_much) in [
         ("top_logprobs", json!(2), json!(3)),
         ("max_tokens", json!(8), json!(9)),
-        ("chat_template", json!(null), json!("hello")),
+        ("chat_template", json!(null), json!("{{ 'hello' }}")),
     ] {
         let status = |served: &Served, value: &Value| {
             let mut request = json!({"messages": messages, "logprobs": true, "max_tokens": 1});

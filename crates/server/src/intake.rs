@@ -1,8 +1,8 @@
 //! Reading request bodies, and running the slow work on them off the async threads.
 //!
-//! Parsing and tokenizing take many times a body's size in memory, so large bodies go through one
-//! at a time. A template or grammar can be slow at any size, so bodies that bring one have a lane
-//! too. Ordinary small ones have a third, and never wait behind either kind.
+//! A template or a grammar can be slow at any size, so each [`Cost`] has its own two lanes, and a
+//! body waits only behind its like. Parsing and tokenizing take many times a body's size in memory,
+//! so large bodies go through their lane one at a time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,18 +25,19 @@ const MAX_DISCARDED_BYTES: usize = 256 << 20;
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Intake {
-    small_lane: Arc<Semaphore>,
-    large_lane: Arc<Semaphore>,
-    program_lane: Arc<Semaphore>,
+    /// These two are indexed by [`Cost`].
+    small_lanes: [Arc<Semaphore>; 4],
+    large_lanes: [Arc<Semaphore>; 4],
     large_bytes: Arc<Semaphore>,
 }
 
 impl Default for Intake {
     fn default() -> Self {
+        let lane = |width| Arc::new(Semaphore::new(width));
+        let (quick, slow) = (SMALL_BODIES_AT_ONCE, PROGRAMS_AT_ONCE);
         Self {
-            small_lane: Arc::new(Semaphore::new(SMALL_BODIES_AT_ONCE)),
-            large_lane: Arc::new(Semaphore::new(1)),
-            program_lane: Arc::new(Semaphore::new(PROGRAMS_AT_ONCE)),
+            small_lanes: [quick, quick, slow, slow].map(lane),
+            large_lanes: [1; 4].map(lane),
             large_bytes: Arc::new(Semaphore::new(LARGE_BODY_BUDGET)),
         }
     }
@@ -56,11 +57,13 @@ impl Received {
 }
 
 /// What the time that a body takes depends on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cost {
     Size,
-    /// A template to run or a grammar to compile.
-    Program,
+    /// Grammars or tools that should be in the compiler's cache.
+    FamiliarGrammar,
+    NewGrammar,
+    Template,
 }
 
 impl Intake {
@@ -71,11 +74,8 @@ impl Intake {
         cost: Cost,
         work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let lane = match cost {
-            Cost::Program => &self.program_lane,
-            Cost::Size if body.budget.is_some() => &self.large_lane,
-            Cost::Size => &self.small_lane,
-        };
+        let lanes = if body.budget.is_some() { &self.large_lanes } else { &self.small_lanes };
+        let lane = &lanes[cost as usize];
         let turn = Arc::clone(lane).acquire_owned().await.map_err(ApiError::internal)?;
         let task = tokio::task::spawn_blocking(move || {
             // Held here, because the work goes on even if the client leaves.
@@ -155,21 +155,28 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn slow_programs_hold_up_only_each_other() {
+    async fn slow_bodies_hold_up_only_those_of_their_cost_and_size() {
         let intake = Intake::default();
-        let (releases, mut programs): (Vec<_>, Vec<_>) = (0..2 * SMALL_BODIES_AT_ONCE)
-            .map(|_| {
-                let (release, released) = mpsc::channel::<()>();
-                let work = move |_: &[u8]| Ok(released.recv());
-                (release, Box::pin(intake.run(Arc::default(), Cost::Program, work)))
-            })
-            .unzip();
-        assert!(programs.iter_mut().all(|request| request.now_or_never().is_none()));
-        for size in [5, MAX_BODY_BYTES] {
-            let length = intake.process(Body::from(vec![0; size]), |bytes| Ok(bytes.len()));
-            assert_eq!(length.await.unwrap(), size);
+        let (small, large) = (5, SMALL_BODY_BYTES + 1);
+        let costs = [Cost::Size, Cost::FamiliarGrammar, Cost::NewGrammar, Cost::Template];
+        let kinds = Vec::from_iter(costs.into_iter().flat_map(|it| [(it, small), (it, large)]));
+        let body = async |size| intake.read(Body::from(vec![0; size])).await.unwrap();
+        for &(cost, size) in &kinds {
+            let slow = body(size).await;
+            let (releases, mut waiting): (Vec<_>, Vec<_>) = (0..2 * SMALL_BODIES_AT_ONCE)
+                .map(|_| {
+                    let (release, released) = mpsc::channel::<()>();
+                    let work = move |_: &[u8]| Ok(released.recv());
+                    (release, Box::pin(intake.run(Arc::clone(&slow), cost, work)))
+                })
+                .unzip();
+            assert!(waiting.iter_mut().all(|request| request.now_or_never().is_none()));
+            for &(cost, size) in kinds.iter().filter(|&&kind| kind != (cost, size)) {
+                let length = intake.run(body(size).await, cost, |bytes| Ok(bytes.len()));
+                assert_eq!(length.await.unwrap(), size);
+            }
+            drop(releases);
         }
-        drop(releases);
     }
 
     #[tokio::test]
@@ -191,7 +198,7 @@ mod tests {
 
         // The first client leaves, but its work still holds the lane.
         drop(first);
-        assert_eq!(intake.large_lane.available_permits(), 0);
+        assert_eq!(intake.large_lanes[Cost::Size as usize].available_permits(), 0);
         assert_eq!(intake.large_bytes.available_permits(), 0);
         release.send(()).unwrap();
         for request in waiting {

@@ -5,6 +5,7 @@ mod connections;
 mod error;
 mod familiar;
 mod intake;
+mod json;
 mod messages;
 mod metrics;
 mod models;

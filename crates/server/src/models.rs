@@ -12,6 +12,11 @@ pub trait Models: Send + Sync {
     /// The first is the default.
     fn list(&self) -> Vec<Listing>;
 
+    /// The id that `name` stands for, if it is a name that works but must not be shown.
+    fn id_by_unlisted_name(&self, _name: &str) -> Option<String> {
+        None
+    }
+
     /// The model, if it is in memory. This does not count as using it. Metrics call this every
     /// second, and hold the result for a moment.
     fn loaded(&self, id: &str) -> Option<Arc<Generator>>;
@@ -50,8 +55,12 @@ pub fn find(models: &dyn Models, name: Option<&str>) -> Result<Listing, ApiError
     let Some(name) = name else { return Ok(listings.swap_remove(0)) };
     let by_id = listings.iter().position(|listing| listing.id == name);
     let by_alias = || listings.iter().position(|it| it.aliases.iter().any(|alias| alias == name));
+    let by_unlisted = || {
+        let id = models.id_by_unlisted_name(name)?;
+        listings.iter().position(|listing| listing.id == id)
+    };
     let first = (listings.len() == 1 || name == "default").then_some(0);
-    match by_id.or_else(by_alias).or(first) {
+    match by_id.or_else(by_alias).or_else(by_unlisted).or(first) {
         Some(index) => Ok(listings.swap_remove(index)),
         None => {
             let ids = listings.iter().map(|it| it.id.as_str()).collect::<Vec<_>>().join(", ");

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
 use crate::error::{ApiError, Fault, Step};
+use crate::json::{self, AsJson};
 
 /// Parsed, even `[1]` takes hundreds of bytes, so the size of a body alone is a poor bound.
 const MAX_CONTAINERS: usize = 250_000;
@@ -56,15 +57,12 @@ pub fn read<T: DeserializeOwned>(parameters: &Parameters) -> Result<T, ApiError>
 
 /// Reads the list in `field` a second time, for a caller that also keeps it as it was written.
 pub fn read_list<T: DeserializeOwned>(field: &str, items: &[Value]) -> Result<Vec<T>, ApiError> {
-    read_within(&[field], de::value::SeqDeserializer::<_, serde_json::Error>::new(items.iter()))
+    read_within(&[field], items)
 }
 
 /// Reads a value that stands at `path` in the request.
-pub fn read_within<'a, T: DeserializeOwned>(
-    path: &[&str],
-    value: impl de::Deserializer<'a>,
-) -> Result<T, ApiError> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
+pub fn read_within<T: DeserializeOwned>(path: &[&str], value: impl AsJson) -> Result<T, ApiError> {
+    serde_path_to_error::deserialize(value.as_json()).map_err(|error| {
         let steps = error.path().iter().filter_map(|segment| match segment {
             Segment::Seq { index } => Some(Step::Index(*index)),
             // Some keys are the client's own, and of any length.
@@ -79,7 +77,8 @@ pub fn read_within<'a, T: DeserializeOwned>(
             return ApiError::missing(path.chain([name.trim_end_matches('`').into()]));
         }
         let mistyped = problem.starts_with("invalid type");
-        ApiError::field(path, if mistyped { Fault::TypeError } else { Fault::ValueError }, problem)
+        let fault = if mistyped { Fault::TypeError } else { Fault::ValueError };
+        ApiError::field(path, fault, json::in_plain_words(&problem))
     })
 }
 

@@ -8,11 +8,10 @@ use std::time::{Instant, SystemTime};
 
 use axum::body::Body;
 use serde::Deserialize;
-use serde_json::Value;
 use tokenmill_chat::reply::Generator;
 
 use crate::error::ApiError;
-use crate::familiar::FamiliarTools;
+use crate::familiar::Familiar;
 use crate::intake::{Cost, Intake};
 use crate::metrics::{Latencies, Outcomes};
 use crate::models::{self, Models};
@@ -22,21 +21,6 @@ use crate::responses::Responses;
 use crate::settings::Settings;
 use crate::window::{self, Meter, Window};
 use crate::wire::Allowances;
-
-/// The request fields that hold a template or a grammar.
-const PROGRAMS: [&str; 10] = [
-    "chat_template",
-    // Within `text` in Responses, and within `output_config` in Messages.
-    "format",
-    "grammar",
-    "guided_choice",
-    "guided_grammar",
-    "guided_json",
-    "guided_regex",
-    "output_format",
-    "response_format",
-    "structural_tag",
-];
 
 /// A model in use. It stays in memory for as long as this does.
 pub struct Model {
@@ -66,7 +50,7 @@ pub struct State {
     pub responses: Responses,
     /// Whether any listener is open to other machines.
     pub is_exposed: AtomicBool,
-    familiar: Arc<FamiliarTools>,
+    familiar: Arc<Familiar>,
     slots: Mutex<HashMap<String, Arc<Slot>>>,
 }
 
@@ -145,10 +129,19 @@ impl State {
 
     /// Reads `body`, gets the model that it names, and runs `work` on both in an intake lane.
     /// While the model loads, the request holds no lane, and only its unparsed bytes.
-    /// `work` may run the body's template and compile its grammar: such bodies have their own lane,
-    /// which bodies with tools take too until those have proved quick.
+    /// `work` may run the body's template and compile its grammars: such bodies have their own lanes.
     pub async fn process<T: Send + 'static>(
         &self,
+        body: Body,
+        work: impl FnOnce(&[u8], Arc<Model>) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        self.process_for(None, body, work).await
+    }
+
+    /// Like [`Self::process`], but `chosen` beats the model that the body names.
+    pub async fn process_for<T: Send + 'static>(
+        &self,
+        chosen: Option<&str>,
         body: Body,
         work: impl FnOnce(&[u8], Arc<Model>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
@@ -159,15 +152,15 @@ impl State {
         // Each route has its own type of `work`.
         let (familiar, route) = (Arc::clone(&self.familiar), work.type_id());
         let look = move |body: &[u8]| preview(body, &familiar, route);
-        let Preview { name, cost, tools } =
+        let Preview { name, cost, grammars } =
             self.intake.run(Arc::clone(&body), Cost::Size, look).await?;
-        let model = self.model(name.as_deref()).await?;
+        let model = self.model(chosen.or(name.as_deref())).await?;
         record.set_model(&model.id);
         let familiar = Arc::clone(&self.familiar);
         let timed = move |body: &[u8]| {
             let began = Instant::now();
             let result = work(body, model);
-            if let Some(key) = tools {
+            if let Some(key) = grammars {
                 familiar.learn(key, result.is_ok(), began.elapsed());
             }
             result
@@ -180,29 +173,18 @@ struct Preview {
     /// The model that the body names.
     name: Option<String>,
     cost: Cost,
-    /// The key of its tools.
-    tools: Option<u64>,
+    /// The key of its grammars and tools.
+    grammars: Option<u64>,
 }
 
-fn preview(body: &[u8], familiar: &FamiliarTools, route: TypeId) -> Result<Preview, ApiError> {
+fn preview(body: &[u8], familiar: &Familiar, route: TypeId) -> Result<Preview, ApiError> {
     #[derive(Deserialize)]
     struct Named {
         model: Option<String>,
     }
     let given = parameters::parse(body)?;
-    // `suffix` and `metadata` can be bags of further parameters.
-    let bags = given.values().filter_map(Value::as_object);
-    let has_bagged_tools = bags.clone().any(|bag| familiar.key(bag, route).is_some());
-    let mut fields = std::iter::once(&given).chain(bags).flatten();
-    // Some clients always send `"response_format": {"type": "text"}`.
-    let has_program = fields.any(|(name, value)| {
-        let is_plain = value.is_null() || (name.ends_with("format") && value["type"] == "text");
-        PROGRAMS.contains(&name.as_str()) && !is_plain
-    });
-    let tools = familiar.key(&given, route);
-    let has_new_tools = has_bagged_tools || tools.is_some_and(|key| !familiar.knows(key));
-    let cost = if has_program || has_new_tools { Cost::Program } else { Cost::Size };
-    Ok(Preview { name: parameters::read::<Named>(&given)?.model, cost, tools })
+    let (cost, grammars) = familiar.cost(&given, route);
+    Ok(Preview { name: parameters::read::<Named>(&given)?.model, cost, grammars })
 }
 
 pub fn unix_time() -> u64 {

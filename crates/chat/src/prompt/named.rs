@@ -5,11 +5,13 @@
 
 use serde_json::Value;
 
+use super::PromptError;
+
 /// The text before and after a message.
 type Frame = [&'static str; 2];
 
 pub struct Format {
-    pub name: &'static str,
+    name: &'static str,
     system: Frame,
     /// What stands in for a missing system message.
     no_system: &'static str,
@@ -32,7 +34,7 @@ const CHATML: Format = Format {
     stops: &["<|im_end|>"],
 };
 
-pub static FORMATS: [Format; 10] = [
+static FORMATS: [Format; 23] = [
     Format {
         name: "alpaca",
         system: ["", "\n\n"],
@@ -42,6 +44,36 @@ pub static FORMATS: [Format; 10] = [
         assistant: ["### Response: ", "</s>"],
         generation_prompt: "",
         stops: &[],
+    },
+    Format {
+        name: "baichuan",
+        system: ["", ""],
+        no_system: "",
+        user: ["<reserved_102>", ""],
+        user_after_system: None,
+        assistant: ["<reserved_103>", ""],
+        generation_prompt: "<reserved_103>",
+        stops: &[],
+    },
+    Format {
+        name: "baichuan-2",
+        system: ["", ""],
+        no_system: "",
+        user: ["<reserved_106>", ""],
+        user_after_system: None,
+        assistant: ["<reserved_107>", ""],
+        generation_prompt: "<reserved_107>",
+        stops: &[],
+    },
+    Format {
+        name: "chatglm3",
+        system: ["<|system|>\n", ""],
+        no_system: "<|system|>\n",
+        user: ["<|user|>\n ", ""],
+        user_after_system: None,
+        assistant: ["<|assistant|>\n ", ""],
+        generation_prompt: "<|assistant|>",
+        stops: &["</s>"],
     },
     CHATML,
     Format {
@@ -53,6 +85,16 @@ pub static FORMATS: [Format; 10] = [
         assistant: ["<start_of_turn>model\n", "<end_of_turn>\n"],
         generation_prompt: "<start_of_turn>model\n",
         stops: &["<end_of_turn>\n"],
+    },
+    Format {
+        name: "intel",
+        system: ["### System:\n", "\n"],
+        no_system: "### System:\n\n",
+        user: ["### User:: ", "\n"],
+        user_after_system: None,
+        assistant: ["### Assistant:: ", "\n"],
+        generation_prompt: "### Assistant::",
+        stops: &[],
     },
     Format {
         name: "llama-2",
@@ -85,6 +127,65 @@ pub static FORMATS: [Format; 10] = [
         stops: &["</s>"],
     },
     Format {
+        name: "mistrallite",
+        system: ["<|system|>", "</s>"],
+        no_system: "<|system|></s>",
+        user: ["<|prompter|>", " "],
+        user_after_system: None,
+        assistant: ["</s>\n<|assistant|>", " "],
+        generation_prompt: "</s>\n<|assistant|>",
+        stops: &[],
+    },
+    Format {
+        name: "oasst_llama",
+        system: ["[INST] <<SYS>>\n", "\n<</SYS>>\n\n"],
+        no_system: "[INST] <<SYS>>\n\n<</SYS>>\n\n",
+        user: ["<|prompter|>", "</s>"],
+        user_after_system: None,
+        assistant: ["<|assistant|>", "</s>"],
+        generation_prompt: "<|assistant|>",
+        stops: &[],
+    },
+    Format {
+        name: "open-orca",
+        system: ["", "<|end_of_turn|>\n"],
+        no_system: "You are a helpful assistant. Please answer truthfully and write out your \
+            thinking step by step to be sure you get the right answer. If you make a mistake or \
+            encounter an error in your thinking, say so out loud and attempt to correct it. If \
+            you don't know or aren't sure about something, say so clearly. You will act as a \
+            professional logician, mathematician, and physicist. You will also act as the most \
+            appropriate type of expert to answer any particular question or solve the relevant \
+            problem; state which expert type your are, if so. Also think of any particular named \
+            expert that would be ideal to answer the relevant question or solve the relevant \
+            problem; name and act as them, if appropriate.<|end_of_turn|>\n",
+        user: ["User: ", "<|end_of_turn|>\n"],
+        user_after_system: None,
+        assistant: ["Assistant: ", "<|end_of_turn|>\n"],
+        generation_prompt: "Assistant: ",
+        stops: &["<|end_of_turn|>", "\nUser:"],
+    },
+    Format {
+        name: "openbuddy",
+        system: ["", "\n\n\n"],
+        no_system: "You are a helpful, respectful and honest INTP-T AI Assistant named Buddy. \
+            You are talking to a human User.\nAlways answer as helpfully and logically as \
+            possible, while being safe. Your answers should not include any harmful, political, \
+            religious, unethical, racist, sexist, toxic, dangerous, or illegal content. Please \
+            ensure that your responses are socially unbiased and positive in nature.\nIf a \
+            question does not make any sense, or is not factually coherent, explain why instead \
+            of answering something not correct. If you don't know the answer to a question, \
+            please don't share false information.\nYou can speak fluently in many languages, for \
+            example: English, Chinese.\nYou cannot access the internet, but you have vast \
+            knowledge, cutoff: 2021-09.\nYou are trained by OpenBuddy team, \
+            (https://openbuddy.ai, https://github.com/OpenBuddy/OpenBuddy), you are based on \
+            LLaMA and Falcon transformers model, not related to GPT or OpenAI.\n\n\n",
+        user: ["User: ", "\n"],
+        user_after_system: None,
+        assistant: ["Assistant: ", "\n"],
+        generation_prompt: "Assistant:",
+        stops: &[],
+    },
+    Format {
         name: "openchat",
         system: ["", "<|end_of_turn|><|end_of_turn|>\n"],
         no_system: "<|end_of_turn|><|end_of_turn|>\n",
@@ -95,10 +196,61 @@ pub static FORMATS: [Format; 10] = [
         stops: &["<|end_of_turn|>"],
     },
     Format {
+        name: "phind",
+        system: ["### System Prompt\n", "\n\n"],
+        no_system: "### System Prompt\nYou are an intelligent programming assistant.\n\n",
+        user: ["### User Message: ", "\n\n"],
+        user_after_system: None,
+        assistant: ["### Assistant: ", "\n\n"],
+        generation_prompt: "### Assistant:",
+        stops: &[],
+    },
+    Format {
+        name: "pygmalion",
+        system: ["<|system|>", "\n\n"],
+        no_system: "<|system|>\n\n",
+        user: ["<|user|>\n", "\n\n"],
+        user_after_system: None,
+        assistant: ["<|model|>\n", "\n\n"],
+        generation_prompt: "<|model|>\n",
+        stops: &["\n"],
+    },
+    Format {
         name: "qwen",
         no_system: "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n",
         stops: &["<|im_end|>", "<|endoftext|>"],
         ..CHATML
+    },
+    Format {
+        name: "redpajama-incite",
+        system: ["", "\n"],
+        no_system: "\n",
+        user: ["<human>: ", "\n"],
+        user_after_system: None,
+        assistant: ["<bot>: ", "\n"],
+        generation_prompt: "<bot>:",
+        stops: &["<human>"],
+    },
+    Format {
+        name: "saiga",
+        system: ["<s>system\n", "</s>"],
+        no_system: "",
+        user: ["<s>user\n", "</s>"],
+        user_after_system: None,
+        assistant: ["<s>bot\n", "</s>"],
+        generation_prompt: "<s>bot",
+        stops: &[],
+    },
+    Format {
+        name: "snoozy",
+        system: ["", "\n"],
+        no_system: "The prompt below is a question to answer, a task to complete, or a \
+            conversation to respond to; decide which and write an appropriate response.\n",
+        user: ["### Prompt: ", "\n"],
+        user_after_system: None,
+        assistant: ["### Response: ", "\n"],
+        generation_prompt: "### Response:",
+        stops: &["###"],
     },
     Format {
         name: "vicuna",
@@ -124,6 +276,13 @@ pub static FORMATS: [Format; 10] = [
 ];
 
 impl Format {
+    pub fn named(name: &str) -> Result<&'static Self, PromptError> {
+        FORMATS.iter().find(|format| format.name == name).ok_or_else(|| {
+            let known = FORMATS.each_ref().map(|format| format.name).join(", ");
+            PromptError::UnknownFormat { name: name.into(), known }
+        })
+    }
+
     /// The format as a template that starts with `bos`.
     pub fn source(&self, bos: &str) -> String {
         let write = |text: &str| ["{{ ", &Value::from(text).to_string(), " }}"].concat();

@@ -7,7 +7,7 @@ use tokenmill_tokenizer::Tokenizer;
 use super::history::{self, Habits};
 use super::jinja::Program;
 use super::markers::Markers;
-use super::named::FORMATS;
+use super::named::Format;
 use super::python_text::is_space;
 use super::sources::Sources;
 use super::syntax::Source;
@@ -64,19 +64,26 @@ impl ChatTemplate {
     /// A template that came with a request. Like any other it may write control tokens.
     pub fn from_request(source: &str, tokenizer: &Tokenizer) -> Result<Self, PromptError> {
         check_length(source, MAX_REQUEST_SOURCE_BYTES)?;
+        if !source.contains("{{") && !source.contains("{%") {
+            let problem = "it has no `{{` or `{%`, so the messages would be left out. Send the \
+                text of a Jinja template, not a name or a path";
+            return Err(PromptError::InvalidTemplate(problem.into()));
+        }
         Self::new(source, tokenizer)
     }
 
     /// One of llama-cpp-python's formats, such as `chatml`. It starts with BOS if the tokenizer
     /// adds one to raw prompts.
     pub fn named(name: &str, tokenizer: &Tokenizer) -> Result<Self, PromptError> {
-        let Some(format) = FORMATS.iter().find(|format| format.name == name) else {
-            let known = FORMATS.each_ref().map(|format| format.name).join(", ");
-            return Err(PromptError::UnknownFormat { name: name.into(), known });
-        };
+        let format = Format::named(name)?;
         let bos: String =
             tokenizer.leading_tokens().iter().map(|&id| spell(tokenizer, id)).collect();
         Ok(Self { stops: format.stops, ..Self::new(&format.source(&bos), tokenizer)? })
+    }
+
+    /// Fails if [`Self::named`] does not know `name`.
+    pub fn check_name(name: &str) -> Result<(), PromptError> {
+        Format::named(name).map(drop)
     }
 
     /// The Jinja source. A model may have a second one, for conversations with tools.

@@ -9,7 +9,8 @@ const TURNS: [(&str, &str); 4] =
     [("system", "S1"), ("user", "U1"), ("assistant", "A1"), ("user", "U2")];
 
 /// What llama-cpp-python 0.3.38 writes for `TURNS`: without the system message, and then with it
-/// unless that format drops it.
+/// unless that format drops it. `open-orca` and `saiga` were given the roles under their own names,
+/// since they drop the usual ones, and `intel`'s unfilled `{system_message}` is left out.
 fn recorded() -> BTreeMap<String, Vec<String>> {
     serde_json::from_str(include_str!("named.json")).unwrap()
 }

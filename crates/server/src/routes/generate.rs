@@ -11,6 +11,7 @@ use tokenmill_chat::reply::{Failure, GenerateError, OutOfRange, Reply, Request, 
 use super::Shared;
 use super::deliver::Writer;
 use crate::error::ApiError;
+use crate::models;
 use crate::request_log::Record;
 use crate::state::{Model, State};
 use crate::wire::{
@@ -32,7 +33,7 @@ type CompletionEvent = StreamEvent<CompletionChoice<'static>>;
     ))),
 )]
 pub async fn chat_completions(state: Shared, body: Body) -> Result<Response, ApiError> {
-    generate::<ChatRequest>(state, body).await
+    generate::<ChatRequest>(state, None, body).await
 }
 
 /// Continue a prompt
@@ -43,14 +44,25 @@ pub async fn chat_completions(state: Shared, body: Body) -> Result<Response, Api
     ))),
 )]
 pub async fn completions(state: Shared, body: Body) -> Result<Response, ApiError> {
-    generate::<CompletionRequest>(state, body).await
+    generate::<CompletionRequest>(state, None, body).await
+}
+
+/// llama-cpp-python's route for editors that are set up for GitHub Copilot.
+pub async fn copilot_completions(state: Shared, body: Body) -> Result<Response, ApiError> {
+    const NAME: &str = "copilot-codex";
+    let name = if models::find(&*state.models, Some(NAME)).is_ok() { NAME } else { "default" };
+    generate::<CompletionRequest>(state, Some(name), body).await
 }
 
 /// A disconnect drops this future or the response's body, and with it the reply, which cancels it.
-async fn generate<P: Protocol>(state: Shared, body: Body) -> Result<Response, ApiError> {
+async fn generate<P: Protocol>(
+    state: Shared,
+    model: Option<&str>,
+    body: Body,
+) -> Result<Response, ApiError> {
     let (shared, clock, record) = (Arc::clone(&state), Clock::start(), Record::current());
     let start = move |body: &[u8], model| start::<P>(&shared, body, model, clock, record);
-    let (reply, writer) = state.process(body, start).await?;
+    let (reply, writer) = state.process_for(model, body, start).await?;
     if writer.delivery.stream { Ok(writer.stream(reply)) } else { writer.whole(reply).await }
 }
 

@@ -30,6 +30,7 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
     let counted = Router::new()
         .route("/v1/chat/completions", post(generate::chat_completions))
         .route("/v1/completions", post(generate::completions))
+        .route("/v1/engines/copilot-codex/completions", post(generate::copilot_completions))
         .route("/v1/responses", post(responses::create))
         .route("/v1/messages", post(messages::create))
         .route_layer(from_fn(panics::contain))

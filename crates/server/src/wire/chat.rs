@@ -105,6 +105,7 @@ impl Protocol for ChatRequest {
     const OBJECT: &str = "chat.completion";
     const CHUNK_OBJECT: &str = "chat.completion.chunk";
     const OPENS_CHOICES: bool = true;
+    const ADDS_SPECIAL_TOKENS: bool = false;
 
     fn has_legacy_calls(&self) -> bool {
         self.functions.as_ref().is_some_and(|functions| !functions.is_empty())

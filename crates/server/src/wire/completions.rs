@@ -57,6 +57,7 @@ impl Protocol for CompletionRequest {
     const OBJECT: &str = "text_completion";
     const CHUNK_OBJECT: &str = "text_completion";
     const OPENS_CHOICES: bool = false;
+    const ADDS_SPECIAL_TOKENS: bool = true;
 
     fn into_request(
         mut self,

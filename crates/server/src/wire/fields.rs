@@ -1,10 +1,12 @@
 //! The fields of a request: those at the top of its body, and those in bags of further parameters.
 
 use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
 use serde_json::Value;
 
 use super::{GenerationFields, Protocol};
 use crate::error::ApiError;
+use crate::json::AsJson;
 use crate::parameters::{self, IgnoredNames, Parameters};
 use crate::unsupported;
 
@@ -42,6 +44,8 @@ impl<P: Protocol> Fields<P> {
             });
             unpack(bag, &mut given);
         }
+        given
+            .retain(|name, value| name != "add_special_tokens" || *value != P::ADDS_SPECIAL_TOKENS);
         let fields = Self { own: parameters::read(&given)?, shared: parameters::read(&given)? };
         unsupported::check(&given, served)?.into_iter().for_each(|name| ignored.log(name));
         Ok(fields)
@@ -61,7 +65,5 @@ fn unpack(mut bag: Parameters, given: &mut Parameters) {
 
 /// Whether `T`, whose fields are all optional, can be read with this one set.
 fn takes<T: DeserializeOwned>(name: &str, value: &Value) -> bool {
-    let field =
-        serde::de::value::MapDeserializer::<_, serde_json::Error>::new([(name, value)].into_iter());
-    T::deserialize(field).is_ok()
+    T::deserialize(MapDeserializer::new([(name, value.as_json())].into_iter())).is_ok()
 }

@@ -43,6 +43,8 @@ pub trait Protocol: DeserializeOwned + ToSchema + 'static {
     /// its first token is ready. The openai SDK's chat helper fails on choices that start out of
     /// order, and doubles the log probabilities in the first chunk of every choice but the first.
     const OPENS_CHOICES: bool;
+    /// The one value of `add_special_tokens` that is served.
+    const ADDS_SPECIAL_TOKENS: bool;
 
     /// Whether the reply writes a call as `function_call`.
     fn has_legacy_calls(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The request fields that hold the reply to a grammar.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokenmill_chat::reply::{Grammar, Structure};
 use utoipa::ToSchema;
@@ -26,6 +27,9 @@ pub(super) struct ResponseFormat {
     structures: Option<Vec<AsObject<TagStructure>>>,
     /// For `structural_tag`.
     triggers: Option<Vec<String>>,
+    // Shows that a schema was put here, a level too high.
+    #[schema(ignore)]
+    properties: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -94,7 +98,13 @@ impl GenerationFields {
 
 impl ResponseFormat {
     fn into_grammar(self) -> Result<Option<Grammar>, ApiError> {
+        let wants_schema = self.json_schema.is_some() || self.properties.is_some();
         let schema = self.json_schema.and_then(|format| format.0.schema).or(self.schema);
+        if wants_schema && schema.is_none() {
+            let message = "`response_format` has no schema where one is read. Put it in \
+                `response_format.json_schema.schema`, with the type `json_schema`.";
+            return Err(ApiError::bad_request("response_format", message));
+        }
         let within = |name: &str| ["response_format".into(), name.into()];
         Ok(Some(match (self.r#type, schema) {
             (FormatType::Text, None) => return Ok(None),

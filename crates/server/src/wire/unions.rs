@@ -7,6 +7,8 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserial
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde_json::{Map, Value};
 
+use crate::json;
+
 pub enum TextOrList<T> {
     Text(String),
     List(Vec<T>),
@@ -86,6 +88,11 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for IdOr<T> {
             fn visit_i64<E: Error>(self, id: i64) -> Result<Self::Value, E> {
                 let negative = |_| E::invalid_value(Unexpected::Signed(id), &"a token id");
                 self.visit_u64(u64::try_from(id).map_err(negative)?)
+            }
+
+            fn visit_f64<E: Error>(self, id: f64) -> Result<Self::Value, E> {
+                let fraction = || E::invalid_type(Unexpected::Float(id), &"a token id");
+                self.visit_i64(json::whole(id).ok_or_else(fraction)?)
             }
 
             fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokenmill_engine::EngineOptions;
 
 use crate::client::{CHAT, COMPLETIONS, Client, read, say, with};
-use crate::model::{Setup, VOCAB};
+use crate::model::{GO, Setup, VOCAB};
 
 fn routes() -> [(&'static str, Value); 2] {
     [(CHAT, say("a")), (COMPLETIONS, json!({"prompt": "a<go>"}))]
@@ -284,5 +284,61 @@ fn unknown_routes_and_methods_get_json_errors() {
         let (status, body) = client.get(path);
         assert_eq!(status, expected);
         assert!(message(&body).contains(path));
+    }
+}
+
+#[test]
+fn a_422_speaks_of_json_and_not_of_rust() {
+    let client = Client::start();
+    for (name, value, words) in [
+        ("max_tokens", json!(-1), "must be a whole number, 0 or more, not `-1`"),
+        ("max_tokens", json!(-1.0), "must be a whole number, 0 or more, not `-1`"),
+        ("top_k", json!(1.5), "must be a whole number, not `1.5`"),
+        ("temperature", json!("hot"), r#"must be a number, not "hot""#),
+        ("stream", json!([]), "must be true or false, not a list"),
+        ("bad_words", json!({}), "must be a list, not an object"),
+        ("logit_bias", json!([1]), "must be an object, not a list"),
+        ("logit_bias_type", json!(1), "must be a string, not `1`"),
+    ] {
+        let body = refused(&client, CHAT, &with(&say("a"), json!({name: value})), 422, name);
+        assert_eq!(message(&body), format!("{name}: {words}"));
+    }
+}
+
+#[test]
+fn a_whole_float_is_a_whole_number_but_a_templates_variable_stays_as_it_is() {
+    let client = Client::start();
+    let floats = json!({"prompt": [97.0, 98.0, 99.0, GO as f64], "max_tokens": 2.0, "top_k": 1.0,
+        "seed": -1.0, "stop_token_ids": [5.0], "logits_processors_args": {"thinking_budget": 1.0}});
+    assert_eq!(client.text(&floats), "ab");
+    let fields = json!({"chat_template": "{{ x }}<go>", "chat_template_kwargs": {"x": 1.0},
+        "temperature": 0, "metadata": {"max_tokens": 2.0}});
+    let reply = client.ok(CHAT, &with(&say("a"), fields));
+    assert_eq!(reply["choices"][0]["message"]["content"], "1.");
+}
+
+#[test]
+fn a_template_or_schema_that_would_do_nothing_is_a_400_with_advice() {
+    let client = Client::start();
+    let schema = json!({"type": "object", "properties": {"a": {"type": "null"}}});
+    let misplaced = json!({"type": "json_object", "json_schema": schema});
+    for (name, value, advice) in [
+        ("chat_template", json!("chatml"), "not a name"),
+        ("guided_json", json!({"name": "p", "schema": schema}), "only the schema that is inside"),
+        ("response_format", misplaced, "json_schema.schema"),
+        ("response_format", with(&schema, json!({"type": "json_object"})), "json_schema.schema"),
+    ] {
+        let body = refused(&client, CHAT, &with(&say("a"), json!({name: value})), 400, name);
+        assert!(message(&body).contains(advice), "{body}");
+    }
+}
+
+#[test]
+fn add_special_tokens_may_only_say_what_the_route_does() {
+    let client = Client::start();
+    for (path, request) in routes() {
+        let given = |value: bool| with(&request, json!({"add_special_tokens": value}));
+        client.ok(path, &given(path == COMPLETIONS));
+        refused(&client, path, &given(path == CHAT), 400, "add_special_tokens");
     }
 }

@@ -137,3 +137,16 @@ fn a_panic_while_loading_is_one_request_s_error() {
     }
     client.ok(CHAT, &say("a"));
 }
+
+#[test]
+fn copilots_route_uses_the_model_of_its_name_or_else_the_first() {
+    let client = two_models();
+    let request = json!({"prompt": "a<go>", "model": "crow", "temperature": 0});
+    let answer = || {
+        let reply = client.ok("/v1/engines/copilot-codex/completions", &request);
+        json!([reply["model"], reply["choices"][0]["text"]])
+    };
+    assert_eq!(answer(), json!(["parrot", "a"]));
+    client.add_model("coder", &["copilot-codex"], Setup::default());
+    assert_eq!(answer(), json!(["coder", "a"]));
+}

@@ -142,3 +142,10 @@ fn a_panic_in_a_handler_is_a_json_error_or_an_error_frame() {
     assert_eq!(client.ended("failed"), 1.0);
     assert_eq!(frame(&client.lines(CHAT, &say("a")).last().unwrap()), failure);
 }
+
+#[test]
+fn a_clients_media_hashes_are_logged() {
+    capture_log();
+    Client::start().ok(CHAT, &with(&say("a"), json!({"mm_hashes": ["c0ffee15", "900d"]})));
+    assert_logged("c0ffee15", &["DEBUG", "media hashes", "900d"]);
+}

@@ -166,7 +166,7 @@ fn constrained_output_that_ends_with_stop_always_validates() {
     let bias: Value = letters.chain(closers).collect();
     for round in 0..60 {
         let schema = random_schema(&mut rng, 2);
-        let fields = json!({"guided_json": schema, "chat_template": "q", "logit_bias": bias, "n": 4,
+        let fields = json!({"guided_json": schema, "chat_template": "{{ 'q' }}", "logit_bias": bias, "n": 4,
             "seed": round, "max_tokens": rng.usize(10..120), "min_tokens": rng.usize(..8)});
         let reply = clients[round % 2].ok(CHAT, &with(&say(""), fields));
         for choice in list(&reply["choices"]).iter().filter(|it| it["finish_reason"] == "stop") {
@@ -176,4 +176,15 @@ fn constrained_output_that_ends_with_stop_always_validates() {
         }
     }
     assert!(finished > 150, "only {finished} replies ended");
+}
+
+#[test]
+fn min_tokens_adds_nothing_to_a_text_that_is_complete() {
+    let client = Client::start();
+    let fields = json!({"guided_choice": ["yes"], "min_tokens": 12, "return_token_ids": true});
+    // A stop token that the grammar forces is still too early.
+    let request = with(&with(&script(b"no"), fields), json!({"stop_token_ids": [b'e']}));
+    let choice = client.ok(COMPLETIONS, &request)["choices"][0].take();
+    assert_eq!(choice["completion_token_ids"], json!([b'y', b'e', b's', END]));
+    assert_eq!((&choice["text"], &choice["finish_reason"]), (&json!("yes"), &json!("stop")));
 }

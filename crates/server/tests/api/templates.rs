@@ -175,3 +175,16 @@ fn a_suffix_makes_a_fill_in_the_middle_prompt_if_the_model_has_the_tokens() {
     assert_eq!((status, &body["error"]["param"]), (400, &json!("suffix")));
     assert_eq!(client.text(&json!({"prompt": "a<go>", "suffix": ""})), "a");
 }
+
+#[test]
+fn null_content_works_with_a_template_that_adds_strings() {
+    let template = "{% for m in messages %}{{ '[' + m['content'] + ']' }}{% endfor %}<go>";
+    let client = Client::with(Setup { template: Some(template), ..Setup::default() });
+    let result = "[a\n<tool_response>\n\n</tool_response>\na]";
+    for (role, prompt) in [("assistant", "[a][][a]"), ("tool", result)] {
+        let user = json!({"role": "user", "content": "a"});
+        let messages = json!([user, {"role": role, "content": null}, user]);
+        let reply = client.ok(CHAT, &json!({"messages": messages, "temperature": 0}));
+        assert_eq!(reply["choices"][0]["message"]["content"], prompt);
+    }
+}

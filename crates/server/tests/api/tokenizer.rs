@@ -44,7 +44,7 @@ fn special_tokens_are_added_to_a_prompt_but_not_to_messages_unless_the_request_s
     assert_eq!(tokens(&client, &say("a")), json!([SPACE, 97, GO]));
     let special = with(&say("a"), json!({"add_special_tokens": true}));
     assert_eq!(tokens(&client, &special), json!([MARK, SPACE, 97, GO]));
-    let written = with(&special, json!({"chat_template": "<mark><go>"}));
+    let written = with(&special, json!({"chat_template": "{{ '<mark>' }}<go>"}));
     assert_eq!(tokens(&client, &written), json!([MARK, GO]));
 }
 
