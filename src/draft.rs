@@ -47,6 +47,14 @@ impl DraftArgs {
         open().map(Some).with_context(|| unusable(name))
     }
 
+    /// Opens a draft model that needs no download.
+    pub fn check(&self) -> Result<()> {
+        if self.draft.as_deref().is_some_and(tokenmill_hub::is_local) {
+            self.open()?;
+        }
+        Ok(())
+    }
+
     /// `files` come from [`Self::open`]. `served` is the tokenizer of the model that checks guesses.
     pub fn load(
         &self,

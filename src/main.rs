@@ -58,11 +58,12 @@ fn main() -> ExitCode {
     }
 }
 
-/// Flags with no command before them are for `serve`, as they are for llama-cpp-python's server.
+/// llama-cpp-python's server has no command, so its flags or variables alone mean `serve`.
 fn arguments() -> Vec<OsString> {
     let mut arguments = Vec::from_iter(std::env::args_os());
     let first = arguments.get(1).map(|first| first.to_string_lossy()).unwrap_or_default();
-    if first.starts_with("--") && !["--", "--help", "--version"].contains(&&*first) {
+    let is_flag = first.starts_with("--") && !["--", "--help", "--version"].contains(&&*first);
+    if is_flag || (arguments.len() == 1 && config::is_set_by_bare_variables()) {
         arguments.insert(1, "serve".into());
     }
     arguments

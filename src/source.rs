@@ -34,6 +34,10 @@ impl Source {
         Ok(Self { name, pattern: Some(pattern) })
     }
 
+    pub fn is_local(&self) -> bool {
+        tokenmill_hub::is_local(&self.name)
+    }
+
     /// Downloads the model if need be.
     pub fn resolve(&self) -> Result<Resolved> {
         let resolved = tokenmill_hub::resolve(&self.name, &Downloads::default())?;

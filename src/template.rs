@@ -12,6 +12,10 @@ use tokenmill_tokenizer::Tokenizer;
 use crate::terminal::{note, warn};
 use crate::text_file;
 
+/// llama-cpp-python needs one of these formats for tools, which here work with any template.
+const FOR_TOOLS: [&str; 4] =
+    ["chatml-function-calling", "functionary", "functionary-v1", "functionary-v2"];
+
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Chat template")]
 pub struct TemplateArgs {
@@ -64,9 +68,8 @@ impl TemplateArgs {
         let named = |name| ChatTemplate::named(name, tokenizer);
         Ok(match (&self.chat_template, self.chat_format.as_deref()) {
             (Some(_), Some(_)) => anyhow::bail!("give --chat-template or --chat-format, not both"),
-            // llama-cpp-python needs one of these for tools, which here work with any template.
             (None, Some("chatml-function-calling")) => Some(named("chatml")?),
-            (None, Some("functionary" | "functionary-v1" | "functionary-v2")) => {
+            (None, Some(name)) if FOR_TOOLS.contains(&name) => {
                 let own = ChatTemplate::from_checkpoint(checkpoint, tokenizer).ok().flatten();
                 Some(own.map_or_else(|| named("chatml"), Ok)?)
             }
@@ -77,6 +80,19 @@ impl TemplateArgs {
             }
             (None, None) => own(),
         })
+    }
+
+    /// As much of [`Self::read`] as can be done with `files`, the model's if they are at hand.
+    pub fn check(&self, files: Option<&Checkpoint>) -> Result<()> {
+        if let Some(name) = self.chat_format.as_deref().filter(|name| !FOR_TOOLS.contains(name)) {
+            ChatTemplate::check_name(name)?;
+        }
+        let Some(path) = &self.chat_template else { return Ok(()) };
+        match files {
+            Some(files) => self.read(files, &Tokenizer::from_checkpoint(files)?).map(drop),
+            None => (text_file::read(path).map(drop))
+                .with_context(|| format!("--chat-template {}", path.display())),
+        }
     }
 
     pub fn settings(&self) -> TemplateSettings {

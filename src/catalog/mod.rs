@@ -153,6 +153,7 @@ impl Catalog {
         let Slot { config, observer, .. } = &self.slots[index];
         let ModelSettings { load, extras, defaults, .. } = &config.settings;
         let files = Files::open(&config.source, load, extras)?;
+        config.check_rope(files.checkpoint())?;
         let allowance = self.sharing.allowance();
         if let Some(allowance) = allowance {
             let expected = allowance.expect(files.weight_bytes(), load.cache_memory)?;
@@ -220,6 +221,11 @@ impl Models for Catalog {
             context: state.context.or(config.settings.load.ctx),
         };
         self.slots.iter().zip(lock(&self.states).iter()).map(listing).collect()
+    }
+
+    fn id_by_unlisted_name(&self, name: &str) -> Option<String> {
+        let mut configs = self.slots.iter().map(|slot| &slot.config);
+        configs.find(|it| it.path_name.as_deref() == Some(name)).map(|it| it.id.clone())
     }
 
     fn loaded(&self, id: &str) -> Option<Arc<Generator>> {

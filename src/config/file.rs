@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
-use super::document;
 use super::layer::{Given, Layer};
 use super::warnings::Warnings;
+use super::{document, llama_cpp};
 
 const VERSION: u64 = 1;
 const MAX_MODELS: usize = 256;
@@ -16,6 +16,8 @@ const MAX_MODELS: usize = 256;
 pub struct File {
     pub top: Layer,
     pub models: Vec<Layer>,
+    /// Whether it has a key that only llama-cpp-python's files have.
+    pub is_foreign: bool,
 }
 
 impl File {
@@ -39,6 +41,8 @@ impl File {
         };
         ensure!(entries.len() <= MAX_MODELS, "{name} lists over {MAX_MODELS} models");
 
+        let tables = entries.iter().filter_map(Value::as_object).chain([&top]);
+        let is_foreign = tables.flat_map(Map::keys).any(|key| llama_cpp::is_telling(key));
         let top = Layer::new(given(top, &format!("{name}: ")), warnings)?;
         let models = (entries.into_iter().enumerate())
             .map(|(index, entry)| model(entry, &format!("{name}: models[{index}]"), warnings))
@@ -46,7 +50,7 @@ impl File {
         if let Some(entry) = top.get("model").filter(|_| !models.is_empty()) {
             bail!("{} stands beside `models`. Make it an entry of that list", entry.place);
         }
-        Ok(Self { top, models })
+        Ok(Self { top, models, is_foreign })
     }
 }
 

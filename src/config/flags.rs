@@ -1,5 +1,6 @@
 //! The command line of `serve`.
 
+use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -20,6 +21,19 @@ pub struct Flags(ArgMatches);
 impl Flags {
     pub fn config_file(&self) -> Option<PathBuf> {
         self.0.get_one(CONFIG).cloned()
+    }
+
+    /// Whether the command line is one that was written for llama-cpp-python's server.
+    pub(super) fn is_foreign(&self) -> bool {
+        // Clap keeps neither which of a flag's names was used, nor whether `serve` was typed.
+        let words = Vec::from_iter(env::args_os().skip(1).map(|it| it.to_string_lossy().into()));
+        let flags = words.iter().filter_map(|word: &String| word.strip_prefix("--"));
+        let has_command = words.first().is_some_and(|first| first == "serve");
+        flags.filter_map(|flag| flag.split('=').next()).any(|name| {
+            name == "config_file"
+                || llama_cpp::is_telling(name)
+                || (name == "model" && !has_command)
+        })
     }
 
     pub(super) fn given(&self) -> Result<Vec<Given>> {
@@ -74,7 +88,7 @@ impl clap::Args for Flags {
         });
         command.args([model, config]).args(ours).args(foreign).args_override_self(true).after_help(
             "Each flag is also a variable and a key of the file: --max-tokens beats \
-             TOKENMILL_MAX_TOKENS, which beats max_tokens.\nThe flags and files of \
+             TOKENMILL_MAX_TOKENS, which beats max_tokens.\nThe flags, files and variables of \
              llama-cpp-python's server work too.",
         )
     }

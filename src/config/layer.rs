@@ -105,6 +105,11 @@ impl Layer {
         self.0.remove(key);
     }
 
+    /// Moves the settings with these keys into a layer of their own.
+    pub fn split_off(&mut self, keys: &[&str]) -> Self {
+        Self(keys.iter().filter_map(|key| self.0.remove_entry(*key)).collect())
+    }
+
     /// One of its settings that are for the whole server.
     pub fn server_entry(&self) -> Option<&Entry> {
         let mut keys = schema::all().iter().filter(|setting| !setting.is_per_model);

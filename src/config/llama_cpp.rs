@@ -1,5 +1,5 @@
 //! What the settings of llama-cpp-python's server mean here. Those that are spelt and meant as ours,
-//! such as `port`, `seed` and `chat_format`, are not listed.
+//! such as `port`, `seed` and `chat_format`, need no translation.
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -8,11 +8,22 @@ use tokenmill_engine::MAX_DRAFT_TOKENS;
 use super::layer::Given;
 use crate::draft::PROMPT_LOOKUP;
 
+const SHARED: [&str; 8] = [
+    "host",
+    "port",
+    "api_key",
+    "model",
+    "hf_model_repo_id",
+    "seed",
+    "chat_format",
+    "chat_template_kwargs",
+];
+
 const RENAMED: [[&str; 2]; 3] =
     [["model_alias", "alias"], ["ssl_certfile", "tls_cert"], ["ssl_keyfile", "tls_key"]];
 
 /// Those that [`translate`] has a rule for.
-const CONVERTED: [&str; 7] = [
+const CONVERTED: [&str; 9] = [
     "n_ctx",
     "n_threads",
     "draft_model",
@@ -20,6 +31,8 @@ const CONVERTED: [&str; 7] = [
     "type_k",
     "type_v",
     "cache_type",
+    "rope_freq_base",
+    "rope_freq_scale",
 ];
 
 const CACHING: &str = "prompts are always cached. See --cache-memory and --disk-cache";
@@ -52,11 +65,11 @@ const NO_EFFECT: [(&str, &[&str]); 10] = [
     ("see --log-level", &["verbose"]),
 ];
 
-const ROPE: &str = "RoPE always follows the model's files";
+pub const ROPE: &str = "RoPE always follows the model's files";
 const TOKENIZER: &str = "the tokenizer is always the model's own. See --chat-template";
 
 /// Settings that would change replies, each with the value that asks for nothing.
-const UNSUPPORTED: [(&str, Option<f64>, &str); 14] = [
+const UNSUPPORTED: [(&str, Option<f64>, &str); 12] = [
     ("lora_path", None, "adapters are not supported"),
     ("lora_base", None, "adapters are not supported"),
     ("clip_model_path", None, "images are not supported"),
@@ -64,8 +77,6 @@ const UNSUPPORTED: [(&str, Option<f64>, &str); 14] = [
     ("hf_tokenizer_config_path", None, TOKENIZER),
     ("hf_pretrained_model_name_or_path", None, TOKENIZER),
     ("rope_scaling_type", Some(-1.0), ROPE),
-    ("rope_freq_base", Some(0.0), ROPE),
-    ("rope_freq_scale", Some(0.0), ROPE),
     ("yarn_ext_factor", Some(-1.0), ROPE),
     ("yarn_attn_factor", Some(1.0), ROPE),
     ("yarn_beta_fast", Some(32.0), ROPE),
@@ -80,6 +91,15 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
     let no_effect = NO_EFFECT.into_iter().flat_map(|(_, keys)| keys).copied();
     let unsupported = UNSUPPORTED.map(|(key, ..)| key);
     RENAMED.map(|[key, _]| key).into_iter().chain(CONVERTED).chain(no_effect).chain(unsupported)
+}
+
+pub fn has(key: &str) -> bool {
+    SHARED.contains(&key) || keys().any(|its| its == key)
+}
+
+/// Whether whoever wrote `key` had llama-cpp-python in mind.
+pub fn is_telling(key: &str) -> bool {
+    key == "hf_model_repo_id" || (key != "cache_type" && keys().any(|its| its == key))
 }
 
 pub enum Translation {
@@ -149,6 +169,7 @@ pub fn translate(given: &Given, neighbours: &[Given]) -> Result<Translation> {
                 }
             }
         }
+        "rope_freq_base" | "rope_freq_scale" if number(value) == Some(0.0) => NoEffect(ROPE),
         "cache_type" if value == "ram" || value == "disk" => NoEffect(CACHING),
         "chat_format" if value == "chat_template.default" => Becomes("chat_format", Value::Null),
         _ => Ours,

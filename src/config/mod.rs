@@ -5,24 +5,29 @@ mod file;
 mod flags;
 mod layer;
 mod llama_cpp;
+mod model;
 mod schema;
 mod settings;
 mod variables;
 mod warnings;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::load::Quant;
-use crate::source::Source;
 use file::File;
 pub use flags::Flags;
 use layer::Layer;
+pub use model::ModelConfig;
 pub use settings::{MetricsFormat, ModelSettings, ServerSettings};
+use variables::{BARE_CONFIG, BARE_KEY, BARE_MODEL, CONFIG};
 use warnings::Warnings;
 
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
+
+/// The settings that cannot apply to a whole list of models.
+const NAMING: [&str; 3] = ["model", "model_alias", "hf_model_repo_id"];
 
 pub struct Config {
     pub server: ServerSettings,
@@ -31,28 +36,37 @@ pub struct Config {
     pub warnings: Warnings,
 }
 
-pub struct ModelConfig {
-    pub id: String,
-    /// Its other names.
-    pub aliases: Vec<String>,
-    pub source: Source,
-    pub settings: ModelSettings,
+pub fn is_set_by_bare_variables() -> bool {
+    [BARE_MODEL, BARE_CONFIG].into_iter().any(|name| variables::get(name).is_some())
 }
 
 impl Config {
     pub fn read(flags: &Flags) -> Result<Self> {
         let mut warnings = Warnings::default();
         let variables = Layer::new(variables::given(&mut warnings)?, &mut warnings)?;
-        let upper = Layer::new(flags.given()?, &mut warnings)?.over(&variables);
-        let path = flags.config_file().or_else(variables::config_file);
+        let mut upper = Layer::new(flags.given()?, &mut warnings)?.over(&variables);
+        let own_path = flags.config_file().or(variables::get(CONFIG).map(PathBuf::from));
+        let bare_path = variables::get(BARE_CONFIG).filter(|_| own_path.is_none());
+        let has_bare_path = bare_path.is_some();
+        let path = own_path.or(bare_path.map(PathBuf::from));
         let file = path.map(|path| File::read(&path, &mut warnings)).transpose()?;
-        let File { mut top, mut models } = file.unwrap_or_default();
+        let File { mut top, mut models, is_foreign } = file.unwrap_or_default();
 
         if upper.get("model").is_some() {
             models.clear();
             if top.get("model").is_some() {
                 top.remove("hf_model_repo_id");
             }
+        }
+        let has_model = !models.is_empty() || upper.over(&top).get("model").is_some();
+        let has_bare_model = !has_model && variables::get(BARE_MODEL).is_some();
+        // Names such as `PORT` and `HOST` may be meant for other programs, so they need a sign.
+        if is_foreign || has_bare_path || has_bare_model || flags.is_foreign() {
+            let wanted = |key: &str| models.is_empty() || !NAMING.contains(&key);
+            let mut bare = Layer::new(variables::bare(wanted, &mut warnings)?, &mut warnings)?;
+            // As in llama-cpp-python, only these two beat the file.
+            upper = upper.over(&bare.split_off(&["host", "port"]));
+            top = top.over(&bare);
         }
         let shared = upper.over(&top);
         if let Some(alias) = shared.get("alias").filter(|_| models.len() > 1) {
@@ -62,32 +76,39 @@ impl Config {
             models.push(Layer::default());
         }
         let server: ServerSettings = shared.parse()?;
+        if server.api_key.is_empty() && variables::get(BARE_KEY).is_some() {
+            warnings.add(format!(
+                "{BARE_KEY} is not read, so the server needs no key. Set TOKENMILL_{BARE_KEY} or \
+                 --api-key"
+            ));
+        }
         let models = models.iter().map(|own| ModelConfig::new(&upper.over(&own.over(&top))));
-        let models = models.collect::<Result<Vec<_>>>()?;
+        let mut models = models.collect::<Result<Vec<_>>>()?;
+        number_namesakes(&mut models, &mut warnings);
         check_names(&models)?;
         check_max_tokens(&server, &models)?;
+        // The first is about to be loaded.
+        for (index, model) in models.iter().enumerate().skip(1) {
+            model.check_files().with_context(|| format!("models[{index}]"))?;
+        }
         Ok(Self { server, models, warnings })
     }
 }
 
-impl ModelConfig {
-    fn new(layer: &Layer) -> Result<Self> {
-        let mut settings: ModelSettings = layer.parse()?;
-        // llama-cpp-python accepts a context beyond the trained one.
-        settings.load.may_lower_ctx = layer.get("ctx").is_some_and(|ctx| ctx.written_as == "n_ctx");
-        let source = match (&settings.model, &settings.hf_model_repo_id) {
-            (Some(file), Some(repository)) => Source::in_repository(repository, file)?,
-            (Some(name), None) => Source::named(name),
-            (None, _) => {
-                settings.load.quant.get_or_insert(Quant::Q8_0);
-                Source::named(DEFAULT_MODEL)
-            }
-        };
-        let (id, aliases) = match settings.alias.split_first() {
-            Some((id, others)) => (id.clone(), others.to_vec()),
-            None => (source.default_id(), Vec::new()),
-        };
-        Ok(Self { id, aliases, source, settings })
+/// Files of one name in different folders become `m`, `m-2` and so on.
+fn number_namesakes(models: &mut [ModelConfig], warnings: &mut Warnings) {
+    for index in 1..models.len() {
+        let ModelConfig { id, path_name: Some(path), .. } = &models[index] else { continue };
+        let earlier = || models[..index].iter().filter(|other| other.path_name.is_some());
+        let is_repeat = earlier().any(|other| other.path_name.as_ref() == Some(path));
+        if !is_repeat && earlier().any(|other| other.id == *id) {
+            let is_taken =
+                |name: &String| models.iter().any(|it| it.id == *name || it.aliases.contains(name));
+            let mut numbered = (2..).map(|number| format!("{id}-{number}"));
+            let free = numbered.find(|name| !is_taken(name)).expect("numbers never run out");
+            warnings.add(format!("models[{index}] is called `{free}`, since `{id}` is taken"));
+            models[index].id = free;
+        }
     }
 }
 

@@ -88,6 +88,12 @@ pub struct ModelSettings {
     /// The repository in which the model is a file's name or a pattern
     #[arg(long, hide = true)]
     pub hf_model_repo_id: Option<String>,
+    /// Only checked against the model's own
+    #[arg(long, hide = true)]
+    pub rope_freq_base: Option<f64>,
+    /// Only checked against the model's own
+    #[arg(long, hide = true)]
+    pub rope_freq_scale: Option<f64>,
     /// What clients call the model; may be repeated, and the first is its id
     #[arg(long, value_name = "NAME")]
     pub alias: Vec<String>,

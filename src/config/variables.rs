@@ -1,21 +1,27 @@
 //! Settings in the environment.
 
 use std::env;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::layer::Given;
+use super::llama_cpp;
 use super::schema::{self, Setting};
 use super::warnings::Warnings;
 
 const PREFIX: &str = "TOKENMILL_";
 
-pub fn config_file() -> Option<PathBuf> {
-    // The second is llama-cpp-python's.
-    let paths = ["TOKENMILL_CONFIG", "CONFIG_FILE"].into_iter().filter_map(env::var_os);
-    paths.map(PathBuf::from).find(|path| !path.as_os_str().is_empty())
+pub const CONFIG: &str = "TOKENMILL_CONFIG";
+/// These three are llama-cpp-python's.
+pub const BARE_CONFIG: &str = "CONFIG_FILE";
+pub const BARE_MODEL: &str = "MODEL";
+pub const BARE_KEY: &str = "API_KEY";
+
+/// The variable's value, unless it is absent or empty.
+pub fn get(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
 }
 
 pub fn given(warnings: &mut Warnings) -> Result<Vec<Given>> {
@@ -33,16 +39,7 @@ pub fn given(warnings: &mut Warnings) -> Result<Vec<Given>> {
             warnings.add(format!("{place} is not a setting{}", advice.unwrap_or_default()));
             continue;
         }
-        let text = value.to_str().with_context(|| format!("{place} must be UTF-8"))?.trim();
-        // A secret that failed to arrive must not leave the server open.
-        if text.is_empty() && key != "api_key" {
-            continue;
-        }
-        // Kubernetes sets this for a service named tokenmill.
-        if key == "port" && text.starts_with("tcp://") {
-            warnings.no_effect(&place, "it is a service's address and not a number");
-            continue;
-        }
+        let Some(text) = text(&place, &key, &value, warnings)? else { continue };
         let value = if schema::find(&key).is_some_and(Setting::is_list) {
             text.split(',').map(str::trim).collect()
         } else {
@@ -51,4 +48,37 @@ pub fn given(warnings: &mut Warnings) -> Result<Vec<Given>> {
         all.push(Given { place, key, value });
     }
     Ok(all)
+}
+
+/// llama-cpp-python's variables, which are the names of its settings in any case, with no prefix.
+pub fn bare(wanted: impl Fn(&str) -> bool, warnings: &mut Warnings) -> Result<Vec<Given>> {
+    let mut all = Vec::new();
+    for (name, value) in env::vars_os() {
+        let place = name.to_string_lossy().into_owned();
+        let key = place.to_lowercase();
+        if llama_cpp::has(&key)
+            && wanted(&key)
+            && let Some(text) = text(&place, &key, &value, warnings)?
+        {
+            all.push(Given { place, key, value: text.into() });
+        }
+    }
+    Ok(all)
+}
+
+/// `None` if the variable counts as unset.
+fn text<'a>(
+    place: &str,
+    key: &str,
+    value: &'a OsStr,
+    warnings: &mut Warnings,
+) -> Result<Option<&'a str>> {
+    let text = value.to_str().with_context(|| format!("{place} must be UTF-8"))?.trim();
+    // Kubernetes sets this for a service named tokenmill.
+    if key == "port" && text.starts_with("tcp://") {
+        warnings.no_effect(place, "it is a service's address and not a number");
+        return Ok(None);
+    }
+    // A secret that failed to arrive must not leave the server open.
+    Ok((!text.is_empty() || key == "api_key").then_some(text))
 }

@@ -2,7 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use tokenmill_formats::WeightType;
+use anyhow::Result;
+use tokenmill_formats::{Checkpoint, WeightType};
 use tokenmill_model::CacheType;
 
 use crate::budget::size;
@@ -45,6 +46,14 @@ pub struct Extras {
     pub(super) disk: DiskArgs,
     #[command(flatten)]
     pub(super) draft: DraftArgs,
+}
+
+impl Extras {
+    /// Finds what would fail a load, but downloads nothing. `files` are the model's, if at hand.
+    pub fn check(&self, files: Option<&Checkpoint>) -> Result<()> {
+        self.template.check(files)?;
+        self.draft.check()
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

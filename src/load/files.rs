@@ -60,6 +60,10 @@ impl<'a> Files<'a> {
         Ok(Self { source, name, checkpoint, draft: extras.draft.open()?, folder, args, extras })
     }
 
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
     /// Roughly what the weights will take, the draft model's included.
     pub fn weight_bytes(&self) -> u64 {
         let tensors = iter::once(&self.checkpoint).chain(&self.draft).flat_map(|checkpoint| {

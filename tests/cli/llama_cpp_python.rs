@@ -1,10 +1,11 @@
-//! The flags and files of llama-cpp-python's server.
+//! The flags, files and variables of llama-cpp-python's server.
 
 use std::fs;
+use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{ConfigFile, GGUF, Served, assert_has, refusal, snapshot, tokenmill};
+use crate::support::{ConfigFile, GGUF, Outcome, Served, assert_has, refusal, snapshot, tokenmill};
 
 #[test]
 fn a_file_with_every_key_works_and_each_idle_one_warns_once() {
@@ -119,7 +120,6 @@ fn what_would_change_replies_and_cannot_be_done_is_refused_by_name() {
         ("lora_path", "a.gguf"),
         ("clip_model_path", "a.gguf"),
         ("kv_overrides", "a=int:1"),
-        ("rope_freq_base", "1000000"),
         ("rope_scaling_type", "0"),
         ("yarn_orig_ctx", "many"),
         ("hf_pretrained_model_name_or_path", "org/repo"),
@@ -129,5 +129,87 @@ fn what_would_change_replies_and_cannot_be_done_is_refused_by_name() {
         let said = refusal(&mut tokenmill(&["--model", GGUF, &format!("--{key}"), value]));
         assert_has(&said, &format!("error: --{key} is "));
         assert_has(&said, value);
+    }
+}
+
+#[test]
+fn rope_settings_may_only_repeat_the_models_own() {
+    let linear = GGUF.replace("/llama/", "/llama-linear/");
+    let command = |model: &str, base, scale| {
+        tokenmill(&["--model", model, "--rope_freq_base", base, "--rope_freq_scale", scale])
+    };
+    Served::started(&mut command(GGUF, "50000.0", "1.0"));
+    Served::started(&mut command(&linear, "10000", "0.25"));
+    for (mut command, words) in [
+        (command(GGUF, "1000000", "0"), ["--rope_freq_base is 1000000", "say 50000"]),
+        (command(&linear, "0", "1.0"), ["--rope_freq_scale is 1", "say 0.25"]),
+    ] {
+        let said = refusal(&mut command);
+        words.into_iter().for_each(|words| assert_has(&said, words));
+    }
+}
+
+#[test]
+fn its_variables_are_read_when_the_server_is_started_its_way() {
+    let own = ConfigFile::json(&json!({"model": "toy.gguf"}));
+    let its = ConfigFile::json(&json!({"models": [{"model": "toy.gguf", "n_batch": 8}]}));
+    for (words, file, variable) in [
+        (&["--model", "toy.gguf"][..], &own, None),
+        (&["serve", "toy.gguf", "--n_threads=1"], &own, None),
+        (&["serve", "--config_file", "site.json"], &own, None),
+        (&["serve", "--config", "site.json"], &its, Some(("MODEL", "absent.gguf"))),
+        (&["serve"], &own, Some(("CONFIG_FILE", "site.json"))),
+        (&["serve"], &own, Some(("MODEL", "toy.gguf"))),
+    ] {
+        let mut command = tokenmill(words);
+        command.current_dir(file.folder.path()).envs(variable);
+        let served = Served::started(command.envs([("API_KEY", "a,b"), ("n_ctx", "96")]));
+        assert_has(&served.log, "context 96");
+        assert_eq!(served.get("/v1/models").0, 401, "{words:?}");
+        assert_eq!(served.status_with("authorization: Bearer a,b"), 200);
+    }
+    let said = refusal(tokenmill(&["--model", GGUF]).env("API_KEY", ""));
+    assert_has(&said, "API_KEY is not valid");
+    // Its containers give no arguments.
+    let mut bare = tokenmill(&[]);
+    let outcome = Outcome::of(bare.envs([("MODEL", GGUF), ("PORT", "http")]).spawn().unwrap());
+    outcome.fails_with(r#"PORT is "http""#);
+}
+
+#[test]
+fn its_variables_give_way_to_flags_to_ours_and_to_the_file() {
+    let file = ConfigFile::json(&json!({"models": [{"model": "toy.gguf", "n_ctx": 64}]}));
+    let context = |command: &mut Command| {
+        Served::started(command.envs([("N_CTX", "96"), ("HOST", "127.0.0.1")])).models()
+    };
+    assert_eq!(context(&mut file.command()), json!({"toy": 64}));
+    assert_eq!(context(&mut tokenmill(&["--model", GGUF, "--ctx=32"])), json!({"model": 32}));
+    let mut ours = tokenmill(&["--model", GGUF]);
+    assert_eq!(context(ours.env("TOKENMILL_CTX", "48")), json!({"model": 48}));
+}
+
+#[test]
+fn otherwise_they_are_left_alone_and_an_unread_key_gets_a_warning() {
+    let variables = [("API_KEY", "sekret"), ("N_CTX", "96"), ("MODEL", "absent.gguf")];
+    let served = Served::started(tokenmill(&["serve", GGUF]).envs(variables));
+    assert_eq!(served.models(), json!({"model": 2048}));
+    assert_has(&served.log, "warning: API_KEY is not read");
+    assert!(!served.log.contains("sekret"));
+    let keyed = Served::started(tokenmill(&["serve", GGUF, "--api-key=k"]).envs(variables));
+    assert!(!keyed.log.contains("API_KEY"), "{}", keyed.log);
+}
+
+#[test]
+fn a_model_with_no_alias_answers_to_its_path_and_namesakes_are_numbered() {
+    let file = ConfigFile::json(&json!({"models": [{"model": "x/m.gguf"}, {"model": "y/m.gguf"}]}));
+    for folder in ["x", "y"].map(|name| file.folder.path().join(name)) {
+        fs::create_dir(&folder).unwrap();
+        fs::copy(GGUF, folder.join("m.gguf")).unwrap();
+    }
+    let served = file.serve();
+    assert_eq!(served.models(), json!({"m": 2048, "m-2": null}));
+    for (name, id) in [("x/m.gguf", "m"), ("y/m.gguf", "m-2")] {
+        let request = json!({"model": name, "prompt": [5], "max_tokens": 1});
+        assert_eq!(served.post("/v1/completions", &request).1["model"], id);
     }
 }

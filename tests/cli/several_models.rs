@@ -90,17 +90,40 @@ fn a_failed_load_harms_nobody_else_and_can_be_tried_again() {
     config["models"][1]["model"] = "late.gguf".into();
     config["models"][1]["chat_template"] = "late.jinja".into();
     let file = ConfigFile::json(&config);
+    let [late, template] = ["late.gguf", "late.jinja"].map(|name| file.folder.path().join(name));
+    fs::copy(GGUF, &late).unwrap();
+    fs::write(&template, "hello").unwrap();
     let mut served = file.serve();
+    fs::remove_file(&late).and(fs::remove_file(&template)).unwrap();
     let (status, reply) = ask(&served, "b");
     assert!(status == 503 && !reply.to_string().contains("late.gguf"), "{reply}");
     served.wait_for("cannot open `late.gguf`");
 
     // This one fails after memory was set aside, which must be given back.
-    fs::copy(GGUF, file.folder.path().join("late.gguf")).unwrap();
+    fs::copy(GGUF, late).unwrap();
     assert_eq!(["b", "c", "a"].map(|model| ask(&served, model).0), [503, 200, 200]);
-    fs::write(file.folder.path().join("late.jinja"), "hello").unwrap();
+    fs::write(template, "hello").unwrap();
     assert_eq!(ask(&served, "b").0, 200);
     assert_eq!(comings_and_goings(served), "+a +c -c +b");
+}
+
+#[test]
+fn a_mistake_in_a_later_models_entry_stops_the_start() {
+    for (entry, words) in [
+        (json!({"model": "absent.gguf"}), "cannot open `absent.gguf`"),
+        (json!({"model": "site.json"}), "cannot load site.json"),
+        (json!({"model": "org/repo", "chat_format": "chatmll"}), "no chat format named"),
+        (json!({"model": "org/repo", "chat_template": "absent.jinja"}), "absent.jinja"),
+        (json!({"model": GGUF, "chat_template": "broken.jinja"}), "template is invalid"),
+        (json!({"model": GGUF, "draft": "absent.gguf"}), "cannot use absent.gguf"),
+        (json!({"model": GGUF, "rope_freq_base": 7}), "rope_freq_base is 7"),
+    ] {
+        let file = ConfigFile::json(&json!({"models": ["toy.gguf", entry]}));
+        fs::write(file.folder.path().join("broken.jinja"), "{% if").unwrap();
+        let said = refusal(&mut file.command());
+        assert_has(&said, "error: models[1]: ");
+        assert_has(&said, words);
+    }
 }
 
 #[test]

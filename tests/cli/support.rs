@@ -20,7 +20,8 @@ pub fn tokenmill(args: &[&str]) -> Command {
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
         let starts = ["HF_", "HUGGING", "TOKENMILL_", "CONFIG_FILE", "RUST_LOG"];
-        if starts.iter().any(|start| upper.starts_with(start)) || upper.ends_with("_PROXY") {
+        let is_bare = ["API_KEY", "HOST", "MODEL", "PORT", "SEED"].contains(&upper.as_str());
+        if is_bare || starts.iter().any(|it| upper.starts_with(it)) || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }
     }

@@ -49,6 +49,11 @@ pub fn resolve(model: &str, progress: &dyn Progress) -> Result<Resolved, HubErro
     resolve_with(model, &Settings::from_env(), progress)
 }
 
+/// Whether [`resolve`] takes `model` for a path, and so downloads nothing.
+pub fn is_local(model: &str) -> bool {
+    Path::new(model).exists() || RepoName::parse(model).is_none()
+}
+
 fn resolve_with(
     model: &str,
     settings: &Settings,

@@ -15,6 +15,7 @@ mod model;
 mod weights;
 
 pub use batch::{Batch, BatchSpan};
+pub use blocks::RopeSettings;
 pub use context::Context;
 pub use error::{LoadError, StepError};
 pub use memory::{Memory, NoRoom, SequenceId};

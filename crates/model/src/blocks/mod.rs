@@ -10,6 +10,7 @@ use tokenmill_backend::{Buffer, Cache, Executor, Placement};
 
 pub(crate) use attention::{Attention, Heads};
 pub(crate) use dense::{Embeddings, GatedMlp, RmsNorm};
+pub use rope::RopeSettings;
 pub(crate) use rope::rotary;
 
 /// Everything that a step writes. It is kept between steps, so that none has to allocate.

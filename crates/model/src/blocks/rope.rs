@@ -3,6 +3,7 @@
 use std::f64::consts::TAU;
 
 use tokenmill_backend::{Pairing, Rotary};
+use tokenmill_formats::Checkpoint;
 
 use crate::LoadError;
 use crate::config::{Config, Names};
@@ -28,6 +29,35 @@ const ORIGINAL_CONTEXT: Names =
 /// GGUF stores Llama 3's scaling as one divisor per frequency.
 const DIVISORS: Names = ["", "rope_freqs"];
 
+/// The two figures by which llama.cpp describes a model's RoPE.
+pub struct RopeSettings {
+    pub base: f64,
+    /// The inverse of a linear or YaRN factor, and otherwise 1.
+    pub scale: f64,
+}
+
+impl RopeSettings {
+    pub fn read(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
+        let config = Config::new(checkpoint)?;
+        let (kind, factor) = scaling(config)?;
+        let factor = factor.filter(|_| kind == "linear" || kind == "yarn");
+        Ok(Self { base: base(config)?, scale: factor.map_or(1.0, f64::recip) })
+    }
+}
+
+fn base(config: Config) -> Result<f64, LoadError> {
+    Ok(config.positive(BASE)?.unwrap_or(10_000.0))
+}
+
+/// The kind of scaling, and its factor.
+fn scaling(config: Config) -> Result<(String, Option<f64>), LoadError> {
+    let old_factor = config.positive(["", "rope.scale_linear"])?;
+    let factor = config.positive(FACTOR)?.or(old_factor);
+    // A GGUF file that gives a factor and no type means linear.
+    let unnamed = if config.is_gguf() && factor.is_some() { "linear" } else { "default" };
+    Ok((config.text(KIND)?.unwrap_or(unnamed.into()), factor))
+}
+
 pub(crate) fn rotary(
     config: Config,
     weights: Weights,
@@ -38,18 +68,15 @@ pub(crate) fn rotary(
     config.require([partial, ""], &[1.into()])?;
     config.require(["", "rope.dimension_count"], &[head_size.into()])?;
     config.require(["", "rope.scaling.attn_factor"], &[1.into()])?;
-    let base = config.positive(BASE)?.unwrap_or(10_000.0);
+    let base = base(config)?;
     let pairs = head_size / 2;
     let mut frequencies: Vec<f64> =
         (0..pairs).map(|i| base.powf(-(i as f64) / pairs as f64)).collect();
 
-    let old_factor = config.positive(["", "rope.scale_linear"])?;
-    let factor = config.positive(FACTOR)?.or(old_factor);
-    // A GGUF file that gives a factor and no type means linear.
-    let unnamed = if config.is_gguf() && factor.is_some() { "linear" } else { "default" };
+    let (kind, factor) = scaling(config)?;
     let factor = factor.ok_or_else(|| config.invalid(FACTOR, "is missing"));
     let mut magnitude = 1.0;
-    match config.text(KIND)?.as_deref().unwrap_or(unnamed) {
+    match kind.as_str() {
         "default" | "none" => {}
         "linear" => stretch(&mut frequencies, factor?, |_, _| 1.0),
         "llama3" => llama3(config, &mut frequencies, factor?)?,
