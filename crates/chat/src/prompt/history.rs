@@ -118,7 +118,7 @@ pub fn prepare<'a>(
     habits: impl Fn() -> &'a Habits,
 ) -> Vec<Message> {
     let mut prepared: Vec<Message> = Vec::with_capacity(messages.len());
-    let (mut is_opening, mut previous_was_recast) = (true, false);
+    let mut is_opening = true;
     for mut message in messages.iter().cloned() {
         if message.role == "developer" {
             message.role = developer_role.into();
@@ -137,15 +137,12 @@ pub fn prepare<'a>(
 
         is_opening &= is_instruction(&message);
         let is_late = is_instruction(&message) && !is_opening;
-        let recast = is_late && !habits().late_roles.contains(&message.role.as_str());
-        if recast {
+        if is_late && !habits().late_roles.contains(&message.role.as_str()) {
             message.role = "user".into();
         }
-        let beside_recast = std::mem::replace(&mut previous_was_recast, recast) || recast;
         let joins = |last: &Message| {
             let both_user = last.role == "user" && message.role == "user";
-            (is_opening && !habits().repeats_system)
-                || (beside_recast && both_user && !habits().repeats_user)
+            (is_opening && !habits().repeats_system) || (both_user && !habits().repeats_user)
         };
         match prepared.last_mut() {
             Some(last) if joins(last) => {

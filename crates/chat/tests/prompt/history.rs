@@ -58,8 +58,12 @@ fn it_joins_its_neighbour_if_turns_must_alternate() {
     assert_eq!(render(&source, &with_late("system")).unwrap(), "user:a;assistant:b;user:c\n\nd;");
     let last = conversation(&[("user", "a"), ("system", "b")]);
     assert_eq!(render(&source, &last).unwrap(), "user:a\n\nb;");
+    // Codex opens with two user messages.
+    let repeated = conversation(&[("user", "a"), ("user", "b")]);
+    assert_eq!(render(&source, &repeated).unwrap(), "user:a\n\nb;");
+    assert_eq!(render(&template(""), &repeated).unwrap(), "user:a;user:b;");
     // The client's own mistakes are still the template's to refuse.
-    assert!(render(&source, &conversation(&[("user", "a"), ("user", "b")])).is_err());
+    assert!(render(&source, &conversation(&[("assistant", "a"), ("user", "b")])).is_err());
 }
 
 #[test]
