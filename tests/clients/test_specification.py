@@ -10,9 +10,11 @@ import hypothesis
 import jsonschema
 import pytest
 import schemathesis
+import scripted
+from weather import FUNCTION
 
 from schema_tasks import record
-from servers import HOST, serving
+from servers import serving
 
 CHECKS = [
     "not_a_server_error",
@@ -29,9 +31,20 @@ generation = { deterministic = true, max-examples = 20 }
 warnings.fail-on = ["unresolvable_reference", "missing_deserializer", "unsupported_regex"]
 checks.enabled = false
 """ + "".join(f"checks.{name}.enabled = true\n" for name in CHECKS)
+GREETING = [{"role": "user", "content": "Hi"}]
 VALID_BODIES = {
-    "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}], "logprobs": True},
+    "/v1/chat/completions": {"messages": GREETING, "logprobs": True},
     "/v1/completions": {"prompt": "Hi", "logprobs": 1},
+    "/v1/responses": {"input": "Hi"},
+    "/v1/messages": {"messages": GREETING, "max_tokens": 2},
+}
+TOOL_BODIES = {
+    "/v1/chat/completions": {"tools": [{"type": "function", "function": FUNCTION}]},
+    "/v1/responses": {"tools": [{"type": "function", **FUNCTION}]},
+    "/v1/messages": {
+        "tools": [{"name": FUNCTION["name"], "input_schema": FUNCTION["parameters"]}],
+        "max_tokens": 64,
+    },
 }
 
 
@@ -47,11 +60,6 @@ def document(small_server):
     return json.loads(small_server.get("/openapi.json"))
 
 
-@pytest.fixture(autouse=True)
-def no_proxy(monkeypatch):
-    monkeypatch.setenv("no_proxy", HOST)
-
-
 def test_every_route_answers_as_documented(small_server, document, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{small_server.url}/openapi.json"]
@@ -61,8 +69,9 @@ def test_every_route_answers_as_documented(small_server, document, tmp_path):
 
     traffic = json.loads((tmp_path / "traffic.har").read_text())["log"]["entries"]
     served = {it["request"]["url"] for it in traffic if it["response"]["status"] == 200}
-    # It leaves out the route that it read the document from. Generation has the test below.
-    routes = set(document["paths"]) - {"/openapi.json", "/v1/models/{id}", *VALID_BODIES}
+    # It leaves out the route that it read the document from. The others have the tests below.
+    others = {"/v1/models/{id}", "/v1/responses/{id}", "/v1/messages/count_tokens", *VALID_BODIES}
+    routes = set(document["paths"]) - {"/openapi.json", *others}
     assert {small_server.url + route for route in routes} <= served
 
 
@@ -95,10 +104,20 @@ def bodies(operation):
     return drawn
 
 
+def operations(document):
+    return schemathesis.openapi.from_dict(document, config=schemathesis.Config.from_str(CONFIG))
+
+
+def chunks_in(stream):
+    lines = (line for line in stream.splitlines() if line.startswith(b"data: {"))
+    return [json.loads(line.removeprefix(b"data: ")) for line in lines]
+
+
 def chunk_validator(document, route):
     """schemathesis checks a stream's events, but not JSON inside data that may also be `[DONE]`."""
     event = document["paths"][route]["post"]["responses"]["200"]["content"]["text/event-stream"]
-    forms = event["schema"]["properties"]["data"]["anyOf"]
+    data = event["schema"]["properties"]["data"]
+    forms = data.get("anyOf", [data])
     (chunk,) = (form["contentSchema"] for form in forms if "contentSchema" in form)
     return jsonschema.Draft202012Validator(chunk | {"components": document["components"]})
 
@@ -106,17 +125,42 @@ def chunk_validator(document, route):
 @pytest.mark.parametrize("route", VALID_BODIES)
 def test_generations_answer_as_documented(small_server, document, route):
     """Few random bodies are valid as a whole, so this varies a valid one a field at a time."""
-    config = schemathesis.Config.from_str(CONFIG)
-    operation = schemathesis.openapi.from_dict(document, config=config)[route]["POST"]
+    operation = operations(document)[route]["POST"]
     validator, served, chunks = chunk_validator(document, route), Counter(), 0
     for number, (name, value) in enumerate(field_examples(document, route)):
         body = VALID_BODIES[route] | {"seed": 0, "stream": number % 2 == 1, name: value}
         case = operation.Case(body=body, media_type="application/json")
         response = case.call_and_validate(base_url=small_server.url)
         served[name] += response.status_code == 200
-        for line in response.content.splitlines():
-            if line.startswith(b"data: {"):
-                validator.validate(json.loads(line.removeprefix(b"data: ")))
-                chunks += 1
+        for chunk in chunks_in(response.content):
+            validator.validate(chunk)
+            chunks += 1
     assert served.total() > 100 and chunks > 100
     assert len(+served) > 0.8 * len(served), served
+
+
+def served_body(server, operation, **parts):
+    response = operation.Case(**parts).call_and_validate(base_url=server.url)
+    assert response.status_code == 200
+    return response.content
+
+
+def test_stored_responses_and_token_counts_answer_as_documented(small_server, document):
+    routes = operations(document)
+    made = small_server.post("/v1/responses", VALID_BODIES["/v1/responses"])
+    for method in ("GET", "DELETE"):
+        operation = routes["/v1/responses/{id}"][method]
+        served_body(small_server, operation, path_parameters={"id": made["id"]})
+    operation = routes["/v1/messages/count_tokens"]["POST"]
+    served_body(small_server, operation, body={"messages": GREETING}, media_type="application/json")
+
+
+@pytest.mark.parametrize("route", TOOL_BODIES)
+def test_calls_and_reasoning_answer_as_documented(scripted_server, document, route):
+    operation, validator = operations(document)[route]["POST"], chunk_validator(document, route)
+    for stream in (False, True):
+        body = VALID_BODIES[route] | TOOL_BODIES[route] | {"stream": stream}
+        content = served_body(scripted_server, operation, body=body, media_type="application/json")
+        assert scripted.THOUGHT.encode() in content and b"Paris" in content
+    for chunk in chunks_in(content):
+        validator.validate(chunk)
