@@ -38,13 +38,18 @@ fn run_keeps_reasoning_out_of_the_answer() {
 }
 
 #[test]
-fn a_separate_template_for_tools_decides_the_format() {
+fn a_separate_template_for_tools_decides_the_format_and_the_thinking() {
     let tool_use = "{{ tools | tojson }}{% for m in messages %}{% for c in m.tool_calls or [] %}\
-        <tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% endfor %}";
+        <tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% endfor %}<think>";
     let folder = edited_checkpoint("tokenizer_config.json", |settings| {
         settings["chat_template"] = json!({"default": "plain", "tool_use": tool_use});
     });
     let served = Served::ready(&[text_of(folder.path())]);
     assert_has(&served.chat_prompt(json!({"tools": [{"function": {"name": "f"}}]})), "[{\"type\"");
+    let messages = [json!({"role": "user", "content": "hi"})];
+    let request = json!({"messages": messages, "tools": [{"function": {"name": "f"}}],
+        "temperature": 0, "max_tokens": 8});
+    let (_, reply) = served.post("/v1/chat/completions", &request);
+    assert!(reply["choices"][0]["message"]["reasoning_content"].is_string(), "{reply}");
     assert_has(&served.whole_log(), "Tool format: hermes");
 }

@@ -123,10 +123,14 @@ pub fn prepare<'a>(
         if message.role == "developer" {
             message.role = developer_role.into();
         }
-        message.extra.retain(|key, value| !value.is_null() && key != "role" && key != "content");
+        let has_blocks =
+            message.content.is_none() && message.extra.get("content").is_some_and(Value::is_array);
+        message.extra.retain(|key, value| {
+            !value.is_null() && key != "role" && (key != "content" || has_blocks)
+        });
         name_reasoning(&mut message.extra, source);
         parse_arguments(&mut message.extra);
-        if message.content.is_none() {
+        if message.content.is_none() && !has_blocks {
             let way = match (message.role.as_str(), message.extra.contains_key("tool_calls")) {
                 ("assistant", true) => habits().call_without_content,
                 ("assistant", false) => habits().reply_without_content,

@@ -26,7 +26,7 @@ const END_OF_MESSAGE: &str = "CONTINUE_FINAL_MESSAGE_TAG ";
 pub struct ChatTemplate {
     source: String,
     default: Template,
-    tool_use: Option<Template>,
+    tool_use: Option<(String, Template)>,
     stops: &'static [&'static str],
 }
 
@@ -52,7 +52,9 @@ impl ChatTemplate {
         let Sources { default: Some(default), tool_use } = Sources::read(checkpoint)? else {
             return Ok(None);
         };
-        let tool_use = tool_use.map(|source| Template::new(&source, tokenizer)).transpose()?;
+        let tool_use =
+            tool_use.map(|source| Template::new(&source, tokenizer).map(|it| (source, it)));
+        let tool_use = tool_use.transpose()?;
         Ok(Some(Self { tool_use, ..Self::new(&default, tokenizer)? }))
     }
 
@@ -91,6 +93,11 @@ impl ChatTemplate {
         &self.source
     }
 
+    /// That source, followed by the second one.
+    pub(crate) fn all_sources(&self) -> String {
+        self.source.clone() + self.tool_use.as_ref().map_or("", |(source, _)| source.as_str())
+    }
+
     /// Texts that end a reply in a [`named`](Self::named) format, whose model may not list them
     /// among its end tokens.
     pub fn stops(&self) -> &[&str] {
@@ -109,7 +116,7 @@ impl ChatTemplate {
     /// The first half of [`encode`](Self::encode), for callers that check the text's size first.
     pub fn render(&self, conversation: &Conversation) -> Result<RenderedPrompt, PromptError> {
         let tool_use = self.tool_use.as_ref().filter(|_| !conversation.tools.is_empty());
-        tool_use.unwrap_or(&self.default).render(conversation)
+        tool_use.map_or(&self.default, |(_, template)| template).render(conversation)
     }
 }
 

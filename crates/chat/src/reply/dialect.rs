@@ -7,9 +7,8 @@ use tokenmill_tokenizer::Tokenizer;
 use tokenmill_tools::{Detection, Format, Syntax, Thinking, format, generic};
 
 use super::error::GenerateError;
-use crate::prompt::{ChatTemplate, Conversation, Message, PromptError, RenderedPrompt};
-
-const SHORT_ID_LENGTH: usize = 9;
+use super::replay::{self, is_instruction, is_of_a_call};
+use crate::prompt::{ChatTemplate, Conversation, Ending, Message, PromptError, RenderedPrompt};
 
 /// What the operator decides about every template, a request's own included.
 #[derive(Clone, Default)]
@@ -24,18 +23,24 @@ pub(super) struct Dialect {
     pub template: Option<ChatTemplate>,
     pub settings: TemplateSettings,
     detection: OnceLock<Detection>,
+    wants_thinking_blocks: OnceLock<bool>,
 }
 
 impl Dialect {
     pub fn new(template: Option<ChatTemplate>, settings: TemplateSettings) -> Self {
-        Self { template, settings, detection: OnceLock::new() }
+        Self {
+            template,
+            settings,
+            detection: OnceLock::new(),
+            wants_thinking_blocks: OnceLock::new(),
+        }
     }
 
     pub fn detection(&self, tokenizer: &Tokenizer) -> &Detection {
         self.detection.get_or_init(|| match (&self.template, self.settings.tool_format) {
             (Some(template), None) => detect(template, tokenizer),
             (template, format) => {
-                let thinking = template.as_ref().and_then(|it| Thinking::detect(it.source()));
+                let thinking = template.as_ref().and_then(|it| Thinking::detect(&it.all_sources()));
                 let syntax = Syntax::new(format.unwrap_or(&format::GENERIC), thinking, tokenizer);
                 Detection { syntax, is_fallback: false }
             }
@@ -49,18 +54,51 @@ impl Dialect {
     ) -> Result<RenderedPrompt, GenerateError> {
         let template = self.template.as_ref().ok_or(GenerateError::NoTemplate)?;
         self.complete(&mut conversation.variables);
-        let is_of_a_call = |it: &Message| it.role == "tool" || it.extra.contains_key("tool_calls");
         if conversation.tools.is_empty() && !conversation.messages.iter().any(is_of_a_call) {
+            self.place_reasoning(template, &mut conversation, tokenizer);
             return Ok(template.render(&conversation)?);
         }
         let format = self.detection(tokenizer).syntax.format;
         if format.is_generic() {
             return Ok(render_generic(template, conversation)?);
         }
-        if format.short_ids {
-            conversation.messages.iter_mut().for_each(shorten_ids);
+        replay::suit(format, &mut conversation.messages);
+        self.place_reasoning(template, &mut conversation, tokenizer);
+        Ok(render_own(template, conversation)?)
+    }
+
+    /// Ministral 3's template reads reasoning only as a block of the content.
+    fn place_reasoning(
+        &self,
+        template: &ChatTemplate,
+        conversation: &mut Conversation,
+        tokenizer: &Tokenizer,
+    ) {
+        let wants_blocks = || {
+            let Some(thinking) = self.detection(tokenizer).syntax.thinking else { return false };
+            let shows = |reply: &Message| {
+                let messages = vec![Message::new("user", "Hi"), reply.clone()];
+                let trial = Conversation { messages, ending: Ending::Closed, ..Default::default() };
+                template.render(&trial).is_ok_and(|it| {
+                    let after = it.text().split_once("Qz0");
+                    after.is_some_and(|(_, rest)| rest.trim_start().starts_with(thinking.close))
+                })
+            };
+            let mut reply = Message::new("assistant", "Hello");
+            reply.extra.insert("reasoning_content".into(), "Qz0".into());
+            let reads_the_field = shows(&reply);
+            replay::make_thinking_block(&mut reply);
+            !reads_the_field && shows(&reply)
+        };
+        // Only text can be continued.
+        let continued = usize::from(conversation.ending == Ending::ContinueFinalMessage);
+        for message in conversation.messages.iter_mut().rev().skip(continued) {
+            if message.extra.contains_key("reasoning_content")
+                && *self.wants_thinking_blocks.get_or_init(wants_blocks)
+            {
+                replay::make_thinking_block(message);
+            }
         }
-        Ok(template.render(&conversation)?)
     }
 
     fn complete(&self, variables: &mut Map<String, Value>) {
@@ -77,7 +115,7 @@ impl Dialect {
 fn detect(template: &ChatTemplate, tokenizer: &Tokenizer) -> Detection {
     // A request's template may run until its fuel is spent, and once is enough.
     let has_failed = std::cell::Cell::new(false);
-    Syntax::detect(template.source(), tokenizer, &|messages, tools| {
+    Syntax::detect(&template.all_sources(), tokenizer, &|messages, tools| {
         let messages = messages.iter().cloned().map(from_json).collect();
         let trial = Conversation { messages, tools: tools.to_vec(), ..Conversation::default() };
         let rendered = (!has_failed.get()).then(|| template.render(&trial).ok()).flatten();
@@ -86,27 +124,41 @@ fn detect(template: &ChatTemplate, tokenizer: &Tokenizer) -> Detection {
     })
 }
 
+/// What the template takes as it is stays so, and gives the same text as in transformers.
+fn render_own(
+    template: &ChatTemplate,
+    mut conversation: Conversation,
+) -> Result<RenderedPrompt, PromptError> {
+    let rendered = template.render(&conversation);
+    let has_changed = match rendered {
+        Err(PromptError::Render(_)) => replay::complete_tools(&mut conversation.tools),
+        Err(PromptError::Refused(_)) => {
+            replay::answer_interrupted_turns(&mut conversation.messages)
+        }
+        _ => false,
+    };
+    if has_changed { template.render(&conversation) } else { rendered }
+}
+
 fn render_generic(
     template: &ChatTemplate,
     mut conversation: Conversation,
 ) -> Result<RenderedPrompt, PromptError> {
     let tools = std::mem::take(&mut conversation.tools);
-    let had_system = conversation.messages.first().is_some_and(|first| first.role == "system");
     let messages = conversation.messages.drain(..).map(to_json).collect();
     conversation.messages = generic::rewrite(messages, &tools).into_iter().map(from_json).collect();
     let rendered = template.render(&conversation);
-    match (&rendered, &mut conversation.messages[..]) {
-        // The template may refuse only the system message that holds the tools.
-        (Err(PromptError::Refused(_)), [system, user, ..])
-            if !had_system && system.role == "system" && user.role == "user" =>
-        {
-            let texts = [system, user].map(|message| message.content.take().unwrap_or_default());
-            conversation.messages.remove(0);
-            conversation.messages[0].content = Some(texts.join("\n\n"));
-            template.render(&conversation)
-        }
-        _ => rendered,
+    let messages = &mut conversation.messages;
+    let instructions = messages.iter().take_while(|message| is_instruction(message)).count();
+    if instructions == 0 || !matches!(rendered, Err(PromptError::Refused(_))) {
+        return rendered;
     }
+    // The template may refuse only the system role.
+    let has_user = messages.get(instructions).is_some_and(|next| next.role == "user");
+    let opening = messages.drain(..instructions + usize::from(has_user));
+    let texts: Vec<_> = opening.filter_map(|message| message.content).collect();
+    messages.insert(0, Message::new("user", texts.join("\n\n")));
+    template.render(&conversation)
 }
 
 fn to_json(Message { role, content, mut extra }: Message) -> Value {
@@ -121,23 +173,4 @@ fn from_json(message: Value) -> Message {
         _ => None,
     };
     Message { role: text("role").unwrap_or_default(), content: text("content"), extra }
-}
-
-/// An id always gets the same short one, so results still match their calls and the cache holds.
-fn shorten_ids(message: &mut Message) {
-    let calls = message.extra.get_mut("tool_calls").and_then(Value::as_array_mut);
-    calls.into_iter().flatten().filter_map(|call| call.get_mut("id")).for_each(shorten);
-    message.extra.get_mut("tool_call_id").into_iter().for_each(shorten);
-}
-
-fn shorten(id: &mut Value) {
-    let Value::String(id) = id else { return };
-    if id.len() == SHORT_ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-        return;
-    }
-    // FNV-1a, since the standard hasher may change between builds, which share a disk cache.
-    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    let hash = id.bytes().fold(0xcbf2_9ce4_8422_2325, step);
-    let rests = std::iter::successors(Some(hash), |rest| Some(rest / 36)).take(SHORT_ID_LENGTH);
-    *id = rests.filter_map(|rest| char::from_digit((rest % 36) as u32, 36)).collect();
 }

@@ -15,6 +15,7 @@ mod generator;
 mod outlet;
 mod overrides;
 mod preferences;
+mod replay;
 mod request;
 mod splitter;
 mod stop;

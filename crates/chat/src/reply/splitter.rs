@@ -12,6 +12,7 @@ use super::stop::StopMatcher;
 pub(super) struct Splitter {
     parser: Parser,
     format: &'static Format,
+    must_call: bool,
     /// Read, and not yet in a delta.
     pieces: Vec<Piece>,
     /// The end of a resumed answer, which the parser holds back and the client has already.
@@ -21,9 +22,9 @@ pub(super) struct Splitter {
 }
 
 impl Splitter {
-    pub fn new(parser: Parser, format: &'static Format) -> Self {
+    pub fn new(parser: Parser, format: &'static Format, must_call: bool) -> Self {
         let (pieces, repeated) = (Vec::new(), String::new());
-        Self { parser, format, pieces, repeated, calls: 0, complete_calls: 0 }
+        Self { parser, format, must_call, pieces, repeated, calls: 0, complete_calls: 0 }
     }
 
     /// Goes on from an answer's first tokens. Of those, only a call that they leave open is given
@@ -54,12 +55,13 @@ impl Splitter {
         self.parser.push(text, is_control, &mut self.pieces);
     }
 
-    /// A call that the token limit cuts off before its arguments is neither a call nor text.
+    /// A call that is cut off before its arguments is neither a call nor text.
     pub fn read_end(&mut self, reason: Finish) {
         let mut held = Vec::new();
         self.parser.finish(&mut held);
         let first = self.format.opening.first().or(self.format.layouts[0].first());
         held.retain(|piece| match (piece, first) {
+            (Piece::Text(_), _) if self.must_call => false,
             _ if reason != Finish::Length => true,
             (Piece::Text(text) | Piece::Reasoning(text), Some(Part::Marker(marker))) => {
                 self.calls == 0 && !text.trim_start().starts_with(marker)

@@ -87,7 +87,8 @@ impl Turn {
         let parser = Parser::new(syntax, tools, self.start)
             .with_answer_grammar(!request.is_free_text())
             .keeping_control_tokens(request.grammar.is_some());
-        Some(Splitter::new(parser, syntax.format).after(&request.resumed, tokenizer))
+        let splitter = Splitter::new(parser, syntax.format, self.offer.required);
+        Some(splitter.after(&request.resumed, tokenizer))
     }
 
     /// The constraint, after the request's resumed tokens.

@@ -215,3 +215,24 @@ fn a_long_string_in_an_xml_call_flows_as_its_tokens_arrive() {
     let arguments: Value = joined(list(&fragments), "").parse().unwrap();
     assert_eq!(arguments, json!({"city": text, "days": 3}));
 }
+
+#[test]
+fn a_forced_call_leaves_no_text_wherever_it_is_cut_off() {
+    for case in &CASES {
+        // Without their own tokens, markers too can be cut.
+        let (setup, actor) = Actor::setup(case.template, &[], false);
+        let client = Client::with(setup);
+        actor.will_say(case.call);
+        for max_tokens in [1, 3, 9, 20] {
+            let request = ask(json!({"tool_choice": "required", "max_tokens": max_tokens}));
+            let made = choice(&client, &request);
+            let content = made["message"]["content"].as_str().unwrap_or_default();
+            assert_eq!(
+                (content, &made["finish_reason"]),
+                ("", &json!("length")),
+                "{}",
+                case.format
+            );
+        }
+    }
+}

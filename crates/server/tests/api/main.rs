@@ -19,6 +19,7 @@ mod models;
 mod openapi;
 mod preferences;
 mod prompts;
+mod replay;
 mod requests;
 mod responses;
 mod sampling;
