@@ -112,6 +112,6 @@ impl Answer {
     }
 
     fn failure(&self, failure: Failure) -> ApiError {
-        broken_off(failure, self.delivery.origins.constraint)
+        broken_off(failure, self.delivery.origins.names.constraint)
     }
 }

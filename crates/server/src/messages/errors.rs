@@ -13,7 +13,6 @@ use super::request::Origins;
 use crate::error::ApiError;
 use crate::request_log::Record;
 use crate::routes::generate;
-use crate::wire::Names;
 
 #[derive(Serialize, ToSchema)]
 pub struct MessagesError {
@@ -115,7 +114,7 @@ pub(super) fn refusal(error: GenerateError, origins: &Origins) -> ApiError {
         }
         other => other,
     };
-    generate::refusal(error, Names::new("messages", origins.constraint))
+    generate::refusal(error, origins.names)
 }
 
 /// Agents look for these words to know that they should shorten their history.

@@ -9,6 +9,7 @@ use super::options::{Effort, OutputConfig};
 use super::{schemas, signature};
 use crate::error::ApiError;
 use crate::parameters;
+use crate::wire::borrowed;
 use crate::wire::unions::{AsObject, TextOrList};
 
 /// Claude Code starts `system` with this line. It holds a checksum of the request, so left in it
@@ -246,6 +247,8 @@ impl Placed {
         let texts = blocks.map(|placed| match placed.block.r#type.as_str() {
             "tool_reference" => required(placed.block.tool_name, &placed.path, "tool_name")
                 .map(|name| format!("The tool {name} is available.")),
+            "image" => Ok(borrowed::left_out("an image")),
+            "document" => Ok(borrowed::left_out("a file")),
             _ => placed.text("a tool result"),
         });
         let text = paragraphs(texts.collect::<Result<_, _>>()?);

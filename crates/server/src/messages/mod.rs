@@ -46,7 +46,7 @@ pub async fn create(state: Shared, body: Body) -> Result<Response, ApiError> {
     let start = move |body: &[u8], model: Arc<Model>| {
         let given = MessagesRequest::read(body, &shared.ignored)?;
         record.set_user(given.user());
-        let (request, delivery) = given.translate(&shared)?;
+        let (request, delivery) = given.translate(&shared.allowances(&model), &shared.ignored)?;
         let reply = model.generator.generate(Request { arrival, ..request });
         let reply = reply.map_err(|error| errors::refusal(error, &delivery.origins))?;
         Ok((delivery.stream, Answer::new(reply, model, delivery, record)))

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokenmill_chat::reply::{Grammar, ThinkingLimit};
+use tokenmill_chat::reply::Grammar;
 use utoipa::ToSchema;
 
 use crate::error::ApiError;
@@ -35,16 +35,15 @@ impl ThinkingConfig {
         self.display.as_deref() == Some("omitted")
     }
 
-    pub fn limit(&self) -> Result<ThinkingLimit, ApiError> {
-        let max_tokens = match (self.r#type, self.budget_tokens) {
+    pub fn budget(&self) -> Result<Option<usize>, ApiError> {
+        match (self.r#type, self.budget_tokens) {
             (ThinkingType::Enabled, None) => {
-                return Err(ApiError::missing(["thinking".into(), "budget_tokens".into()]));
+                Err(ApiError::missing(["thinking".into(), "budget_tokens".into()]))
             }
             // Some models think whatever their template is told.
-            (ThinkingType::Disabled, _) => Some(0),
-            (_, budget) => budget,
-        };
-        Ok(ThinkingLimit { max_tokens, stop_sentence: None })
+            (ThinkingType::Disabled, _) => Ok(Some(0)),
+            (_, budget) => Ok(budget),
+        }
     }
 }
 

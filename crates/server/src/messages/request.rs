@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokenmill_chat::prompt::{Conversation, Ending};
-use tokenmill_chat::reply::{Prompt, Request, SamplingOverrides};
+use tokenmill_chat::reply::{Prompt, Request, ThinkingLimit};
 use utoipa::ToSchema;
 
 use super::history::{History, InputBlock, InputMessage};
@@ -12,17 +12,20 @@ use super::schemas;
 use super::tools::{self, InputTool, InputToolChoice};
 use crate::error::ApiError;
 use crate::parameters::{self, IgnoredNames};
-use crate::state::State;
+use crate::wire::borrowed::Route;
 use crate::wire::unions::{AsObject, TextOrList};
+use crate::wire::{Allowances, GenerationFields, Names};
 
 /// These need Anthropic's own infrastructure, and ignoring one would change the reply.
 const REFUSED: [&str; 5] = ["compaction", "container", "mcp_servers", "resumption", "thread"];
-/// These say where and how fast to compute, which changes no reply.
-const WITHOUT_EFFECT: [&str; 4] = ["cache_control", "inference_geo", "service_tier", "speed"];
+/// These say where and how fast to compute, or ask for usage, which every reply has.
+const WITHOUT_EFFECT: [&str; 5] =
+    ["cache_control", "inference_geo", "service_tier", "speed", "stream_options"];
 
 pub struct MessagesRequest {
     pub input: TokenCountRequest,
     generation: Generation,
+    borrowed: GenerationFields,
 }
 
 /// The fields that decide the prompt.
@@ -49,6 +52,9 @@ pub struct TokenCountRequest {
     /// Refused unless it removes nothing.
     #[schema(value_type = Option<ContextManagement>)]
     context_management: Option<AsObject<ContextManagement>>,
+    /// Variables for the template.
+    #[schema(value_type = Option<Object>)]
+    chat_template_kwargs: Option<Map<String, Value>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -57,26 +63,16 @@ pub struct Generation {
     max_tokens: Option<usize>,
     stop_sequences: Option<Vec<String>>,
     stream: Option<bool>,
-    /// 0 is greedy.
-    #[schema(minimum = 0, maximum = 2)]
-    temperature: Option<f32>,
-    #[schema(minimum = 0, maximum = 1)]
-    top_p: Option<f32>,
-    /// 0 is off.
-    top_k: Option<usize>,
     /// Its `user_id` is logged.
     #[schema(value_type = Option<Object>)]
     metadata: Option<Map<String, Value>>,
-    /// Requests share cached prefixes only if their salts are equal.
-    #[schema(min_length = 1, max_length = 1024)]
-    cache_salt: Option<String>,
 }
 
 /// Where the parts of a translated request came from, for errors.
 pub struct Origins {
     /// For each tool that was not skipped, its place in `tools`.
     pub tools: Vec<usize>,
-    pub constraint: &'static str,
+    pub names: Names,
 }
 
 /// What writing the reply needs to know of the request.
@@ -90,43 +86,37 @@ pub struct Delivery {
 impl MessagesRequest {
     pub fn read(body: &[u8], ignored: &IgnoredNames) -> Result<Self, ApiError> {
         let given = parameters::parse(body)?;
-        let known = [
+        let own = [
             parameters::declared::<TokenCountRequest>(),
             parameters::declared::<Generation>(),
             &WITHOUT_EFFECT,
         ];
-        for (name, value) in &given {
-            let name = name.as_str();
-            if REFUSED.contains(&name) && !value.as_array().is_some_and(Vec::is_empty) {
-                return Err(ApiError::unsupported(name, format_args!("`{name}`")));
-            }
-            if !known.iter().any(|names| names.contains(&name)) {
-                ignored.log(name);
-            }
-        }
-        Ok(Self { input: parameters::read(&given)?, generation: parameters::read(&given)? })
+        let route = Route { path: "/v1/messages", own: &own, hosted: &REFUSED };
+        let (input, generation) = (parameters::read(&given)?, parameters::read(&given)?);
+        Ok(Self { input, generation, borrowed: route.read(given, ignored)? })
     }
 
     pub fn user(&self) -> Option<&str> {
-        self.generation.metadata.as_ref()?.get("user_id")?.as_str()
+        let id = self.generation.metadata.as_ref().and_then(|it| it.get("user_id")?.as_str());
+        id.or(self.borrowed.user.as_deref())
     }
 
-    pub fn translate(self, state: &State) -> Result<(Request, Delivery), ApiError> {
-        let Generation { temperature, top_p, top_k, .. } = self.generation;
+    pub fn translate(
+        self,
+        allowances: &Allowances,
+        ignored: &IgnoredNames,
+    ) -> Result<(Request, Delivery), ApiError> {
         let max_tokens = self.generation.max_tokens;
         let max_tokens = max_tokens.ok_or_else(|| ApiError::missing(["max_tokens".into()]))?;
-        if let Some(most) = state.settings.max_tokens_limit.filter(|&most| max_tokens > most) {
+        if let Some(most) = allowances.max_tokens.filter(|&most| max_tokens > most) {
             return Err(ApiError::out_of_range("max_tokens", format_args!("at most {most}")));
         }
         let omits_thinking = self.input.thinking.as_ref().is_some_and(|it| it.0.is_omitted());
-        let (request, origins) = self.input.translate(&state.ignored)?;
-        let request = Request {
-            max_tokens: Some(max_tokens),
-            stop: self.generation.stop_sequences.unwrap_or_default(),
-            sampling: SamplingOverrides { temperature, top_p, top_k, ..Default::default() },
-            cache_salt: self.generation.cache_salt.map(Into::into),
-            ..request
-        };
+        let (mut request, names) =
+            self.borrowed.into_request(("messages", Vec::new()), None, 0, allowances)?;
+        request.max_tokens = Some(max_tokens);
+        request.stop.extend(self.generation.stop_sequences.into_iter().flatten());
+        let (request, origins) = self.input.add_to(request, names, ignored)?;
         let stream = self.generation.stream == Some(true);
         Ok((request, Delivery { stream, max_tokens, omits_thinking, origins }))
     }
@@ -134,16 +124,29 @@ impl MessagesRequest {
 
 impl TokenCountRequest {
     pub fn translate(self, ignored: &IgnoredNames) -> Result<(Request, Origins), ApiError> {
+        self.add_to(Request::batch(Vec::new()), Names::new("messages", "tools"), ignored)
+    }
+
+    /// Gives `request` its prompt, and what constrains the reply.
+    fn add_to(
+        self,
+        request: Request,
+        mut names: Names,
+        ignored: &IgnoredNames,
+    ) -> Result<(Request, Origins), ApiError> {
         self.context_management.map(|it| it.0.check()).transpose()?;
         let History { messages, ending, effort } = History::read(self.system, self.messages)?;
         let (tools, places) = tools::callable(self.tools.unwrap_or_default(), ignored)?;
         let tool_use = self.tool_choice.map(|it| it.0.into_tool_use()).transpose()?;
         let thinking = self.thinking.map(|it| it.0);
-        let limit = thinking.as_ref().map(ThinkingConfig::limit).transpose()?;
+        let budget = thinking.as_ref().map(ThinkingConfig::budget).transpose()?.flatten();
 
         let config = self.output_config.map(|it| it.0).unwrap_or_default();
-        let mut variables = Map::new();
-        variables.insert("enable_thinking".into(), thinking.is_some_and(|it| it.is_on()).into());
+        let mut variables = self.chat_template_kwargs.unwrap_or_default();
+        let thinks = variables.entry("enable_thinking").or_insert(false.into());
+        if let Some(thinking) = thinking {
+            *thinks = thinking.is_on().into();
+        }
         if let Some(effort) = effort.or(config.effort) {
             variables.insert("reasoning_effort".into(), effort.for_template().into());
         }
@@ -152,17 +155,18 @@ impl TokenCountRequest {
             let message = format!("`{field}` cannot be used with a final assistant message.");
             return Err(ApiError::bad_request(field, message));
         }
+        names.constraint =
+            field.or((!tools.is_empty()).then_some("tools")).unwrap_or(names.constraint);
+        // Of two budgets, the lower holds.
+        let max_tokens = budget.into_iter().chain(request.thinking.max_tokens).min();
+        let conversation = Conversation { messages, tools, variables, ending };
         let request = Request {
+            prompts: vec![Prompt::Conversation(conversation)],
             grammar,
             tool_use: tool_use.unwrap_or_default(),
-            thinking: limit.unwrap_or_default(),
-            ..Request::new(Prompt::Conversation(Conversation {
-                messages,
-                tools,
-                variables,
-                ending,
-            }))
+            thinking: ThinkingLimit { max_tokens, ..request.thinking },
+            ..request
         };
-        Ok((request, Origins { tools: places, constraint: field.unwrap_or("tools") }))
+        Ok((request, Origins { tools: places, names }))
     }
 }

@@ -9,6 +9,7 @@ use super::errors::MessagesError;
 use super::events::MessageEvent;
 use super::history::InputBlock;
 use super::request::{Generation, MessagesRequest, TokenCountRequest};
+use crate::wire::borrowed;
 use crate::wire::schemas::{list, null_or};
 
 pub fn content() -> RefOr<Schema> {
@@ -17,12 +18,7 @@ pub fn content() -> RefOr<Schema> {
 
 impl PartialSchema for MessagesRequest {
     fn schema() -> RefOr<Schema> {
-        let mut all = Object::new();
-        for part in [TokenCountRequest::schema(), Generation::schema()] {
-            if let RefOr::T(Schema::Object(part)) = part {
-                all.properties.extend(part.properties);
-            }
-        }
+        let mut all = borrowed::schema([TokenCountRequest::schema(), Generation::schema()]);
         all.required = vec!["messages".into(), "max_tokens".into()];
         all.into()
     }

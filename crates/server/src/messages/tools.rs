@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::error::{ApiError, Step};
 use crate::parameters::IgnoredNames;
+use crate::wire::borrowed;
 use crate::wire::unions::AsObject;
 
 #[derive(Deserialize, ToSchema)]
@@ -33,10 +34,9 @@ pub fn callable(
 ) -> Result<(Vec<Value>, Vec<usize>), ApiError> {
     let (mut tools, mut places) = (Vec::new(), Vec::new());
     for (index, AsObject(tool)) in given.into_iter().enumerate() {
-        let callers = tool.allowed_callers.as_ref();
         if let Some(kind) = tool.r#type.as_ref().filter(|kind| *kind != "custom") {
             ignored.log(&format!("tools[type={kind}]"));
-        } else if callers.is_some_and(|all| !all.iter().any(|caller| caller == "direct")) {
+        } else if !borrowed::allows_model(tool.allowed_callers.as_deref()) {
             ignored.log(&format!("tools[name={}]", tool.name.unwrap_or_default()));
         } else {
             tools.push(tool.into_function(index)?);

@@ -8,6 +8,7 @@ use super::store::Store;
 use super::tools::{self, ToolSpec};
 use super::{free_text, schemas};
 use crate::error::{ApiError, Fault, Step};
+use crate::wire::borrowed;
 use crate::wire::unions::{AsObject, TextOrList};
 
 const ROLES: [&str; 4] = ["user", "assistant", "system", "developer"];
@@ -125,6 +126,8 @@ impl Place {
                     ("text", part.text)
                 }
                 "refusal" => ("refusal", part.refusal),
+                "input_image" if field == "output" => return Ok(borrowed::left_out("an image")),
+                "input_file" if field == "output" => return Ok(borrowed::left_out("a file")),
                 other => {
                     let param = format!("input[{}].{field}[{at}].type", self.0);
                     return Err(ApiError::unsupported(&param, format_args!("`{other}` content")));

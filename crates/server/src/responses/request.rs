@@ -11,44 +11,14 @@ use super::input::InputItem;
 use super::schemas;
 use super::tools::ToolSpec;
 use crate::error::ApiError;
-use crate::parameters::{self, IgnoredNames, Parameters};
-use crate::unsupported;
+use crate::parameters::{self, IgnoredNames};
+use crate::wire::borrowed::Route;
 use crate::wire::unions::{AsObject, TextOrList};
-use crate::wire::{Allowances, ChatRequest, GenerationFields, Names};
+use crate::wire::{Allowances, GenerationFields, Names};
 
 const MAX_TOP_LOGPROBS: i64 = 20;
 
-/// The fields of chat that mean the same here.
-pub const SHARED: &[&str] = &[
-    "model",
-    "user",
-    "temperature",
-    "top_k",
-    "top_p",
-    "min_p",
-    "repetition_penalty",
-    "repeat_penalty",
-    "frequency_penalty",
-    "presence_penalty",
-    "seed",
-    "mirostat_mode",
-    "mirostat_tau",
-    "mirostat_eta",
-    "logit_bias",
-    "logit_bias_type",
-    "logits_processors_args",
-    "bad_words",
-    "bad_words_token_ids",
-    "min_tokens",
-    "stop",
-    "stop_token_ids",
-    "ignore_eos",
-    "reasoning_max_tokens",
-    "priority",
-    "cache_salt",
-];
-
-/// Features that OpenAI hosts. Refused unless false or empty.
+/// Features that OpenAI hosts.
 const HOSTED: [&str; 4] = ["background", "context_management", "conversation", "prompt"];
 
 /// These have nothing to change here, or belong to a socket's frame.
@@ -117,7 +87,11 @@ pub struct TextOptions {
 enum TextFormat {
     #[default]
     Text,
-    JsonObject,
+    JsonObject {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Option<Object>)]
+        schema: Option<Map<String, Value>>,
+    },
     JsonSchema {
         #[serde(default, deserialize_with = "or_default")]
         name: String,
@@ -133,6 +107,18 @@ enum TextFormat {
 pub struct ReasoningOptions {
     /// Given to the template as `reasoning_effort`. `none` also turns thinking off.
     effort: Option<String>,
+    /// `current_turn` leaves out the reasoning from before the last user message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    context: Option<ReasoningContext>,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum ReasoningContext {
+    Auto,
+    CurrentTurn,
+    AllTurns,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -159,39 +145,20 @@ pub fn read(
     body: &[u8],
     ignored: &IgnoredNames,
 ) -> Result<(ResponseRequest, GenerationFields), ApiError> {
-    let mut given = parameters::parse(body)?;
-    let own = parameters::read(&given)?;
-    check_others(&given, ignored)?;
-    given.retain(|name, _| SHARED.contains(&name.as_str()));
-    Ok((own, parameters::read(&given)?))
-}
-
-fn check_others(given: &Parameters, ignored: &IgnoredNames) -> Result<(), ApiError> {
-    let served = [parameters::declared::<ResponseRequest>(), SHARED, &NO_EFFECT];
-    let served = |name: &str| served.iter().any(|names| names.contains(&name));
-    let of_chat =
-        [parameters::declared::<ChatRequest>(), parameters::declared::<GenerationFields>()];
-    let of_chat = |name: &str| of_chat.iter().any(|names| names.contains(&name));
-    for name in unsupported::check(given, served)? {
-        let value = &given[name];
-        let asks_nothing = *value == false
-            || value.as_array().is_some_and(Vec::is_empty)
-            || (name == "n" && *value == 1);
-        match (HOSTED.contains(&name) || of_chat(name), asks_nothing) {
-            (true, true) => {}
-            (true, false) => {
-                return Err(ApiError::unsupported(name, format_args!("`{name}` on /v1/responses")));
-            }
-            (false, _) => ignored.log(name),
-        }
-    }
-    Ok(())
+    let given = parameters::parse(body)?;
+    let own = [parameters::declared::<ResponseRequest>(), &NO_EFFECT];
+    let route = Route { path: "/v1/responses", own: &own, hosted: &HOSTED };
+    Ok((parameters::read(&given)?, route.read(given, ignored)?))
 }
 
 impl ResponseRequest {
     pub fn only_prefills(&self) -> bool {
         let prewarm = self.prompt_cache_options.as_ref().and_then(|options| options.0.prewarm);
         self.generate == Some(false) || prewarm == Some(true)
+    }
+
+    pub fn drops_old_reasoning(&self) -> bool {
+        self.reasoning.as_ref().and_then(|it| it.0.context) == Some(ReasoningContext::CurrentTurn)
     }
 
     pub fn take_variables(&mut self) -> Map<String, Value> {
@@ -232,8 +199,9 @@ impl ResponseRequest {
         }
         request.grammar = self.text.as_ref().and_then(|text| match &text.0.format {
             TextFormat::Text => None,
-            TextFormat::JsonObject => Some(Grammar::JsonObject),
-            TextFormat::JsonSchema { schema, .. } => {
+            TextFormat::JsonObject { schema: None } => Some(Grammar::JsonObject),
+            TextFormat::JsonObject { schema: Some(schema) }
+            | TextFormat::JsonSchema { schema, .. } => {
                 Some(Grammar::JsonSchema(schema.clone().into()))
             }
         });

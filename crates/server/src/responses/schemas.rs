@@ -8,8 +8,8 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::events::ResponseEvent;
 use super::input::{InputItem, InputPart};
-use super::request::{ResponseRequest, SHARED};
-use crate::wire::GenerationFields;
+use super::request::ResponseRequest;
+use crate::wire::borrowed;
 use crate::wire::schemas::{list, null_or};
 
 pub fn content() -> RefOr<Schema> {
@@ -25,15 +25,7 @@ pub struct RequestBody;
 
 impl PartialSchema for RequestBody {
     fn schema() -> RefOr<Schema> {
-        let fields = |schema| match schema {
-            RefOr::T(Schema::Object(object)) => Some(object.properties),
-            _ => None,
-        };
-        let shared = fields(GenerationFields::schema()).into_iter().flatten();
-        let mut all = Object::new();
-        all.properties.extend(fields(ResponseRequest::schema()).into_iter().flatten());
-        all.properties.extend(shared.filter(|(name, _)| SHARED.contains(&name.as_str())));
-        all.into()
+        borrowed::schema([ResponseRequest::schema()]).into()
     }
 }
 

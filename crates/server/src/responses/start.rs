@@ -54,7 +54,7 @@ fn submit(
     let (mut own, shared) = request::read(body, &state.ignored)?;
     let user = shared.user.clone();
     record.set_user(own.safety_identifier.as_deref().or(user.as_deref()));
-    let (mut request, names) = own.sampling(shared, &state.allowances(&model))?;
+    let (mut request, mut names) = own.sampling(shared, &state.allowances(&model))?;
     let Gathered { previous, mut entries, earlier } = gather(&mut own, &store)?;
     let tools: Vec<_> = own.tools.take().into_iter().flatten().map(|tool| tool.0).collect();
     let toolbox = Toolbox::new(&tools, &entries, &state.ignored)?;
@@ -62,12 +62,16 @@ fn submit(
     request.tool_use = ToolUse { choice: toolbox.choice(own.tool_choice.as_ref())?, parallel };
 
     let Toolbox { functions, params, callables } = toolbox;
+    if request.grammar.is_none() && !functions.is_empty() {
+        names.constraint = "tools";
+    }
     let only_prefills = own.only_prefills();
     let variables = own.take_variables();
     let frame = Framing {
         base: Conversation { tools: functions, variables, ..Conversation::default() },
         instructions: own.instructions.as_deref().filter(|text| !text.is_empty()),
         only_prefills,
+        drops_old_reasoning: own.drops_old_reasoning(),
     };
     let cut = match own.truncation {
         Some(Truncation::Auto) => frame.cut(&entries, &request, &model.generator),
@@ -166,12 +170,19 @@ struct Framing<'a> {
     base: Conversation,
     instructions: Option<&'a str>,
     only_prefills: bool,
+    drops_old_reasoning: bool,
 }
 
 impl Framing<'_> {
     fn prompt<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> Prompt {
         let mut messages = Vec::from_iter(self.instructions.map(|it| Message::new("system", it)));
         messages.extend(history::messages(entries));
+        if self.drops_old_reasoning {
+            let last_user = messages.iter().rposition(|message| message.role == "user");
+            for message in &mut messages[..last_user.unwrap_or(0)] {
+                message.extra.shift_remove("reasoning_content");
+            }
+        }
         // Codex has its instructions computed before the user speaks, which some templates refuse.
         if self.only_prefills && messages.iter().all(|message| message.role != "user") {
             messages.push(Message::new("user", ""));

@@ -1,6 +1,6 @@
 //! A request's tools and `tool_choice`, as the functions that a model knows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -12,6 +12,7 @@ use super::free_text;
 use super::history::Entry;
 use crate::error::{ApiError, Fault, Step};
 use crate::parameters::{self, IgnoredNames};
+use crate::wire::borrowed;
 use crate::wire::unions::AsObject;
 
 /// Every tool of a namespace repeats its name.
@@ -28,6 +29,9 @@ pub struct ToolSpec {
     parameters: Option<Map<String, Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     strict: Option<bool>,
+    /// The tool is skipped unless this holds `direct`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allowed_callers: Option<Vec<String>>,
     /// What a custom tool's input must look like.
     #[serde(skip_serializing_if = "Option::is_none")]
     format: Option<InputFormat>,
@@ -94,6 +98,7 @@ pub fn skip_hosted(tools: &mut Vec<ToolSpec>) {
 impl ToolSpec {
     fn is_callable(&self) -> bool {
         matches!(self.r#type.as_str(), "function" | "custom" | "namespace")
+            && borrowed::allows_model(self.allowed_callers.as_deref())
     }
 
     /// `preface` goes before the description.
@@ -136,8 +141,13 @@ impl Toolbox {
         for (index, tool) in tools.iter().enumerate() {
             toolbox.add(tool, None, &mut None, format!("tools[{index}]"), ignored)?;
         }
+        let mut seen = HashSet::new();
         for entry in history {
             let Entry::Tools(json) = entry else { continue };
+            // A client may send the same item with every turn.
+            if !seen.insert(json) {
+                continue;
+            }
             let tools: Vec<ToolSpec> = serde_json::from_str(json).map_err(ApiError::internal)?;
             for (index, tool) in tools.iter().enumerate() {
                 let param = format!("additional_tools[{index}]");
@@ -157,7 +167,8 @@ impl Toolbox {
         ignored: &IgnoredNames,
     ) -> Result<(), ApiError> {
         if !tool.is_callable() {
-            ignored.log(&format!("tools[type={}]", tool.r#type));
+            let name = tool.name.as_ref().map(|name| format!(",name={name}"));
+            ignored.log(&format!("tools[type={}{}]", tool.r#type, name.unwrap_or_default()));
             return Ok(());
         }
         let missing = |field| ApiError::missing(steps(&format!("{param}.{field}")));

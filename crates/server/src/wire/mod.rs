@@ -1,5 +1,6 @@
 //! The JSON of requests and replies, and its translation to and from [`tokenmill_chat::reply`].
 
+pub mod borrowed;
 mod calls;
 mod chat;
 mod completions;

@@ -46,7 +46,10 @@ fn a_bad_or_unserved_field_is_a_400_that_names_it() {
         (saying("user", image.clone()), "content[1]: This server does not support `image` blocks"),
         (saying("user", json!({"type": "document"})), "`document` blocks"),
         (saying("user", json!({"type": "tool_use"})), "`tool_use` blocks in a user message"),
-        (saying("user", result(json!({"content": [image]}))), "content[1].content[0]: This server"),
+        (
+            saying("user", result(json!({"content": [{"type": "search_result"}]}))),
+            "content[1].content[0]: This server",
+        ),
         (saying("user", result(json!({"content": 1}))), "messages[0].content[1].content: "),
         (saying("user", result(json!({"status": "running"}))), "`running`"),
         (saying("user", json!({"type": "tool_result"})), "content[1].tool_use_id: "),
@@ -66,6 +69,9 @@ fn a_bad_or_unserved_field_is_a_400_that_names_it() {
         (json!({"output_config": {"task_budget": {}}}), "output_config.task_budget: "),
         (json!({"output_config": {"format": format}, "output_format": format}), "not both"),
         (json!({"context_management": {"edits": [{"type": "compact_20260112"}]}}), "`compact_"),
+        (json!({"response_format": {"type": "json_object"}}), "response_format: "),
+        (json!({"parallel_tool_calls": false}), "parallel_tool_calls: "),
+        (json!({"n": 2}), "`n` on /v1/messages"),
         (json!({"container": "a"}), "container: "),
         (json!({"mcp_servers": [{}]}), "mcp_servers: "),
     ];

@@ -157,3 +157,14 @@ fn a_count_may_exceed_the_context_and_is_no_request_for_the_metrics() {
     assert_eq!(client.post(COUNT, &json!({})).0, 400);
     assert_eq!((client.ended("success"), client.ended("client_error")), (0.0, 0.0));
 }
+
+#[test]
+fn the_model_is_told_of_a_picture_or_file_in_a_result() {
+    let content = json!([{"type": "image", "source": {}}, text("a"), {"type": "document"}]);
+    let result = json!({"type": "tool_result", "tool_use_id": "1", "content": content});
+    assert_eq!(
+        heard(json!({"messages": [{"role": "user", "content": [result]}]})),
+        "tool 1: [The tool returned an image, which you cannot read.]\n\na\n\n\
+         [The tool returned a file, which you cannot read.]<end><go>"
+    );
+}

@@ -207,3 +207,21 @@ fn models_have_anthropic_s_fields_for_its_clients() {
     assert_eq!(model["created"], created.as_second());
     assert!(client.get("/v1/models/parrot").1.get("type").is_none());
 }
+
+#[test]
+fn the_fields_that_are_borrowed_from_chat_take_effect() {
+    let (client, actor) = Actor::start();
+    actor.will_say("<think>abcdefgh</think>One two three");
+    let content = |more| client.ok(MESSAGES, &ask("Hi", more))["content"].clone();
+    let stopped = content(json!({"stop": " two", "stop_sequences": [" three"], "top_k": -1}));
+    assert_eq!(stopped, json!([text("One")]));
+    let thinks = json!({"chat_template_kwargs": {"enable_thinking": true}});
+    assert_eq!(content(thinks)[0]["thinking"], "abcdefgh");
+    for (one, other) in [(3, 6), (6, 3)] {
+        let thinking = json!({"type": "enabled", "budget_tokens": one});
+        let content = content(json!({"thinking": thinking, "reasoning_max_tokens": other}));
+        assert_eq!(content[0]["thinking"], "abc");
+    }
+    let endless = client.ok(MESSAGES, &ask("Hi", json!({"ignore_eos": true, "max_tokens": 60})));
+    assert_eq!(endless["usage"]["output_tokens"], 60);
+}

@@ -116,6 +116,8 @@ fn tools_that_an_item_adds_stay_with_the_conversation() {
     actor.will_say(&call("weather", "{}"));
     let second = both(&client, &json!({"input": "Hi", "previous_response_id": first["id"]}));
     assert_eq!(names(&second), json!(["weather"]));
+    let again = json!({"input": [added], "previous_response_id": second["id"]});
+    assert_eq!(names(&client.ok(RESPONSES, &again)), json!(["weather"]));
 }
 
 #[test]
@@ -169,4 +171,23 @@ fn a_bad_tool_or_choice_is_named_where_the_request_has_it() {
         let body = with(&with_tools(json!([weather()])), fields);
         assert_eq!(refusal(&client, &body), (status, param.into()));
     }
+}
+
+#[test]
+fn a_tool_that_only_hosted_programs_may_call_is_skipped() {
+    let (client, actor) = Actor::start();
+    for (caller, is_shown) in [("direct", true), ("programmatic", false)] {
+        let tool = with(&weather(), json!({"allowed_callers": [caller]}));
+        client.ok(RESPONSES, &with_tools(json!([tool])));
+        assert_eq!(actor.heard().contains("weather"), is_shown);
+    }
+}
+
+#[test]
+fn a_call_that_cannot_go_on_is_blamed_on_the_tools_as_in_chat() {
+    let (client, actor) = Actor::start();
+    actor.will_say(&call("weather", "{}"));
+    let ban = json!({"tool_choice": "required", "bad_words_token_ids": [b'w']});
+    let body = with(&with_tools(json!([weather()])), ban);
+    assert_eq!(refusal(&client, &body), (400, "tools".into()));
 }

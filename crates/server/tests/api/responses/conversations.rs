@@ -133,3 +133,27 @@ fn truncation_drops_the_oldest_turns_only_when_asked_to() {
     assert_eq!(actor.heard(), kept + "<end>user: 5<end><go>");
     assert_eq!(refusal(&client, &with(&auto, ask(&"6".repeat(9000)))), (400, "input".into()));
 }
+
+#[test]
+fn the_model_is_told_of_a_picture_in_a_result() {
+    let (client, actor) = Actor::start();
+    let output = json!([{"type": "input_image", "image_url": "data:,"}]);
+    let result = json!({"type": "function_call_output", "call_id": "1", "output": output});
+    client.ok(RESPONSES, &json!({"input": [result]}));
+    let note = "[The tool returned an image, which you cannot read.]";
+    assert_eq!(actor.heard(), format!("tool 1: {note}<end><go>"));
+}
+
+#[test]
+fn reasoning_from_earlier_turns_is_left_out_when_asked() {
+    let (client, actor) = Actor::start();
+    let user = json!({"role": "user", "content": "a"});
+    let thought =
+        |text| json!({"type": "reasoning", "content": [{"type": "reasoning_text", "text": text}]});
+    let input = json!([user, thought("Old"), user, thought("New")]);
+    for (context, keeps_old) in [("all_turns", true), ("current_turn", false)] {
+        client.ok(RESPONSES, &json!({"input": input, "reasoning": {"context": context}}));
+        let heard = actor.heard();
+        assert_eq!((heard.contains("Old"), heard.contains("New")), (keeps_old, true));
+    }
+}

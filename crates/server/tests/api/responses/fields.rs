@@ -92,6 +92,9 @@ fn a_format_holds_the_answer_once_thinking_ends() {
     assert_eq!(response["text"]["format"]["schema"], schema);
     let object = with(&ask("Hi"), json!({"text": {"format": {"type": "json_object"}}}));
     assert!(text(&both(&client, &object)).starts_with('{'));
+    let format = json!({"type": "json_object", "schema": schema});
+    let held = both(&client, &with(&ask("Hi"), json!({"text": {"format": format}})));
+    assert_eq!(text(&held), text(&response));
 }
 
 #[test]
