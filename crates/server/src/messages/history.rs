@@ -1,6 +1,7 @@
 //! From `system` and `messages`, with their content blocks, to chat messages.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 use tokenmill_chat::prompt::{Ending, Message};
 use utoipa::ToSchema;
@@ -30,6 +31,9 @@ pub struct InputMessage {
     /// A system message may set `effort`.
     #[schema(value_type = Option<OutputConfig>)]
     output_config: Option<AsObject<OutputConfig>>,
+    /// Chat's field, read only to refuse it: ignoring it would lose the calls.
+    #[schema(ignore, value_type = Object)]
+    tool_calls: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, ToSchema)]
@@ -92,6 +96,11 @@ impl History {
         let mut turns = Vec::from_iter(system.map(|it| (Role::System, place(it, "system"))));
         let mut effort = None;
         for (index, AsObject(message)) in given.into_iter().enumerate() {
+            if message.tool_calls.is_some_and(|calls| !calls.is_empty()) {
+                let param = format!("messages[{index}].tool_calls");
+                let advice = "On this route each call is a `tool_use` block of the content.";
+                return Err(ApiError::bad_request(&param, advice));
+            }
             let (role, path) = (message.role, format!("messages[{index}].content"));
             let is_system = role == Role::System;
             let sets = message.output_config.and_then(|it| it.0.effort).filter(|_| is_system);

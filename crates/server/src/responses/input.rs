@@ -1,6 +1,7 @@
 //! The items of a request's `input`.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use utoipa::ToSchema;
 
 use super::history::Entry;
@@ -36,6 +37,9 @@ pub struct InputItem {
     output: Option<Content>,
     #[schema(value_type = Option<Vec<ToolSpec>>)]
     tools: Option<Vec<AsObject<ToolSpec>>>,
+    /// Chat's field, read only to refuse it: ignoring it would lose the calls.
+    #[schema(ignore, value_type = Object)]
+    tool_calls: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -52,6 +56,10 @@ struct Place(usize);
 impl InputItem {
     pub fn into_entry(self, index: usize, store: &Store) -> Result<Entry, ApiError> {
         let place = Place(index);
+        if self.tool_calls.is_some_and(|calls| !calls.is_empty()) {
+            let message = "On this route each call is a `function_call` item of its own.";
+            return Err(ApiError::bad_request(&format!("input[{index}].tool_calls"), message));
+        }
         let is_bare_id = self.id.is_some() && self.role.is_none();
         let implied = if is_bare_id { "item_reference" } else { "message" };
         Ok(match self.r#type.as_deref().unwrap_or(implied) {

@@ -39,6 +39,7 @@ fn a_bad_or_unserved_field_is_a_400_that_names_it() {
     let format = json!({"type": "json_schema", "schema": {}});
     let cases = [
         (json!({"messages": null}), "messages: this field is required"),
+        (json!({"messages": [{"role": "assistant", "tool_calls": [{}]}]}), "`tool_use` block"),
         (json!({"messages": []}), "messages: must be"),
         (json!({"messages": [{"role": "tool", "content": ""}]}), "messages[0].role: "),
         (json!({"messages": [{"role": "user"}]}), "messages[0].content: this field is required"),

@@ -172,6 +172,7 @@ fn what_is_not_served_is_refused_by_name() {
         (json!({"response_format": {"type": "json_object"}}), 400, "response_format"),
         (json!({"input": [{"role": "user", "content": picture}]}), 400, "input[0].content[0].type"),
         (json!({"input": [{"type": "web_search_call"}]}), 400, "input[0].type"),
+        (json!({"input": [{"content": "", "tool_calls": [{}]}]}), 400, "input[0].tool_calls"),
         (json!({"input": null}), 422, "input"),
         (json!({"input": 5}), 422, "input"),
         (json!({"input": [{"role": "king", "content": ""}]}), 422, "input[0].role"),
