@@ -81,12 +81,8 @@ class DraftTask:
     name: str
     messages: list[str]
     max_tokens: int
+    rounds: int = 1
     target: float | None = None
-
-
-def draft_counts(server: Server) -> tuple[float, float]:
-    drafted = server.counter("tokenmill_draft_tokens_total")
-    return drafted, server.counter("tokenmill_draft_accepted_tokens_total")
 
 
 def decode_speeds(pairs: list[tuple[Reply, Reply]]) -> tuple[float, list[str]]:
@@ -97,19 +93,25 @@ def decode_speeds(pairs: list[tuple[Reply, Reply]]) -> tuple[float, list[str]]:
     return ratio, [*rates, f"{ratio:.2f}x ({ratios[quarter]:.2f} to {ratios[-1 - quarter]:.2f})"]
 
 
-def compare(table: Table, source: str, plain: Server, drafting: Server, task: DraftTask) -> None:
+def compare(table: Table, args: Args, name: str, source: str, task: DraftTask) -> None:
     """Sends each message to both servers back to back, so that they meet the same noise."""
-    before, pairs = draft_counts(drafting), []
-    for index, message in enumerate(task.messages):
-        order = (drafting, plain) if index % 2 else (plain, drafting)
-        replies = {server: chat(server, message, task.max_tokens) for server in order}
-        pairs.append((replies[plain], replies[drafting]))
-    drafted, accepted = (b - a for a, b in zip(before, draft_counts(drafting), strict=True))
+    pairs, drafted, accepted = [], 0.0, 0.0
+    for turn in range(task.rounds):
+        # A process keeps the luck of its memory's placement, so each round has new ones.
+        with serve(args) as plain, serve(args, "--draft", source) as drafting:
+            for server in (plain, drafting):
+                chat(server, "Hello", 4)
+            for index, message in enumerate(task.messages, turn):
+                order = (drafting, plain) if index % 2 else (plain, drafting)
+                replies = {server: chat(server, message, task.max_tokens) for server in order}
+                pairs.append((replies[plain], replies[drafting]))
+            drafted += drafting.counter("tokenmill_draft_tokens_total")
+            accepted += drafting.counter("tokenmill_draft_accepted_tokens_total")
 
     speedup, speeds = decode_speeds(pairs)
     identical = sum(a.text == b.text for a, b in pairs)
     table.check(
-        source,
+        name,
         task.name,
         *speeds,
         f"{accepted:.0f} of {drafted:.0f}",
@@ -124,8 +126,8 @@ def draft(args: Args) -> Table:
     edit_tokens, chat_tokens = 3 * args.tokens, args.tokens
     # Chat gets the most pairs, because its target is far smaller than the noise.
     lookup_tasks = [
-        DraftTask("copy and edit", EDITS * -(-args.rounds // 2), edit_tokens, MIN_EDIT_SPEEDUP),
-        DraftTask("chat", QUESTIONS * args.rounds, chat_tokens, MIN_CHAT_SPEEDUP),
+        DraftTask("copy and edit", EDITS, edit_tokens, -(-args.rounds // 4), MIN_EDIT_SPEEDUP),
+        DraftTask("chat", QUESTIONS, chat_tokens, args.rounds, MIN_CHAT_SPEEDUP),
     ]
     model_tasks = [
         DraftTask("copy and edit", EDITS, edit_tokens),
@@ -137,13 +139,9 @@ def draft(args: Args) -> Table:
     ]
     headings = ["Plain tok/s", "Drafting tok/s", "Speed-up (quartiles)", "Accepted", "Same text"]
     table = Table(f"Draft for {args.model}", "Task", *headings)
-    with serve(args) as plain:
-        for name, source, tasks in sources:
-            with serve(args, "--draft", source) as drafting:
-                for server in (plain, drafting):
-                    chat(server, "Hello", 4)
-                for task in tasks:
-                    compare(table, name, plain, drafting, task)
+    for name, source, tasks in sources:
+        for task in tasks:
+            compare(table, args, name, source, task)
     return table
 
 
@@ -277,8 +275,8 @@ def main() -> Table:
     parsers = {}
     for measure, model, rounds in [
         (startup, "1.7B-Q4_0", 3),
-        (draft, "1.7B-Q4_0", 4),
-        (schema, "360M-Q8_0", 4),
+        (draft, "1.7B-Q4_0", 16),
+        (schema, "360M-Q8_0", 8),
         (overload, "135M-Q8_0", 3),
         (gap, "135M-Q8_0", 3),
     ]:
