@@ -82,7 +82,7 @@ pub(crate) trait Kernels: Sync {
 pub(crate) fn available() -> Vec<&'static dyn Kernels> {
     let mut all: Vec<&'static dyn Kernels> = Vec::new();
     #[cfg(target_arch = "x86_64")]
-    all.extend(crate::avx2::detect());
+    all.extend(crate::x86::detect());
     all.push(&Scalar);
     all
 }

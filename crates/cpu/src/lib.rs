@@ -5,8 +5,6 @@
 //! its bits do not depend on how the work was divided or on what else is in the batch.
 
 mod attention;
-#[cfg(target_arch = "x86_64")]
-mod avx2;
 mod cache;
 mod executor;
 mod input;
@@ -21,6 +19,8 @@ mod rowwise;
 mod scalar;
 #[cfg(test)]
 mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use std::sync::Arc;
 

@@ -126,7 +126,7 @@ fn a_token_has_the_same_bits_in_any_batch_on_any_threads() {
         let input = noise(&mut rng, 261 * case.columns);
         for [one, three] in cpus() {
             let whole = case.multiply(&one, &input);
-            for tokens in [1, 2, 3, 4, 5, 6, 7, 11, 130] {
+            for tokens in [1, 2, 3, 4, 5, 6, 7, 8, 11, 130] {
                 let first = rng.usize(..261 - tokens);
                 let part =
                     case.multiply(&three, &input[first * case.columns..][..tokens * case.columns]);

@@ -1,7 +1,7 @@
-//! Kernels for x86-64 processors with AVX2, FMA and F16C.
+//! Kernels for x86-64 processors with AVX2, FMA and F16C. Matmuls use AVX-512 where it has VNNI.
 //!
-//! Every `unsafe fn` in this module needs those instructions, besides what its own comment says.
-//! The helpers are always inlined into the few entry points that enable them.
+//! Every `unsafe fn` in this module needs the first three and those of its [`Lanes`], besides what
+//! its own comment says. The helpers are always inlined into the few entry points that enable them.
 
 // The bodies are intrinsics throughout, so blocks within them would mark nothing.
 #![allow(unsafe_op_in_unsafe_fn)]
@@ -9,12 +9,16 @@
 #![allow(clippy::needless_range_loop)]
 
 mod attention;
+mod avx2;
+mod avx512;
 mod forms;
 mod gemm;
+mod lanes;
 mod math;
 mod quantize;
 mod unpack;
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use half::f16;
@@ -24,35 +28,39 @@ use tokenmill_formats::WeightType;
 use crate::input::{Input, NarrowBlock, WideBlock};
 use crate::kernels::{Kernels, Segment, Sums};
 use crate::matrix::PackedMatrix;
+use avx2::Avx2;
+use avx512::Avx512;
+use lanes::Lanes;
 
-struct Avx2;
+struct X86<L>(PhantomData<fn() -> L>);
 
-/// The only source of an `Avx2`, which is what makes its methods safe.
-pub(crate) fn detect() -> Option<&'static dyn Kernels> {
-    let present = is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("f16c");
-    present.then_some(&Avx2)
+/// Best first. The only source of an `X86`, which is what makes its methods safe.
+pub(crate) fn detect() -> impl Iterator<Item = &'static dyn Kernels> {
+    let all: [(bool, &'static dyn Kernels); 2] = [
+        (Avx512::is_present(), &X86::<Avx512>(PhantomData)),
+        (Avx2::is_present(), &X86::<Avx2>(PhantomData)),
+    ];
+    all.into_iter().filter_map(|(is_present, kernels)| is_present.then_some(kernels))
 }
 
 /// Calls a function of `gemm` with the unpacker for the matrix's type.
 macro_rules! with_unpacker {
     ($function:ident($matrix:expr $(, $argument:expr)*)) => {
         match $matrix.weight_type {
-            WeightType::F32 => gemm::$function::<unpack::F32>($matrix $(, $argument)*),
-            WeightType::F16 => gemm::$function::<unpack::F16>($matrix $(, $argument)*),
-            WeightType::BF16 => gemm::$function::<unpack::Bf16>($matrix $(, $argument)*),
-            WeightType::Q8_0 => gemm::$function::<unpack::Q8_0>($matrix $(, $argument)*),
-            WeightType::Q4_0 => gemm::$function::<unpack::Q4_0>($matrix $(, $argument)*),
-            WeightType::Q4K => gemm::$function::<unpack::Q4K>($matrix $(, $argument)*),
-            WeightType::Q6K => gemm::$function::<unpack::Q6K>($matrix $(, $argument)*),
+            WeightType::F32 => gemm::$function::<L, unpack::F32>($matrix $(, $argument)*),
+            WeightType::F16 => gemm::$function::<L, unpack::F16>($matrix $(, $argument)*),
+            WeightType::BF16 => gemm::$function::<L, unpack::Bf16>($matrix $(, $argument)*),
+            WeightType::Q8_0 => gemm::$function::<L, unpack::Q8_0>($matrix $(, $argument)*),
+            WeightType::Q4_0 => gemm::$function::<L, unpack::Q4_0>($matrix $(, $argument)*),
+            WeightType::Q4K => gemm::$function::<L, unpack::Q4K>($matrix $(, $argument)*),
+            WeightType::Q6K => gemm::$function::<L, unpack::Q6K>($matrix $(, $argument)*),
         }
     };
 }
 
-impl Kernels for Avx2 {
+impl<L: Lanes> Kernels for X86<L> {
     fn name(&self) -> &'static str {
-        "AVX2"
+        L::NAME
     }
 
     fn narrow(&self, row: &[f32], out: &mut [NarrowBlock]) {

@@ -1,0 +1,149 @@
+//! A group's lanes as two 256-bit registers.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use super::lanes::Lanes;
+use super::math::prefetch;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Avx2(__m256i, __m256i);
+
+impl Avx2 {
+    pub fn is_present() -> bool {
+        is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c")
+    }
+}
+
+/// Evaluates an expression for each register of the named values.
+macro_rules! halves {
+    ($($name:ident = $value:expr),+ => $result:expr) => {
+        Avx2({ $(let $name = $value.0;)+ $result }, { $(let $name = $value.1;)+ $result })
+    };
+}
+
+/// Stops the compiler from regrouping integer sums into a tree, which spills registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn in_order(mut sum: __m256i) -> __m256i {
+    asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags));
+    sum
+}
+
+#[inline(always)]
+unsafe fn floats(bits: __m256i) -> __m256 {
+    _mm256_castsi256_ps(bits)
+}
+
+impl Lanes for Avx2 {
+    const NAME: &'static str = "AVX2";
+    const INTEGER_TILE: usize = 4;
+    const FLOAT_TILE: usize = 6;
+
+    #[target_feature(enable = "avx2,fma,f16c")]
+    #[inline(never)]
+    unsafe fn enable(work: impl FnOnce()) {
+        work();
+    }
+
+    #[inline(always)]
+    unsafe fn fetch_ahead(at: *const u8) {
+        prefetch(at.wrapping_add(1024));
+    }
+
+    #[inline(always)]
+    unsafe fn splat(value: i32) -> Self {
+        Self(_mm256_set1_epi32(value), _mm256_set1_epi32(value))
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        halves!(at = (from, from.add(32)) => _mm256_loadu_si256(at.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn words_from_i8(from: *const u8) -> Self {
+        halves!(at = (from, from.add(16)) => _mm256_cvtepi8_epi16(_mm_loadu_si128(at.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn integers_from_i8(from: *const u8) -> Self {
+        halves!(at = (from, from.add(8)) => _mm256_cvtepi8_epi32(_mm_loadl_epi64(at.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn integers_from_u8(from: *const u8) -> Self {
+        halves!(at = (from, from.add(8)) => _mm256_cvtepu8_epi32(_mm_loadl_epi64(at.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn floats_from_f16(from: *const u8) -> Self {
+        halves!(at = (from, from.add(16)) =>
+            _mm256_castps_si256(_mm256_cvtph_ps(_mm_loadu_si128(at.cast()))))
+    }
+
+    #[inline(always)]
+    unsafe fn and(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_and_si256(a, b))
+    }
+
+    #[inline(always)]
+    unsafe fn or(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_or_si256(a, b))
+    }
+
+    #[inline(always)]
+    unsafe fn xor(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_xor_si256(a, b))
+    }
+
+    #[inline(always)]
+    unsafe fn shift_left(self, bits: usize) -> Self {
+        halves!(a = self => _mm256_sllv_epi32(a, _mm256_set1_epi32(bits as i32)))
+    }
+
+    #[inline(always)]
+    unsafe fn shift_right(self, bits: usize) -> Self {
+        halves!(a = self => _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32)))
+    }
+
+    #[inline(always)]
+    unsafe fn add_integers(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_add_epi32(a, b))
+    }
+
+    #[inline(always)]
+    unsafe fn add_byte_products(self, unsigned: Self, signed: Self) -> Self {
+        halves!(sum = self, a = unsigned, b = signed =>
+            in_order(_mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b))))
+    }
+
+    #[inline(always)]
+    unsafe fn byte_products_total(self) -> Self {
+        halves!(sum = self => _mm256_madd_epi16(sum, _mm256_set1_epi16(1)))
+    }
+
+    #[inline(always)]
+    unsafe fn add_word_products(self, a: Self, b: Self) -> Self {
+        halves!(sum = self, x = a, y = b => in_order(_mm256_add_epi32(sum, _mm256_madd_epi16(x, y))))
+    }
+
+    #[inline(always)]
+    unsafe fn to_floats(self) -> Self {
+        halves!(a = self => _mm256_castps_si256(_mm256_cvtepi32_ps(a)))
+    }
+
+    #[inline(always)]
+    unsafe fn times(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_castps_si256(_mm256_mul_ps(floats(a), floats(b))))
+    }
+
+    #[inline(always)]
+    unsafe fn add_product(self, a: Self, b: Self) -> Self {
+        halves!(sum = self, x = a, y = b =>
+            _mm256_castps_si256(_mm256_fmadd_ps(floats(x), floats(y), floats(sum))))
+    }
+}

@@ -1,0 +1,133 @@
+//! A group's lanes as one 512-bit register, with VNNI's dot products.
+
+use std::arch::x86_64::*;
+
+use super::avx2::Avx2;
+use super::lanes::Lanes;
+use super::math::prefetch_far;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Avx512(__m512i);
+
+impl Avx512 {
+    pub fn is_present() -> bool {
+        Avx2::is_present()
+            && is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vnni")
+    }
+
+    #[inline(always)]
+    unsafe fn floats(self) -> __m512 {
+        _mm512_castsi512_ps(self.0)
+    }
+}
+
+impl Lanes for Avx512 {
+    const NAME: &'static str = "AVX-512";
+    const INTEGER_TILE: usize = 8;
+    const FLOAT_TILE: usize = 8;
+
+    #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+    #[inline(never)]
+    unsafe fn enable(work: impl FnOnce()) {
+        work();
+    }
+
+    /// On Zen 4, decode is about a fifth slower with fetches into the first-level cache.
+    #[inline(always)]
+    unsafe fn fetch_ahead(at: *const u8) {
+        prefetch_far(at.wrapping_add(2048));
+    }
+
+    #[inline(always)]
+    unsafe fn splat(value: i32) -> Self {
+        Self(_mm512_set1_epi32(value))
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        Self(_mm512_loadu_si512(from.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn words_from_i8(from: *const u8) -> Self {
+        Self(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn integers_from_i8(from: *const u8) -> Self {
+        Self(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn integers_from_u8(from: *const u8) -> Self {
+        Self(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn floats_from_f16(from: *const u8) -> Self {
+        Self(_mm512_castps_si512(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))))
+    }
+
+    #[inline(always)]
+    unsafe fn and(self, other: Self) -> Self {
+        Self(_mm512_and_si512(self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn or(self, other: Self) -> Self {
+        Self(_mm512_or_si512(self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn xor(self, other: Self) -> Self {
+        Self(_mm512_xor_si512(self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn shift_left(self, bits: usize) -> Self {
+        Self(_mm512_sllv_epi32(self.0, _mm512_set1_epi32(bits as i32)))
+    }
+
+    #[inline(always)]
+    unsafe fn shift_right(self, bits: usize) -> Self {
+        Self(_mm512_srlv_epi32(self.0, _mm512_set1_epi32(bits as i32)))
+    }
+
+    #[inline(always)]
+    unsafe fn add_integers(self, other: Self) -> Self {
+        Self(_mm512_add_epi32(self.0, other.0))
+    }
+
+    #[inline(always)]
+    unsafe fn add_byte_products(self, unsigned: Self, signed: Self) -> Self {
+        Self(_mm512_dpbusd_epi32(self.0, unsigned.0, signed.0))
+    }
+
+    #[inline(always)]
+    unsafe fn byte_products_total(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn add_word_products(self, a: Self, b: Self) -> Self {
+        Self(_mm512_dpwssd_epi32(self.0, a.0, b.0))
+    }
+
+    #[inline(always)]
+    unsafe fn to_floats(self) -> Self {
+        Self(_mm512_castps_si512(_mm512_cvtepi32_ps(self.0)))
+    }
+
+    #[inline(always)]
+    unsafe fn times(self, other: Self) -> Self {
+        Self(_mm512_castps_si512(_mm512_mul_ps(self.floats(), other.floats())))
+    }
+
+    #[inline(always)]
+    unsafe fn add_product(self, a: Self, b: Self) -> Self {
+        Self(_mm512_castps_si512(_mm512_fmadd_ps(a.floats(), b.floats(), self.floats())))
+    }
+}

@@ -1,0 +1,152 @@
+//! The arithmetic for one block of a group, in each form that weights unpack into.
+//!
+//! Input values are broadcast four bytes at a time, which is one *step*. This is the only place
+//! where products are summed, so prefill and decode cannot differ.
+
+use super::lanes::Lanes;
+use crate::input::{FloatBlock, Input, NarrowBlock, WideBlock};
+
+/// One block of one group.
+pub(super) trait Weights: Copy {
+    type Form: Form;
+
+    unsafe fn values<L: Lanes>(self, step: usize) -> L;
+
+    unsafe fn factors<L: Lanes>(self, _index: usize) -> L {
+        unreachable!("floats have no factors")
+    }
+}
+
+pub(super) trait Form {
+    type Block;
+    const STEPS: usize;
+    /// Scales and offsets that each row has for a block.
+    const FACTORS: usize;
+
+    fn blocks(input: &Input) -> &[Self::Block];
+
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const T: usize>(
+        weights: W,
+        input: [*const Self::Block; T],
+        sums: &mut [L; T],
+    );
+}
+
+#[inline(always)]
+unsafe fn broadcast<L: Lanes, T>(values: *const T, step: usize) -> L {
+    L::splat(values.cast::<i32>().add(step).read_unaligned())
+}
+
+/// `weight = scale * value + offset`, with unsigned values so small that the products of `RUN`
+/// steps fit in 16 bits. A block has `PARTS` scales, each followed by its offset.
+pub(super) struct Narrow<const RUN: usize, const PARTS: usize>;
+
+impl<const RUN: usize, const PARTS: usize> Form for Narrow<RUN, PARTS> {
+    type Block = NarrowBlock;
+    const STEPS: usize = 8;
+    const FACTORS: usize = 2 * PARTS;
+
+    fn blocks(input: &Input) -> &[NarrowBlock] {
+        &input.narrow
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const T: usize>(
+        weights: W,
+        input: [*const NarrowBlock; T],
+        sums: &mut [L; T],
+    ) {
+        let runs = Self::STEPS / PARTS / RUN;
+        for part in 0..PARTS {
+            let mut dots = [L::splat(0); T];
+            for run in 0..runs {
+                let mut short = [L::splat(0); T];
+                for index in 0..RUN {
+                    let step = (part * runs + run) * RUN + index;
+                    let values = weights.values(step);
+                    for token in 0..T {
+                        let x = broadcast(&raw const (*input[token]).values, step);
+                        short[token] = short[token].add_byte_products(values, x);
+                    }
+                }
+                for token in 0..T {
+                    dots[token] = dots[token].add_integers(short[token].byte_products_total());
+                }
+            }
+            let (scales, offsets) = (weights.factors(2 * part), weights.factors(2 * part + 1));
+            for token in 0..T {
+                let block = &*input[token];
+                let sum = if PARTS == 1 { block.sum } else { block.half_sums[part] };
+                sums[token] = sums[token].add_product(offsets, L::splat_float(sum)).add_product(
+                    dots[token].to_floats().times(scales),
+                    L::splat_float(block.scale),
+                );
+            }
+        }
+    }
+}
+
+/// `weight = scale * value`, with signed values widened to 16 bits.
+pub(super) struct Wide;
+
+impl Form for Wide {
+    type Block = WideBlock;
+    const STEPS: usize = 16;
+    const FACTORS: usize = 1;
+
+    fn blocks(input: &Input) -> &[WideBlock] {
+        &input.wide
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const T: usize>(
+        weights: W,
+        input: [*const WideBlock; T],
+        sums: &mut [L; T],
+    ) {
+        let mut dots = [L::splat(0); T];
+        for step in 0..Self::STEPS {
+            let values = weights.values(step);
+            for token in 0..T {
+                let x = broadcast(&raw const (*input[token]).values, step);
+                dots[token] = dots[token].add_word_products(values, x);
+            }
+        }
+        let scales = weights.factors(0);
+        for token in 0..T {
+            let scale = L::splat_float((*input[token]).scale);
+            sums[token] = sums[token].add_product(dots[token].to_floats().times(scales), scale);
+        }
+    }
+}
+
+/// Values that are the weights themselves, as f32.
+pub(super) struct Float;
+
+impl Form for Float {
+    type Block = FloatBlock;
+    const STEPS: usize = 32;
+    const FACTORS: usize = 0;
+
+    fn blocks(input: &Input) -> &[FloatBlock] {
+        &input.float
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const T: usize>(
+        weights: W,
+        input: [*const FloatBlock; T],
+        sums: &mut [L; T],
+    ) {
+        // In pairs, so that an unpacker knows at compile time which of two values it is asked for.
+        for pair in 0..Self::STEPS / 2 {
+            for step in [2 * pair, 2 * pair + 1] {
+                let values = weights.values(step);
+                for token in 0..T {
+                    let x = L::splat_float(*input[token].cast::<f32>().add(step));
+                    sums[token] = sums[token].add_product(values, x);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The operations that a matmul needs, on one 32-bit lane for each row of a group.
+
+/// A lane holds bytes, two 16-bit words, an integer or a float, as each operation says. Loads need
+/// no alignment.
+pub(super) trait Lanes: Copy + 'static {
+    const NAME: &'static str;
+
+    /// The tokens whose sums fit in registers together, beside integer products and without them.
+    const INTEGER_TILE: usize;
+    const FLOAT_TILE: usize;
+
+    /// Runs `work`, which must be inlined, as a function of its own with these instructions on.
+    unsafe fn enable(work: impl FnOnce());
+
+    /// Asks memory for the line that a stream of weights will reach some way past `at`.
+    unsafe fn fetch_ahead(at: *const u8);
+
+    unsafe fn splat(value: i32) -> Self;
+
+    #[inline(always)]
+    unsafe fn splat_float(value: f32) -> Self {
+        Self::splat(value.to_bits() as i32)
+    }
+
+    unsafe fn load(from: *const u8) -> Self;
+    unsafe fn words_from_i8(from: *const u8) -> Self;
+    unsafe fn integers_from_i8(from: *const u8) -> Self;
+    unsafe fn integers_from_u8(from: *const u8) -> Self;
+    unsafe fn floats_from_f16(from: *const u8) -> Self;
+
+    unsafe fn and(self, other: Self) -> Self;
+    unsafe fn or(self, other: Self) -> Self;
+    unsafe fn xor(self, other: Self) -> Self;
+    unsafe fn shift_left(self, bits: usize) -> Self;
+    unsafe fn shift_right(self, bits: usize) -> Self;
+    unsafe fn add_integers(self, other: Self) -> Self;
+
+    /// Adds four products of bytes to a running sum, which may be kept as two words and so must
+    /// stay within 16 bits.
+    unsafe fn add_byte_products(self, unsigned: Self, signed: Self) -> Self;
+    /// That running sum as an integer.
+    unsafe fn byte_products_total(self) -> Self;
+    /// Adds two products of signed words to an integer.
+    unsafe fn add_word_products(self, a: Self, b: Self) -> Self;
+
+    unsafe fn to_floats(self) -> Self;
+    unsafe fn times(self, other: Self) -> Self;
+    /// `self + a * b` in floats, rounded once.
+    unsafe fn add_product(self, a: Self, b: Self) -> Self;
+}
