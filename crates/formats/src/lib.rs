@@ -11,6 +11,7 @@ mod error;
 mod file;
 mod folder;
 mod gguf;
+mod sentence;
 mod tensor;
 mod weight_type;
 
@@ -19,5 +20,6 @@ pub use codec::{dequantize, quantize};
 pub use error::FormatError;
 pub use folder::Folder;
 pub use gguf::{Gguf, Metadata, Value};
+pub use sentence::{PoolingMode, SentenceFiles};
 pub use tensor::Tensor;
 pub use weight_type::WeightType;

@@ -15,16 +15,22 @@ pub struct BatchSpan {
 pub struct Batch {
     tokens: Vec<u32>,
     positions: Vec<u32>,
+    segments: Vec<u32>,
     spans: Vec<BatchSpan>,
     logit_rows: Vec<u32>,
+    state_rows: Vec<u32>,
+    wanted_rows: Vec<u32>,
 }
 
 impl Batch {
     pub fn clear(&mut self) {
         self.tokens.clear();
         self.positions.clear();
+        self.segments.clear();
         self.spans.clear();
         self.logit_rows.clear();
+        self.state_rows.clear();
+        self.wanted_rows.clear();
     }
 
     /// Continues `sequence` with `tokens` from `position` on, asking for the logits of the last
@@ -36,12 +42,42 @@ impl Batch {
         tokens: impl IntoIterator<Item = &'a u32>,
         logits: usize,
     ) {
+        let wanted = self.extend(sequence, position, tokens, logits, None);
+        self.logit_rows.extend(wanted);
+    }
+
+    /// Like [`Self::push`], but asks for the final hidden states of the last `states` rows and no
+    /// logits. Token type 1 starts at position `second_segment`. An encoder takes a whole input.
+    pub fn push_pooled<'a>(
+        &mut self,
+        sequence: SequenceId,
+        position: usize,
+        tokens: impl IntoIterator<Item = &'a u32>,
+        states: usize,
+        second_segment: Option<usize>,
+    ) {
+        let wanted = self.extend(sequence, position, tokens, states, second_segment);
+        self.state_rows.extend(wanted);
+    }
+
+    fn extend<'a>(
+        &mut self,
+        sequence: SequenceId,
+        position: usize,
+        tokens: impl IntoIterator<Item = &'a u32>,
+        wanted: usize,
+        second_segment: Option<usize>,
+    ) -> Range<u32> {
         let first = self.tokens.len();
         self.tokens.extend(tokens);
         let rows = first..self.tokens.len();
         self.positions.extend((position as u32..).take(rows.len()));
-        self.logit_rows.extend((rows.end - logits.min(rows.len())) as u32..rows.end as u32);
+        let segment = |position| u32::from(second_segment.is_some_and(|start| position >= start));
+        self.segments.extend((position..).take(rows.len()).map(segment));
+        let wanted = (rows.end - wanted.min(rows.len())) as u32..rows.end as u32;
+        self.wanted_rows.extend(wanted.clone());
         self.spans.push(BatchSpan { sequence, rows });
+        wanted
     }
 
     pub fn tokens(&self) -> &[u32] {
@@ -53,6 +89,11 @@ impl Batch {
         &self.positions
     }
 
+    /// Each row's token type: 1 in the second text of a pair, and otherwise 0.
+    pub fn segments(&self) -> &[u32] {
+        &self.segments
+    }
+
     pub fn spans(&self) -> &[BatchSpan] {
         &self.spans
     }
@@ -60,5 +101,15 @@ impl Batch {
     /// The rows whose logits are wanted, ascending.
     pub fn logit_rows(&self) -> &[u32] {
         &self.logit_rows
+    }
+
+    /// The rows whose final hidden states are wanted, ascending.
+    pub fn state_rows(&self) -> &[u32] {
+        &self.state_rows
+    }
+
+    /// The rows of either kind, ascending.
+    pub(crate) fn wanted_rows(&self) -> &[u32] {
+        &self.wanted_rows
     }
 }

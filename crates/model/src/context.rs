@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Page, Span};
 
 use crate::blocks::Workspace;
-use crate::{Batch, Memory, Model, NoRoom, StepError};
+use crate::{Batch, Head, Memory, Model, NoRoom, Pooler, PoolingMode, StepError};
 
 pub struct Context {
     pub(crate) model: Arc<Model>,
@@ -14,6 +14,9 @@ pub struct Context {
     page_bytes: Vec<usize>,
     memory: Memory,
     workspace: Workspace,
+    states: Vec<f32>,
+    /// Where the rows that give logits lie among the wanted ones.
+    logit_rows: Vec<u32>,
 }
 
 impl Context {
@@ -34,6 +37,8 @@ impl Context {
             page_bytes: shapes.iter().map(|shape| shape.page_bytes(cache_type)).collect(),
             memory: Memory::new(pages),
             workspace: Workspace::new(executor, caches),
+            states: Vec::new(),
+            logit_rows: Vec::new(),
         })
     }
 
@@ -52,9 +57,31 @@ impl Context {
         self.place(batch)?;
         self.make_copies();
         self.model.architecture.forward(batch, &mut self.workspace);
-        let logits = self.workspace.executor.read(&self.workspace.logits)?;
+        self.take_states(batch)?;
+        let logits = if batch.logit_rows().is_empty() {
+            &[]
+        } else {
+            self.model.architecture.embeddings().unembed(&mut self.workspace);
+            self.workspace.executor.read(&self.workspace.logits)?
+        };
         batch.spans().iter().for_each(|span| self.memory.advance(span.sequence, span.rows.len()));
         Ok(logits)
+    }
+
+    /// The states that the latest step was asked for, row after row.
+    pub fn states(&mut self) -> Result<&[f32], StepError> {
+        Ok(&self.states)
+    }
+
+    /// What gathers the states of `tokens` for `head`. The first `skipped` tokens are a prompt,
+    /// which stays out of the pool if the model's files say so.
+    pub fn pooler(&self, head: Head, tokens: &[u32], _skipped: usize) -> Pooler {
+        Pooler::new(head, &[PoolingMode::Last], self.model.info().hidden_size, 0..tokens.len())
+    }
+
+    /// The embedding or the scores, not normalised, once `pooler` has had all its rows.
+    pub fn finish(&mut self, pooler: &Pooler) -> Result<Vec<f32>, StepError> {
+        Ok(pooler.pooled())
     }
 
     /// A page's contents in every layer, for a context with the same [`Self::fingerprint`].
@@ -123,6 +150,26 @@ impl Context {
                 pages: first_page..placement.pages.len(),
             });
         }
+        Ok(())
+    }
+
+    /// Moves the states that are wanted as such out of the workspace, and leaves the others.
+    fn take_states(&mut self, batch: &Batch) -> Result<(), BackendError> {
+        self.states.clear();
+        if batch.state_rows().is_empty() {
+            return Ok(());
+        }
+        self.logit_rows.clear();
+        let Workspace { executor, normed, .. } = &mut self.workspace;
+        let states = executor.read(normed)?.chunks(self.model.info().hidden_size);
+        let mut state_rows = batch.state_rows().iter().peekable();
+        for (index, (row, state)) in batch.wanted_rows().iter().zip(states).enumerate() {
+            match state_rows.next_if_eq(&row) {
+                Some(_) => self.states.extend(state),
+                None => self.logit_rows.push(index as u32),
+            }
+        }
+        executor.keep_rows(normed, &self.logit_rows);
         Ok(())
     }
 

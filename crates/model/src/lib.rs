@@ -12,6 +12,7 @@ mod error;
 mod fingerprint;
 mod memory;
 mod model;
+mod pooler;
 mod weights;
 
 pub use batch::{Batch, BatchSpan};
@@ -19,5 +20,7 @@ pub use blocks::RopeSettings;
 pub use context::Context;
 pub use error::{LoadError, StepError};
 pub use memory::{Memory, NoRoom, SequenceId};
-pub use model::{LoadOptions, Model, ModelInfo};
+pub use model::{Abilities, LoadOptions, Model, ModelInfo};
+pub use pooler::{Head, Pooler};
 pub use tokenmill_backend::{CacheType, PAGE_TOKENS, Page};
+pub use tokenmill_formats::PoolingMode;

@@ -8,6 +8,7 @@ use tokenmill_formats::{Checkpoint, WeightType};
 
 use crate::LoadError;
 use crate::architectures::{self, Architecture};
+use crate::blocks::Embeddings;
 use crate::config::Config;
 use crate::weights::Weights;
 
@@ -18,10 +19,24 @@ pub struct LoadOptions {
     pub quantize: Option<WeightType>,
 }
 
+/// What a model can be asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Abilities {
+    pub generates: bool,
+    /// Every row sees its whole input, which therefore comes in one span and is never cached.
+    pub is_encoder: bool,
+    /// The length of its embeddings, if it gives any.
+    pub embedding_size: Option<usize>,
+    /// The outputs of its classification head, if it has one.
+    pub labels: Option<usize>,
+}
+
 #[derive(Clone, Debug)]
 pub struct ModelInfo {
     pub architecture: &'static str,
+    pub abilities: Abilities,
     pub vocab_size: usize,
+    pub hidden_size: usize,
     pub trained_context: usize,
     pub parameters: usize,
     pub weight_bytes: usize,
@@ -56,9 +71,18 @@ impl Model {
             return Err(LoadError::UnusedTensor { name: unused.into(), architecture: name });
         }
         let most_common = WeightType::ALL.into_iter().max_by_key(|ty| tally.parameters.get(ty));
+        let Embeddings { vocab_size, hidden_size, .. } = *architecture.embeddings();
+        let embedding_size = Some(hidden_size);
         let info = ModelInfo {
             architecture: name,
-            vocab_size: architecture.vocab_size(),
+            abilities: Abilities {
+                generates: true,
+                is_encoder: false,
+                embedding_size,
+                labels: None,
+            },
+            vocab_size,
+            hidden_size,
             trained_context,
             parameters: tally.parameters.values().sum(),
             weight_bytes: tally.bytes,

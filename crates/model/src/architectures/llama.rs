@@ -52,8 +52,8 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
 }
 
 impl Architecture for Llama {
-    fn vocab_size(&self) -> usize {
-        self.embeddings.vocab_size
+    fn embeddings(&self) -> &Embeddings {
+        &self.embeddings
     }
 
     fn caches(&self) -> Vec<CacheShape> {
@@ -66,14 +66,13 @@ impl Architecture for Llama {
         for (index, layer) in self.layers.iter().enumerate() {
             layer.attention_norm.apply(work);
             layer.attention.apply(&self.rotary, index, work);
-            // Every cache is filled now, so only rows that give logits have anything left to do.
+            // Every cache is filled now, so only the wanted rows have anything left to do.
             if index + 1 == self.layers.len() {
-                work.executor.keep_rows(&mut work.hidden, batch.logit_rows());
+                work.executor.keep_rows(&mut work.hidden, batch.wanted_rows());
             }
             layer.mlp_norm.apply(work);
             layer.mlp.apply(work);
         }
         self.final_norm.apply(work);
-        self.embeddings.unembed(work);
     }
 }

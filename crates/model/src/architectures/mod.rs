@@ -4,7 +4,7 @@ mod llama;
 
 use tokenmill_backend::CacheShape;
 
-use crate::blocks::Workspace;
+use crate::blocks::{Embeddings, Workspace};
 use crate::config::Config;
 use crate::weights::Weights;
 use crate::{Batch, LoadError};
@@ -15,12 +15,12 @@ type Load = fn(Config, Weights) -> Result<Box<dyn Architecture>, LoadError>;
 const REGISTRY: &[(&str, Load)] = &[("llama", llama::load)];
 
 pub(crate) trait Architecture: Send + Sync {
-    fn vocab_size(&self) -> usize;
+    fn embeddings(&self) -> &Embeddings;
 
     /// What each layer keeps per token.
     fn caches(&self) -> Vec<CacheShape>;
 
-    /// Fills the caches, and leaves the wanted rows' logits in the workspace.
+    /// Fills the caches, and leaves the wanted rows' final states in the workspace's `normed`.
     fn forward(&self, batch: &Batch, work: &mut Workspace);
 }
 

@@ -88,6 +88,7 @@ pub(crate) struct Embeddings {
     /// `None` if the table serves both ways.
     head: Option<Matrix>,
     pub vocab_size: usize,
+    pub hidden_size: usize,
 }
 
 impl Embeddings {
@@ -103,6 +104,7 @@ impl Embeddings {
             table: weights.matrix(TABLE, vocab_size, hidden)?,
             head: untied.then(|| weights.matrix(HEAD, vocab_size, hidden)).transpose()?,
             vocab_size,
+            hidden_size: hidden,
         })
     }
 

@@ -22,7 +22,7 @@ pub(crate) struct Workspace {
     /// The residual stream.
     pub hidden: Buffer,
     pub logits: Buffer,
-    normed: Buffer,
+    pub normed: Buffer,
     /// A mixer's own, until it is done.
     scratch: [Buffer; 4],
 }
