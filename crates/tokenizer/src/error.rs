@@ -20,6 +20,10 @@ pub enum TokenizerError {
     TextTooLong { bytes: usize },
     #[error("cannot tokenize the text: {0}")]
     Encode(String),
+    #[error("a limit of {limit} tokens leaves no room for text beside {special} special tokens")]
+    NoRoom { limit: usize, special: usize },
+    #[error("the tokenizer's layout for a pair of texts is not supported")]
+    NoPairLayout,
 }
 
 impl TokenizerError {

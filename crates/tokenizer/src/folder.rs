@@ -7,6 +7,7 @@ use tokenizers::{AddedToken, NormalizerWrapper};
 use tokenmill_formats::Folder;
 
 use crate::error::{Result, TokenizerError, catch_panic};
+use crate::frame::Side;
 use crate::json;
 use crate::spelling::Spelling;
 use crate::tokenizer::Description;
@@ -38,6 +39,7 @@ pub fn describe(folder: &Folder) -> Result<Description> {
     let mut description = Description { named, ..json::describe(parsed)? };
     description.strips_leading_space =
         strips_leading_space.unwrap_or(description.strips_leading_space);
+    description.framing.side = truncation_side(&settings)?.unwrap_or(description.framing.side);
     description.end_tokens = end_tokens(folder)?;
     Ok(description)
 }
@@ -47,6 +49,18 @@ fn read_object(folder: &Folder, file: &str) -> Result<Settings> {
         None => Ok(Settings::new()),
         Some(Value::Object(settings)) => Ok(settings),
         Some(_) => Err(TokenizerError::invalid(file, "expected an object")),
+    }
+}
+
+fn truncation_side(settings: &Settings) -> Result<Option<Side>> {
+    match settings.get("truncation_side") {
+        None | Some(Value::Null) => Ok(None),
+        Some(side) if side == "left" => Ok(Some(Side::Left)),
+        Some(side) if side == "right" => Ok(Some(Side::Right)),
+        Some(side) => {
+            let problem = format!("truncation_side is {side}; expected \"left\" or \"right\"");
+            Err(TokenizerError::invalid(CONFIG, problem))
+        }
     }
 }
 

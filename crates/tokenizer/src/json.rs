@@ -2,9 +2,10 @@
 
 use tokenizers::decoders::DecoderWrapper;
 use tokenizers::pre_tokenizers::metaspace::PrependScheme;
-use tokenizers::{Encoding, Model as _, ModelWrapper, PostProcessor, Token};
+use tokenizers::{Encoding, Model as _, ModelWrapper, PostProcessor, Token, TruncationDirection};
 
 use crate::error::{Result, TokenizerError, catch_panic};
+use crate::frame::{Framing, Layout, Side};
 use crate::pipeline::{Model, Steps};
 use crate::spelling::Spelling;
 use crate::tokenizer::{Description, MAX_VOCABULARY};
@@ -31,12 +32,20 @@ pub fn describe(parsed: tokenizers::Tokenizer) -> Result<Description> {
         tokens[id] = text;
     }
 
-    let (prefix, suffix) = catch_panic(|| wrapping(&parsed))
+    let single = catch_panic(|| single_layout(&parsed))
         .map_err(|error| TokenizerError::invalid(FILE, format!("post_processor: {error}")))?;
-    if let Some(id) = prefix.iter().chain(&suffix).find(|&&id| id as usize >= tokens.len()) {
+    // Only some routes need pairs, so the model loads without them.
+    let pair = catch_panic(|| pair_layout(&parsed)).ok();
+    let layouts = pair.iter().chain([&single]);
+    let highest = layouts.flat_map(|ids| [&ids.before, &ids.between, &ids.after]).flatten().max();
+    if let Some(id) = highest.filter(|&&id| id as usize >= tokens.len()) {
         let problem = format!("post_processor adds id {id}, which is not in the vocabulary");
         return Err(TokenizerError::invalid(FILE, problem));
     }
+    let side = match parsed.get_truncation().map(|truncation| truncation.direction) {
+        Some(TruncationDirection::Left) => Side::Left,
+        _ => Side::Right,
+    };
     let mut model = parsed.get_model().clone();
     if let ModelWrapper::BPE(bpe) = &mut model {
         // Dropout is for training: it makes the ids random.
@@ -56,8 +65,7 @@ pub fn describe(parsed: tokenizers::Tokenizer) -> Result<Description> {
             DecoderWrapper::Metaspace(mark) => mark.get_prepend_scheme() != PrependScheme::Never,
             _ => false,
         }),
-        prefix,
-        suffix,
+        framing: Framing { single, pair, side },
         named: Vec::new(),
         end_tokens: Vec::new(),
         infill: None,
@@ -84,14 +92,48 @@ fn has_decoder(parsed: &tokenizers::Tokenizer, test: fn(&DecoderWrapper) -> bool
     }
 }
 
-/// The ids that the post-processor puts before and after a text, found by giving it one token.
-fn wrapping(parsed: &tokenizers::Tokenizer) -> tokenizers::Result<(Vec<u32>, Vec<u32>)> {
+/// Stand-ins for the two texts. The post-processor's layouts are found by giving it these.
+const FIRST: u32 = u32::MAX;
+const SECOND: u32 = u32::MAX - 1;
+
+fn probe(id: u32, token_type: u32) -> Encoding {
+    Encoding::from_tokens(vec![Token::new(id, "a".into(), (0, 1))], token_type)
+}
+
+fn single_layout(parsed: &tokenizers::Tokenizer) -> tokenizers::Result<Layout> {
     let Some(processor) = parsed.get_post_processor() else {
-        return Ok(Default::default());
+        return Ok(Layout::default());
     };
-    let probe = Encoding::from_tokens(vec![Token::new(u32::MAX, "a".into(), (0, 1))], 0);
-    let wrapped = processor.process(probe, None, true)?;
-    let ids = wrapped.get_ids();
-    let text = ids.iter().position(|&id| id == u32::MAX).ok_or("it drops the text")?;
-    Ok((ids[..text].to_vec(), ids[text + 1..].to_vec()))
+    let framed = processor.process(probe(FIRST, 0), None, true)?;
+    match framed.get_ids().split(|&id| id == FIRST).collect::<Vec<_>>()[..] {
+        [before, after] => {
+            Ok(Layout { before: before.into(), after: after.into(), ..Layout::default() })
+        }
+        _ => Err("it drops or repeats the text".into()),
+    }
+}
+
+fn pair_layout(parsed: &tokenizers::Tokenizer) -> tokenizers::Result<Layout> {
+    let Some(processor) = parsed.get_post_processor() else {
+        return Ok(Layout { second_type_after: Some(0), ..Layout::default() });
+    };
+    let framed = processor.process(probe(FIRST, 0), Some(probe(SECOND, 1)), true)?;
+    let (ids, types) = (framed.get_ids(), framed.get_type_ids());
+    let parts: Vec<_> = ids.split(|&id| id >= SECOND).collect();
+    let [before, between, after] = parts[..] else {
+        return Err("it drops or repeats a text".into());
+    };
+    let (first, second) = (before.len(), before.len() + 1 + between.len());
+    let zeros = types.iter().take_while(|&&token_type| token_type == 0).count();
+    let has_segments = (first + 1..=second).contains(&zeros)
+        && types[zeros..].iter().all(|&token_type| token_type == 1);
+    if [ids[first], ids[second]] != [FIRST, SECOND] || !(has_segments || zeros == ids.len()) {
+        return Err("the texts or their types are out of order".into());
+    }
+    Ok(Layout {
+        before: before.into(),
+        between: between.into(),
+        after: after.into(),
+        second_type_after: has_segments.then(|| zeros - first - 1),
+    })
 }

@@ -2,11 +2,12 @@
 //!
 //! Normalizers, pre-tokenizers and models come from the `tokenizers` crate, and this crate runs
 //! them in the same order. It finds added tokens itself, so that a caller can say which parts of a
-//! text may become control tokens. Nothing here truncates, pads or starts a thread.
+//! text may become control tokens. Nothing here pads, truncates unasked or starts a thread.
 
 mod added;
 mod error;
 mod folder;
+mod frame;
 mod gguf;
 mod infill;
 mod json;
@@ -18,5 +19,6 @@ mod spelling;
 mod tokenizer;
 
 pub use error::TokenizerError;
+pub use frame::{Framed, Side};
 pub use infill::InfillTokens;
 pub use tokenizer::{MAX_TEXT_BYTES, Tokenizer};

@@ -3,6 +3,7 @@ use std::ops::Range;
 use tokenmill_formats::Checkpoint;
 
 use crate::error::{Result, TokenizerError, catch_panic};
+use crate::frame::{Framed, Framing, Side};
 use crate::infill::{self, InfillTokens};
 use crate::length_bound::LengthBound;
 use crate::pipeline::{Pipeline, Position, Steps};
@@ -22,9 +23,7 @@ pub(crate) struct Description {
     pub tokens: Vec<String>,
     pub spelling: Spelling,
     pub strips_leading_space: bool,
-    /// The ids that the tokenizer puts before and after a text.
-    pub prefix: Vec<u32>,
-    pub suffix: Vec<u32>,
+    pub framing: Framing,
     /// Tokens by their role, under the names that templates use, such as `bos_token`.
     pub named: Vec<(String, u32)>,
     pub end_tokens: Vec<u32>,
@@ -38,8 +37,7 @@ pub struct Tokenizer {
     markers: Vec<String>,
     length_bound: LengthBound,
     strips_leading_space: bool,
-    prefix: Vec<u32>,
-    suffix: Vec<u32>,
+    framing: Framing,
     named: Vec<(String, u32)>,
     end_tokens: Vec<u32>,
     infill: Option<InfillTokens>,
@@ -82,8 +80,7 @@ impl Tokenizer {
             token_bytes,
             markers,
             strips_leading_space: description.strips_leading_space,
-            prefix: description.prefix,
-            suffix: description.suffix,
+            framing: description.framing,
             named,
             end_tokens,
             infill: description.infill,
@@ -95,12 +92,13 @@ impl Tokenizer {
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
         let mut ids = self.run(text, Position::Start, |_| true)?;
         if add_special {
-            let lacks_prefix = !ids.starts_with(&self.prefix);
-            if !ids.ends_with(&self.suffix) {
-                ids.extend(&self.suffix);
+            let (prefix, suffix) = (&self.framing.single.before, &self.framing.single.after);
+            let lacks_prefix = !ids.starts_with(prefix);
+            if !ids.ends_with(suffix) {
+                ids.extend(suffix);
             }
             if lacks_prefix {
-                ids.splice(..0, self.prefix.iter().copied());
+                ids.splice(..0, prefix.iter().copied());
             }
         }
         Ok(ids)
@@ -120,6 +118,23 @@ impl Tokenizer {
     /// leading space, and the text of a control token is ordinary text.
     pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>> {
         self.run(text, Position::Middle, |_| false)
+    }
+
+    /// Lays out one text or a pair, encoded without special tokens, as the model expects it. With
+    /// a `limit` it truncates as transformers does: special tokens count and stay, and the longer
+    /// text of a pair is cut first.
+    pub fn frame(
+        &self,
+        first: Vec<u32>,
+        second: Option<Vec<u32>>,
+        add_special: bool,
+        limit: Option<usize>,
+    ) -> Result<Framed> {
+        self.framing.frame(first, second, add_special, limit)
+    }
+
+    pub fn truncation_side(&self) -> Side {
+        self.framing.side
     }
 
     /// The text of `ids` from its very start, without control tokens or unknown ids. Bytes that
@@ -185,7 +200,7 @@ impl Tokenizer {
 
     /// The ids that [`encode`](Self::encode) puts before a raw prompt: BOS, or nothing.
     pub fn leading_tokens(&self) -> &[u32] {
-        &self.prefix
+        &self.framing.single.before
     }
 
     /// The tokens for filling in the middle of a text, if the model has them.

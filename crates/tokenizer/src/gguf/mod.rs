@@ -8,6 +8,7 @@ use tokenizers::normalizers::{NFC, Prepend, Replace, Sequence};
 use tokenmill_formats::Metadata;
 
 use crate::error::{Result, TokenizerError};
+use crate::frame::{Framing, Layout, Side};
 use crate::infill::InfillTokens;
 use crate::pipeline::{Model, Steps};
 use crate::sentencepiece::SentencePiece;
@@ -88,8 +89,7 @@ pub fn describe(metadata: &Metadata) -> Result<Description> {
         tokens: vocabulary.tokens.to_vec(),
         spelling,
         strips_leading_space: adds_space,
-        prefix: vocabulary.added_to_text("bos", adds_bos)?,
-        suffix: vocabulary.added_to_text("eos", false)?,
+        framing: vocabulary.framing(adds_bos, false)?,
         named,
         end_tokens: vocabulary.end_tokens()?,
         infill: vocabulary.infill()?,
@@ -148,6 +148,27 @@ impl<'a> Vocabulary<'a> {
             }
             (adds, id) => Ok(id.filter(|_| adds.unwrap_or(default)).into_iter().collect()),
         }
+    }
+
+    /// The flags are for files that do not say.
+    fn framing(&self, adds_bos: bool, adds_eos: bool) -> Result<Framing> {
+        let before = self.added_to_text("bos", adds_bos)?;
+        let after = self.added_to_text("eos", adds_eos)?;
+        let adds_separator = self.metadata.bool("tokenizer.ggml.add_sep_token")?;
+        let separator = self.id("seperator")?.filter(|_| adds_separator.unwrap_or(adds_eos));
+        let mut between: Vec<_> = after.iter().copied().chain(separator).collect();
+        if between.is_empty() {
+            // As in Llama's folders, where each text has its own BOS.
+            between.clone_from(&before);
+        }
+        let pair = Layout {
+            before: before.clone(),
+            between,
+            after: after.clone(),
+            second_type_after: None,
+        };
+        let single = Layout { before, after, ..Layout::default() };
+        Ok(Framing { single, pair: Some(pair), side: Side::Right })
     }
 
     fn entries(&self) -> impl Iterator<Item = (u32, &'a str, Kind)> {
