@@ -12,6 +12,8 @@ pub use attention::{CacheShape, CacheType, PAGE_TOKENS, Page, Pairing, Placement
 pub use handle::{Buffer, Cache, Matrix, Vector};
 pub use weights::MatrixSource;
 
+use std::ops::Range;
+
 use tokenmill_formats::FormatError;
 
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +46,16 @@ pub struct Product<'a> {
     pub accumulate: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    Silu,
+    /// The exact one, with the error function.
+    Gelu,
+    GeluTanh,
+    Relu,
+    Tanh,
+}
+
 /// Runs operations in order. An operation gives its output buffer the right shape.
 ///
 /// On a CPU each output row has the same bits whatever rows accompany it.
@@ -68,16 +80,31 @@ pub trait Executor: Send {
     /// Looks up one row of `table` per token.
     fn embed(&mut self, table: &Matrix, tokens: &[u32], out: &mut Buffer);
 
+    /// Adds one row of `table` to each row of `out`.
+    fn add_embedding(&mut self, table: &Matrix, ids: &[u32], out: &mut Buffer);
+
+    /// Fills `out` with rows of `width` values.
+    fn write(&mut self, values: &[f32], width: usize, out: &mut Buffer);
+
     /// Drops all but `rows`, which ascend.
     fn keep_rows(&mut self, buffer: &mut Buffer, rows: &[u32]);
 
     fn rms_norm(&mut self, input: &Buffer, weight: &Vector, epsilon: f32, out: &mut Buffer);
 
+    fn layer_norm(
+        &mut self,
+        input: &Buffer,
+        weight: &Vector,
+        bias: Option<&Vector>,
+        epsilon: f32,
+        out: &mut Buffer,
+    );
+
     /// Multiplies one input by several weights, preparing it once.
     fn matmul(&mut self, input: &Buffer, products: &mut [Product<'_>]);
 
-    /// `gate = silu(gate) * up`
-    fn swiglu(&mut self, gate: &mut Buffer, up: &Buffer);
+    /// `rows = activation(rows) * times`
+    fn activate(&mut self, activation: Activation, rows: &mut Buffer, times: Option<&Buffer>);
 
     /// Fills `angles` with what [`Self::rotate`] needs for rows at these positions.
     fn rotary_angles(&mut self, rotary: &Rotary, positions: &[u32], angles: &mut Buffer);
@@ -94,6 +121,16 @@ pub trait Executor: Send {
         queries: &Buffer,
         cache: &Cache,
         placement: &Placement,
+        scale: f32,
+        out: &mut Buffer,
+    );
+
+    /// Attention of each row over its whole span, given queries, keys and values. Nothing is stored.
+    fn attend_within(
+        &mut self,
+        heads: [&Buffer; 3],
+        head_size: usize,
+        spans: &[Range<usize>],
         scale: f32,
         out: &mut Buffer,
     );

@@ -189,7 +189,7 @@ impl Call<'_> {
             };
             let pages = Segment {
                 head_size: size,
-                cache_type: self.cache.cache_type,
+                cache_type: Some(self.cache.cache_type),
                 pages: &self.pages(unit, segment),
                 upcoming: &upcoming,
             };
@@ -207,18 +207,21 @@ impl Call<'_> {
     }
 
     fn finish(&self, unit: &Unit, merged: &[f32]) {
-        let size = self.size();
-        for (place, partial) in self.places(unit).zip(merged.chunks(partial_len(size))) {
+        for (place, partial) in self.places(unit).zip(merged.chunks(partial_len(self.size()))) {
             // SAFETY: each query belongs to one unit, which is finished once.
-            let out = unsafe { self.out.slice(place) };
-            let scale = 1.0 / partial[size + 1];
-            out.iter_mut().zip(partial).for_each(|(out, value)| *out = value * scale);
+            finish(partial, unsafe { self.out.slice(place) });
         }
     }
 }
 
+/// A query's output, from its result over all segments.
+pub(crate) fn finish(merged: &[f32], out: &mut [f32]) {
+    let scale = 1.0 / merged[merged.len() - 1];
+    out.iter_mut().zip(merged).for_each(|(out, value)| *out = value * scale);
+}
+
 /// Folds the next segment's results into those of the segments before it.
-fn merge(merged: &mut [f32], partials: &[f32], size: usize) {
+pub(crate) fn merge(merged: &mut [f32], partials: &[f32], size: usize) {
     let len = partial_len(size);
     for (old, new) in merged.chunks_mut(len).zip(partials.chunks(len)) {
         if new[size + 1] == 0.0 {

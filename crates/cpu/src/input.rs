@@ -41,6 +41,11 @@ pub(crate) struct Input {
     pub float: Vec<FloatBlock>,
 }
 
+/// Blocks from one token to the next. It is odd, or a tile's tokens could all fall in one cache set.
+pub(crate) fn stride(blocks: usize) -> usize {
+    blocks | 1
+}
+
 impl Input {
     pub fn prepare(&mut self, cpu: &Cpu, form: Form, rows: &Rows) {
         match form {
@@ -61,7 +66,7 @@ fn fill<B: Pod + Send>(
     blocks: &mut Vec<B>,
     convert: impl Fn(&dyn Kernels, &[f32], &mut [B]) + Sync,
 ) {
-    let per_row = rows.width().div_ceil(BLOCK);
+    let per_row = stride(rows.width().div_ceil(BLOCK));
     let len = rows.count() * per_row;
     if len > blocks.len() {
         blocks.resize(len, B::zeroed());

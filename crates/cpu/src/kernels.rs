@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use tokenmill_backend::CacheType;
+use tokenmill_backend::{Activation, CacheType};
 
 use crate::input::{Input, NarrowBlock, WideBlock};
 use crate::layout::GROUP;
+use crate::matmul::Target;
 use crate::matrix::PackedMatrix;
+use crate::rowwise::Norm;
 use crate::scalar::Scalar;
 
 /// Most groups that [`Kernels::multiply_streams`] reads side by side.
@@ -14,6 +16,9 @@ pub(crate) const MAX_STREAMS: usize = 4;
 
 /// Most tokens for which weights are better used as they are unpacked than kept in a panel.
 pub(crate) const MAX_STREAM_TOKENS: usize = 4;
+
+/// Most tokens that pass over a panel before it is unpacked again.
+pub(crate) const PANEL_TOKENS: usize = 128;
 
 /// Attention takes its softmax over runs of this many slots, at fixed positions.
 pub(crate) const SEGMENT: usize = 256;
@@ -31,7 +36,8 @@ impl Sums {
 pub(crate) struct Segment<'a> {
     /// Padded, as in the cache.
     pub head_size: usize,
-    pub cache_type: CacheType,
+    /// `None` for plain f32, which no cache holds.
+    pub cache_type: Option<CacheType>,
     /// Laid out as [`crate::cache`] says.
     pub pages: &'a [&'a [u8]],
     /// The pages that will be read next, which are worth fetching meanwhile.
@@ -61,18 +67,25 @@ pub(crate) trait Kernels: Sync {
         sums: &mut [Sums],
     );
 
-    /// For many tokens, where arithmetic is the limit, with the same bits as
-    /// [`Self::multiply_streams`]. `sums` has a row per token, and starts as zeros.
-    fn multiply_panel(
+    /// Most groups in a panel.
+    fn panel_groups(&self) -> usize;
+
+    /// For up to [`PANEL_TOKENS`], where arithmetic is the limit, with the same bits as
+    /// [`Self::multiply_streams`].
+    ///
+    /// # Safety
+    /// Nobody else may write these groups for these tokens meanwhile.
+    unsafe fn multiply_panel(
         &self,
-        matrix: &PackedMatrix,
-        group: usize,
+        target: &Target,
+        groups: Range<usize>,
         input: &Input,
         tokens: Range<usize>,
-        sums: &mut [Sums],
     );
 
-    fn swiglu(&self, gate: &mut [f32], up: &[f32]);
+    fn normalize(&self, norm: &Norm, input: &[f32], out: &mut [f32]);
+
+    fn activate(&self, activation: Activation, row: &mut [f32], times: Option<&[f32]>);
 
     /// Query `i` sees the first `visible[i]` slots. The counts ascend from at least one.
     fn attend(&self, segment: &Segment, queries: &[f32], visible: &[usize], partials: &mut [f32]);

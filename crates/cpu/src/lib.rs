@@ -19,6 +19,8 @@ mod rowwise;
 mod scalar;
 #[cfg(test)]
 mod tests;
+mod turns;
+mod within;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -30,21 +32,24 @@ use executor::CpuExecutor;
 use kernels::Kernels;
 use matrix::PackedMatrix;
 use pool::Pool;
+use turns::Turns;
 
 /// Raise this with any change to a result's bits or a page's layout: it retires stored pages.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 
 /// The processor as a back end. Clones share their threads.
 #[derive(Clone)]
 pub struct Cpu {
     pool: Arc<Pool>,
+    turns: Arc<Turns>,
     kernels: &'static dyn Kernels,
 }
 
 impl Cpu {
     /// Uses the best instructions that this processor has. The calling thread is one of `threads`.
     pub fn new(threads: usize) -> Self {
-        Self { pool: Arc::new(Pool::new(threads)), kernels: kernels::available()[0] }
+        let pool = Arc::new(Pool::new(threads));
+        Self { pool, turns: Arc::default(), kernels: kernels::available()[0] }
     }
 
     /// Uses the plain reference loops, which are slow and run anywhere.

@@ -1,23 +1,19 @@
 //! Dividing matrix products among threads.
 
-use std::ops::Range;
-
 use smallvec::SmallVec;
 use tokenmill_backend::Product;
 
 use crate::Cpu;
 use crate::input::Input;
-use crate::kernels::{MAX_STREAM_TOKENS, MAX_STREAMS, Sums};
+use crate::kernels::{MAX_STREAM_TOKENS, MAX_STREAMS, PANEL_TOKENS, Sums};
 use crate::layout::GROUP;
 use crate::matrix::PackedMatrix;
 use crate::pool::Disjoint;
 use crate::rows::Rows;
 
-/// Most tokens that pass over a panel before it is unpacked again.
-const PANEL_TOKENS: usize = 128;
-
-struct Target<'a> {
-    matrix: &'a PackedMatrix,
+/// A weight, and where its products go.
+pub(crate) struct Target<'a> {
+    pub matrix: &'a PackedMatrix,
     bias: Option<&'a [f32]>,
     out: Disjoint<'a, f32>,
     accumulate: bool,
@@ -63,26 +59,25 @@ fn by_streams(cpu: &Cpu, input: &Input, tokens: usize, targets: &[Target]) {
         let sums = &mut [Sums::ZERO; MAX_STREAMS * MAX_STREAM_TOKENS][..groups.len() * tokens];
         cpu.kernels.multiply_streams(target.matrix, &groups, input, sums);
         for (&group, sums) in groups.iter().zip(sums.chunks(tokens)) {
-            // SAFETY: each group belongs to one task.
-            unsafe { target.write(group, 0..tokens, sums) };
+            for (token, sums) in sums.iter().enumerate() {
+                // SAFETY: each group belongs to one task.
+                unsafe { target.write(group, token, *sums) };
+            }
         }
     });
 }
 
 fn by_panels(cpu: &Cpu, input: &Input, tokens: usize, targets: &[Target]) {
-    let tasks = |target: &Target| target.matrix.groups();
-    let groups: usize = targets.iter().map(tasks).sum();
+    let panel_groups = cpu.kernels.panel_groups();
+    let tasks = |target: &Target| target.matrix.groups().div_ceil(panel_groups);
+    let panels: usize = targets.iter().map(tasks).sum();
     let passes = tokens.div_ceil(PANEL_TOKENS);
-    let pass_tokens = tokens.div_ceil(passes).next_multiple_of(4);
-    cpu.pool.run(passes * groups, |task, _| {
-        let (target, group) = locate(targets, task % groups, tasks);
-        let first = task / groups * pass_tokens;
-        let tokens = first..tokens.min(first + pass_tokens);
-        let mut sums = SmallVec::<[Sums; PANEL_TOKENS]>::new();
-        sums.resize(tokens.len(), Sums::ZERO);
-        cpu.kernels.multiply_panel(target.matrix, group, input, tokens.clone(), &mut sums);
+    cpu.pool.run(passes * panels, |task, _| {
+        let (pass, (target, panel)) = (task / panels, locate(targets, task % panels, tasks));
+        let groups = panel * panel_groups..target.matrix.groups().min((panel + 1) * panel_groups);
+        let tokens = tokens * pass / passes..tokens * (pass + 1) / passes;
         // SAFETY: each group of each pass belongs to one task.
-        unsafe { target.write(group, tokens, &sums) };
+        unsafe { cpu.kernels.multiply_panel(target, groups, input, tokens) };
     });
 }
 
@@ -103,31 +98,32 @@ fn locate<'t, 'a>(
 
 impl Target<'_> {
     /// # Safety
-    /// Nobody else may write this group for these tokens meanwhile.
-    unsafe fn write(&self, group: usize, tokens: Range<usize>, sums: &[Sums]) {
-        let width = self.matrix.rows;
-        let columns = group * GROUP..width.min((group + 1) * GROUP);
-        for (token, &Sums(mut sums)) in tokens.zip(sums) {
-            if let Some(bias) = self.bias {
-                sums.iter_mut().zip(&bias[columns.clone()]).for_each(|(sum, bias)| *sum += bias);
-            }
-            let at = token * width;
-            // SAFETY: by the caller's word.
-            let out = unsafe { self.out.slice(at + columns.start..at + columns.end) };
-            match <&mut [f32; GROUP]>::try_from(&mut *out) {
-                // The known length spares a call for every token.
-                Ok(out) => self.deliver(&sums, out),
-                Err(_) => self.deliver(&sums, out),
+    /// Nobody else may write this group for this token meanwhile.
+    #[inline(always)]
+    pub unsafe fn write(&self, group: usize, token: usize, sums: Sums) {
+        let (first, width) = (group * GROUP, self.matrix.rows);
+        // SAFETY: by the caller's word.
+        unsafe {
+            // The known length makes each step of the usual case one vector operation.
+            if first + GROUP <= width {
+                self.deliver(sums, token * width, first, GROUP);
+            } else {
+                self.deliver(sums, token * width, first, width - first);
             }
         }
     }
 
     #[inline(always)]
-    fn deliver(&self, sums: &[f32; GROUP], out: &mut [f32]) {
-        if self.accumulate {
-            out.iter_mut().zip(sums).for_each(|(out, sum)| *out += sum);
-        } else {
-            out.copy_from_slice(&sums[..out.len()]);
+    unsafe fn deliver(&self, Sums(mut sums): Sums, row: usize, first: usize, len: usize) {
+        let mut add = |terms: &[f32]| (0..len).for_each(|index| sums[index] += terms[index]);
+        // SAFETY: by the word of `write`'s caller.
+        let out = unsafe { self.out.slice(row + first..row + first + len) };
+        if let Some(bias) = self.bias {
+            add(&bias[first..first + len]);
         }
+        if self.accumulate {
+            add(out);
+        }
+        out.copy_from_slice(&sums[..len]);
     }
 }

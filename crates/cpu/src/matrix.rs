@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use smallvec::SmallVec;
 use tokenmill_backend::BackendError;
 use tokenmill_formats::{FormatError, WeightType, dequantize};
 
@@ -73,10 +74,10 @@ impl PackedMatrix {
         &self.data[index * self.group_bytes..][..self.group_bytes]
     }
 
-    /// One row's exact values. `scratch` is any reusable buffer.
-    pub fn row(&self, index: usize, scratch: &mut Vec<u8>, out: &mut [f32]) {
-        scratch.resize(self.group_bytes / GROUP, 0);
-        self.layout.unpack_row(self.group(index / GROUP), index % GROUP, scratch);
-        dequantize(self.weight_type, &scratch[..self.weight_type.row_bytes(self.columns)], out);
+    /// One row's exact values.
+    pub fn row(&self, index: usize, out: &mut [f32]) {
+        let mut bytes = SmallVec::<[u8; 8192]>::from_elem(0, self.group_bytes / GROUP);
+        self.layout.unpack_row(self.group(index / GROUP), index % GROUP, &mut bytes);
+        dequantize(self.weight_type, &bytes[..self.weight_type.row_bytes(self.columns)], out);
     }
 }

@@ -21,18 +21,46 @@ pub(crate) fn for_each_row<T: Send>(
     });
 }
 
-pub(crate) fn rms_norm(input: &[f32], weight: &[f32], epsilon: f32, out: &mut [f32]) {
-    // Separate lanes let the compiler use vectors without changing the order of the sum.
-    let mut lanes = [0.0f32; 16];
-    let (whole, rest) = input.as_chunks::<16>();
+pub(crate) struct Norm<'a> {
+    /// Whether the mean is taken away first.
+    pub is_centred: bool,
+    pub weight: &'a [f32],
+    pub bias: Option<&'a [f32]>,
+    pub epsilon: f32,
+}
+
+impl Norm<'_> {
+    /// Inlined, so that each instruction set vectorises it in its own way.
+    #[inline(always)]
+    pub fn apply(&self, input: &[f32], out: &mut [f32]) {
+        let centre = if self.is_centred { mean(input, |value| value) } else { 0.0 };
+        let variance = mean(input, |value| (value - centre) * (value - centre));
+        let scale = 1.0 / (variance + self.epsilon).sqrt();
+        for ((out, value), weight) in out.iter_mut().zip(input).zip(self.weight) {
+            *out = (value - centre) * scale * weight;
+        }
+        for (out, bias) in out.iter_mut().zip(self.bias.unwrap_or_default()) {
+            *out += bias;
+        }
+    }
+}
+
+/// Separate lanes let the compiler use vectors without changing the order of the sum.
+#[inline(always)]
+fn mean(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let mut lanes = [0.0f32; 32];
+    let (whole, rest) = values.as_chunks::<32>();
     for values in whole {
-        lanes.iter_mut().zip(values).for_each(|(lane, value)| *lane += value * value);
+        for (lane, &value) in lanes.iter_mut().zip(values) {
+            *lane += term(value);
+        }
     }
-    lanes.iter_mut().zip(rest).for_each(|(lane, value)| *lane += value * value);
-    let scale = 1.0 / (lanes.iter().sum::<f32>() / input.len() as f32 + epsilon).sqrt();
-    for ((out, value), weight) in out.iter_mut().zip(input).zip(weight) {
-        *out = value * scale * weight;
+    for width in [16, 8, 4, 2, 1] {
+        for lane in 0..width {
+            lanes[lane] += lanes[lane + width];
+        }
     }
+    rest.iter().fold(lanes[0], |sum, &value| sum + term(value)) / values.len() as f32
 }
 
 /// Writes every pair's cosine, then every pair's sine.

@@ -1,15 +1,18 @@
 //! The reference: plain loops that every other instruction set is tested against.
 
+use std::f64::consts::{FRAC_2_PI, SQRT_2};
 use std::ops::Range;
 
 use bytemuck::cast_slice;
 use half::f16;
-use tokenmill_backend::{CacheType, PAGE_TOKENS};
+use tokenmill_backend::{Activation, CacheType, PAGE_TOKENS};
 
-use crate::input::{Input, NarrowBlock, WideBlock};
+use crate::input::{Input, NarrowBlock, WideBlock, stride};
 use crate::kernels::{Kernels, Segment, Sums, partial_len};
 use crate::layout::{BLOCK, Form, GROUP};
+use crate::matmul::Target;
 use crate::matrix::PackedMatrix;
+use crate::rowwise::Norm;
 
 pub(crate) struct Scalar;
 
@@ -26,12 +29,48 @@ fn dot<T: Copy + Into<f32>>(weights: &[f32], values: &[T; BLOCK]) -> f32 {
     weights.iter().zip(values).map(|(weight, &value)| weight * value.into()).sum()
 }
 
+fn multiply(
+    matrix: &PackedMatrix,
+    group: usize,
+    input: &Input,
+    tokens: Range<usize>,
+    sums: &mut [Sums],
+) {
+    let mut weights = vec![0.0; matrix.columns];
+    for row in 0..GROUP {
+        matrix.row(group * GROUP + row, &mut weights);
+        for (token, sums) in tokens.clone().zip(&mut *sums) {
+            for (at, weights) in (token * stride(matrix.blocks())..).zip(weights.chunks(BLOCK)) {
+                sums.0[row] += match matrix.layout.form {
+                    Form::Narrow => input.narrow[at].scale * dot(weights, &input.narrow[at].values),
+                    Form::Wide => input.wide[at].scale * dot(weights, &input.wide[at].values),
+                    Form::Float => dot(weights, &input.float[at]),
+                };
+            }
+        }
+    }
+}
+
+pub(crate) fn activation_of(activation: Activation, x: f64) -> f64 {
+    match activation {
+        Activation::Silu => x / (1.0 + (-x).exp()),
+        Activation::Gelu => 0.5 * x * libm::erfc(-x / SQRT_2),
+        Activation::GeluTanh => {
+            0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).tanh())
+        }
+        Activation::Relu if x < 0.0 => 0.0,
+        Activation::Relu => x,
+        Activation::Tanh => x.tanh(),
+    }
+}
+
 /// One number of a slot's page, from its keys (part 0) or its values (part 1).
 fn stored(segment: &Segment, slot: usize, part: usize, index: usize) -> f32 {
     let (page, part_len) = (segment.pages[slot / PAGE_TOKENS], segment.head_size * PAGE_TOKENS);
     match segment.cache_type {
-        CacheType::F16 => cast_slice::<_, f16>(page)[part * part_len + index].to_f32(),
-        CacheType::Int8 => {
+        None => cast_slice(page)[part * part_len + index],
+        Some(CacheType::F16) => cast_slice::<_, f16>(page)[part * part_len + index].to_f32(),
+        Some(CacheType::Int8) => {
             let scales: &[f32] = cast_slice(&page[2 * part_len..]);
             let scale = scales[part * PAGE_TOKENS + slot % PAGE_TOKENS];
             f32::from(page[part * part_len + index] as i8) * scale
@@ -73,38 +112,37 @@ impl Kernels for Scalar {
     ) {
         let tokens = sums.len() / groups.len();
         for (&group, sums) in groups.iter().zip(sums.chunks_mut(tokens)) {
-            self.multiply_panel(matrix, group, input, 0..tokens, sums);
+            multiply(matrix, group, input, 0..tokens, sums);
         }
     }
 
-    fn multiply_panel(
+    fn panel_groups(&self) -> usize {
+        1
+    }
+
+    unsafe fn multiply_panel(
         &self,
-        matrix: &PackedMatrix,
-        group: usize,
+        target: &Target,
+        groups: Range<usize>,
         input: &Input,
         tokens: Range<usize>,
-        sums: &mut [Sums],
     ) {
-        let (mut scratch, mut weights) = (Vec::new(), vec![0.0; matrix.columns]);
-        for row in 0..GROUP {
-            matrix.row(group * GROUP + row, &mut scratch, &mut weights);
-            for (token, sums) in tokens.clone().zip(&mut *sums) {
-                for (at, weights) in (token * matrix.blocks()..).zip(weights.chunks(BLOCK)) {
-                    sums.0[row] += match matrix.layout.form {
-                        Form::Narrow => {
-                            input.narrow[at].scale * dot(weights, &input.narrow[at].values)
-                        }
-                        Form::Wide => input.wide[at].scale * dot(weights, &input.wide[at].values),
-                        Form::Float => dot(weights, &input.float[at]),
-                    };
-                }
-            }
+        let mut sums = vec![Sums::ZERO; tokens.len()];
+        multiply(target.matrix, groups.start, input, tokens.clone(), &mut sums);
+        for (token, sums) in tokens.zip(sums) {
+            // SAFETY: by the caller's word.
+            unsafe { target.write(groups.start, token, sums) };
         }
     }
 
-    fn swiglu(&self, gate: &mut [f32], up: &[f32]) {
-        for (gate, up) in gate.iter_mut().zip(up) {
-            *gate = *gate / (1.0 + (-*gate).exp()) * up;
+    fn normalize(&self, norm: &Norm, input: &[f32], out: &mut [f32]) {
+        norm.apply(input, out);
+    }
+
+    fn activate(&self, activation: Activation, row: &mut [f32], times: Option<&[f32]>) {
+        for (index, value) in row.iter_mut().enumerate() {
+            let factor = times.map_or(1.0, |times| times[index]);
+            *value = activation_of(activation, f64::from(*value)) as f32 * factor;
         }
     }
 

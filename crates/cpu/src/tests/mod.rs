@@ -4,6 +4,8 @@ mod attention;
 mod matmul;
 mod pool;
 mod rowwise;
+mod turns;
+mod within;
 
 use fastrand::Rng;
 use tokenmill_backend::Buffer;

@@ -1,10 +1,12 @@
 use bytemuck::Zeroable;
 use fastrand::Rng;
+use tokenmill_backend::Activation::{Gelu, GeluTanh, Relu, Silu, Tanh};
 use tokenmill_backend::{Backend, Pairing, Rotary};
 
 use super::{assert_close, buffer, cpus, noise, values};
 use crate::Cpu;
 use crate::input::{NarrowBlock, WideBlock};
+use crate::scalar::activation_of;
 
 #[test]
 fn inputs_are_rounded_exactly_as_the_reference_rounds_them() {
@@ -25,17 +27,36 @@ fn inputs_are_rounded_exactly_as_the_reference_rounds_them() {
 }
 
 #[test]
-fn swiglu_is_accurate_over_the_whole_range() {
+fn activations_are_accurate_over_the_whole_range() {
     let mut gate: Vec<f32> = (-2000..=2000).map(|step| step as f32 / 50.0).collect();
     gate.extend([-1e4, 1e4, -100.0, 100.0]);
     let up = noise(&mut Rng::with_seed(9), gate.len());
+    let kinds = [(Silu, 1e-20), (Gelu, 4e-7), (GeluTanh, 1e-7), (Relu, 0.0), (Tanh, 2e-7)];
     for [cpu, _] in cpus() {
-        let mut out = buffer(&gate, gate.len());
-        cpu.executor().swiglu(&mut out, &buffer(&up, up.len()));
-        for ((actual, &gate), &up) in values(&out).into_iter().zip(&gate).zip(&up) {
-            let exact = f64::from(gate) / (1.0 + f64::from(-gate).exp()) * f64::from(up);
-            assert!((f64::from(actual) - exact).abs() <= 1e-6 * exact.abs() + 1e-20, "{gate}");
+        for (kind, floor) in kinds {
+            let [mut gated, mut plain] = [(); 2].map(|()| buffer(&gate, gate.len()));
+            cpu.executor().activate(kind, &mut gated, Some(&buffer(&up, up.len())));
+            cpu.executor().activate(kind, &mut plain, None);
+            for (index, (gated, plain)) in
+                values(&gated).into_iter().zip(values(&plain)).enumerate()
+            {
+                let exact = activation_of(kind, gate[index].into());
+                let error = (f64::from(plain) - exact).abs();
+                assert!(error <= 1e-6 * exact.abs() + floor, "{kind:?} of {}", gate[index]);
+                assert_eq!(gated, plain * up[index]);
+            }
         }
+    }
+}
+
+#[test]
+fn layer_norm_takes_the_mean_away_first() {
+    let input = [vec![1003.0; 35], vec![997.0; 35]].concat();
+    for [cpu, _] in cpus() {
+        let [weight, bias] = [2.0, 0.5].map(|value| cpu.vector(vec![value; 70]));
+        let mut out = buffer(&[], 1);
+        cpu.executor().layer_norm(&buffer(&input, 70), &weight, Some(&bias), 16.0, &mut out);
+        assert_close(&values(&out), &[vec![1.7; 35], vec![-0.7; 35]].concat(), 1e-6, "norm");
     }
 }
 

@@ -42,6 +42,9 @@ impl Lanes for Avx2 {
     const NAME: &'static str = "AVX2";
     const INTEGER_TILE: usize = 4;
     const FLOAT_TILE: usize = 6;
+    const PANEL_GROUPS: usize = 1;
+    const QUERY_TILE: usize = 6;
+    const WIDE_QUERY_TILE: usize = 3;
 
     #[target_feature(enable = "avx2,fma,f16c")]
     #[inline(never)]
@@ -134,6 +137,42 @@ impl Lanes for Avx2 {
     #[inline(always)]
     unsafe fn to_floats(self) -> Self {
         halves!(a = self => _mm256_castps_si256(_mm256_cvtepi32_ps(a)))
+    }
+
+    #[inline(always)]
+    unsafe fn plus(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_castps_si256(_mm256_add_ps(floats(a), floats(b))))
+    }
+
+    #[inline(always)]
+    unsafe fn minus(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_castps_si256(_mm256_sub_ps(floats(a), floats(b))))
+    }
+
+    #[inline(always)]
+    unsafe fn over(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_castps_si256(_mm256_div_ps(floats(a), floats(b))))
+    }
+
+    #[inline(always)]
+    unsafe fn max(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_castps_si256(_mm256_max_ps(floats(a), floats(b))))
+    }
+
+    #[inline(always)]
+    unsafe fn min(self, other: Self) -> Self {
+        halves!(a = self, b = other => _mm256_castps_si256(_mm256_min_ps(floats(a), floats(b))))
+    }
+
+    #[inline(always)]
+    unsafe fn zero_below(self, value: Self, limit: Self) -> Self {
+        halves!(kept = self, a = value, b = limit => _mm256_andnot_si256(
+            _mm256_castps_si256(_mm256_cmp_ps::<_CMP_LT_OQ>(floats(a), floats(b))), kept))
+    }
+
+    #[inline(always)]
+    unsafe fn halves(self) -> [__m256; 2] {
+        [floats(self.0), floats(self.1)]
     }
 
     #[inline(always)]

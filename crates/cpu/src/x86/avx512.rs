@@ -26,8 +26,11 @@ impl Avx512 {
 
 impl Lanes for Avx512 {
     const NAME: &'static str = "AVX-512";
-    const INTEGER_TILE: usize = 8;
+    const INTEGER_TILE: usize = 6;
     const FLOAT_TILE: usize = 8;
+    const PANEL_GROUPS: usize = 2;
+    const QUERY_TILE: usize = 8;
+    const WIDE_QUERY_TILE: usize = 8;
 
     #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
     #[inline(never)]
@@ -119,6 +122,42 @@ impl Lanes for Avx512 {
     #[inline(always)]
     unsafe fn to_floats(self) -> Self {
         Self(_mm512_castps_si512(_mm512_cvtepi32_ps(self.0)))
+    }
+
+    #[inline(always)]
+    unsafe fn plus(self, other: Self) -> Self {
+        Self(_mm512_castps_si512(_mm512_add_ps(self.floats(), other.floats())))
+    }
+
+    #[inline(always)]
+    unsafe fn minus(self, other: Self) -> Self {
+        Self(_mm512_castps_si512(_mm512_sub_ps(self.floats(), other.floats())))
+    }
+
+    #[inline(always)]
+    unsafe fn over(self, other: Self) -> Self {
+        Self(_mm512_castps_si512(_mm512_div_ps(self.floats(), other.floats())))
+    }
+
+    #[inline(always)]
+    unsafe fn max(self, other: Self) -> Self {
+        Self(_mm512_castps_si512(_mm512_max_ps(self.floats(), other.floats())))
+    }
+
+    #[inline(always)]
+    unsafe fn min(self, other: Self) -> Self {
+        Self(_mm512_castps_si512(_mm512_min_ps(self.floats(), other.floats())))
+    }
+
+    #[inline(always)]
+    unsafe fn zero_below(self, value: Self, limit: Self) -> Self {
+        let kept = _mm512_cmp_ps_mask::<_CMP_NLT_UQ>(value.floats(), limit.floats());
+        Self(_mm512_maskz_mov_epi32(kept, self.0))
+    }
+
+    #[inline(always)]
+    unsafe fn halves(self) -> [__m256; 2] {
+        std::mem::transmute(self)
     }
 
     #[inline(always)]

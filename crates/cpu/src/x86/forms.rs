@@ -1,4 +1,4 @@
-//! The arithmetic for one block of a group, in each form that weights unpack into.
+//! The arithmetic for one block of `G` groups and `T` tokens, in each form that weights unpack into.
 //!
 //! Input values are broadcast four bytes at a time, which is one *step*. This is the only place
 //! where products are summed, so prefill and decode cannot differ.
@@ -25,16 +25,25 @@ pub(super) trait Form {
 
     fn blocks(input: &Input) -> &[Self::Block];
 
-    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const T: usize>(
-        weights: W,
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
+        weights: [W; G],
         input: [*const Self::Block; T],
-        sums: &mut [L; T],
+        sums: &mut [[L; G]; T],
     );
 }
 
 #[inline(always)]
 unsafe fn broadcast<L: Lanes, T>(values: *const T, step: usize) -> L {
     L::splat(values.cast::<i32>().add(step).read_unaligned())
+}
+
+#[inline(always)]
+unsafe fn values_of<L: Lanes, W: Weights, const G: usize>(weights: [W; G], step: usize) -> [L; G] {
+    let mut values = [L::splat(0); G];
+    for group in 0..G {
+        values[group] = weights[group].values(step);
+    }
+    values
 }
 
 /// `weight = scale * value + offset`, with unsigned values so small that the products of `RUN`
@@ -51,36 +60,45 @@ impl<const RUN: usize, const PARTS: usize> Form for Narrow<RUN, PARTS> {
     }
 
     #[inline(always)]
-    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const T: usize>(
-        weights: W,
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
+        weights: [W; G],
         input: [*const NarrowBlock; T],
-        sums: &mut [L; T],
+        sums: &mut [[L; G]; T],
     ) {
         let runs = Self::STEPS / PARTS / RUN;
         for part in 0..PARTS {
-            let mut dots = [L::splat(0); T];
+            let mut dots = [[L::splat(0); G]; T];
             for run in 0..runs {
-                let mut short = [L::splat(0); T];
+                let mut short = [[L::splat(0); G]; T];
                 for index in 0..RUN {
                     let step = (part * runs + run) * RUN + index;
-                    let values = weights.values(step);
+                    let values = values_of(weights, step);
                     for token in 0..T {
                         let x = broadcast(&raw const (*input[token]).values, step);
-                        short[token] = short[token].add_byte_products(values, x);
+                        for group in 0..G {
+                            let short = &mut short[token][group];
+                            *short = short.add_byte_products(values[group], x);
+                        }
                     }
                 }
                 for token in 0..T {
-                    dots[token] = dots[token].add_integers(short[token].byte_products_total());
+                    for group in 0..G {
+                        let dot = &mut dots[token][group];
+                        *dot = dot.add_integers(short[token][group].byte_products_total());
+                    }
                 }
             }
-            let (scales, offsets) = (weights.factors(2 * part), weights.factors(2 * part + 1));
-            for token in 0..T {
-                let block = &*input[token];
-                let sum = if PARTS == 1 { block.sum } else { block.half_sums[part] };
-                sums[token] = sums[token].add_product(offsets, L::splat_float(sum)).add_product(
-                    dots[token].to_floats().times(scales),
-                    L::splat_float(block.scale),
-                );
+            for group in 0..G {
+                let scales = weights[group].factors(2 * part);
+                let offsets = weights[group].factors(2 * part + 1);
+                for token in 0..T {
+                    let (block, sum) = (&*input[token], &mut sums[token][group]);
+                    let total = if PARTS == 1 { block.sum } else { block.half_sums[part] };
+                    *sum = sum.add_product(offsets, L::splat_float(total)).add_product(
+                        dots[token][group].to_floats().times(scales),
+                        L::splat_float(block.scale),
+                    );
+                }
             }
         }
     }
@@ -99,23 +117,27 @@ impl Form for Wide {
     }
 
     #[inline(always)]
-    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const T: usize>(
-        weights: W,
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
+        weights: [W; G],
         input: [*const WideBlock; T],
-        sums: &mut [L; T],
+        sums: &mut [[L; G]; T],
     ) {
-        let mut dots = [L::splat(0); T];
+        let mut dots = [[L::splat(0); G]; T];
         for step in 0..Self::STEPS {
-            let values = weights.values(step);
+            let values = values_of(weights, step);
             for token in 0..T {
                 let x = broadcast(&raw const (*input[token]).values, step);
-                dots[token] = dots[token].add_word_products(values, x);
+                for group in 0..G {
+                    dots[token][group] = dots[token][group].add_word_products(values[group], x);
+                }
             }
         }
-        let scales = weights.factors(0);
-        for token in 0..T {
-            let scale = L::splat_float((*input[token]).scale);
-            sums[token] = sums[token].add_product(dots[token].to_floats().times(scales), scale);
+        for group in 0..G {
+            let scales = weights[group].factors(0);
+            for token in 0..T {
+                let (scale, sum) = (L::splat_float((*input[token]).scale), &mut sums[token][group]);
+                *sum = sum.add_product(dots[token][group].to_floats().times(scales), scale);
+            }
         }
     }
 }
@@ -133,18 +155,20 @@ impl Form for Float {
     }
 
     #[inline(always)]
-    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const T: usize>(
-        weights: W,
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
+        weights: [W; G],
         input: [*const FloatBlock; T],
-        sums: &mut [L; T],
+        sums: &mut [[L; G]; T],
     ) {
         // In pairs, so that an unpacker knows at compile time which of two values it is asked for.
         for pair in 0..Self::STEPS / 2 {
             for step in [2 * pair, 2 * pair + 1] {
-                let values = weights.values(step);
+                let values = values_of(weights, step);
                 for token in 0..T {
                     let x = L::splat_float(*input[token].cast::<f32>().add(step));
-                    sums[token] = sums[token].add_product(values, x);
+                    for group in 0..G {
+                        sums[token][group] = sums[token][group].add_product(values[group], x);
+                    }
                 }
             }
         }

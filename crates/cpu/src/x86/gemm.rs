@@ -1,5 +1,6 @@
 //! The two ways through a group's weights: as they stream from memory, or from an unpacked panel.
 
+use std::array::from_fn;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -8,8 +9,9 @@ use super::forms::{Form, Weights};
 use super::lanes::Lanes;
 use super::math::prefetch_far;
 use super::unpack::Packed;
-use crate::input::Input;
-use crate::kernels::{MAX_STREAMS, Sums};
+use crate::input::{Input, stride};
+use crate::kernels::{MAX_STREAMS, PANEL_TOKENS, Sums};
+use crate::matmul::Target;
 use crate::matrix::PackedMatrix;
 
 /// Vectors in a panel: it shares the first-level cache with the input that passes over it.
@@ -22,16 +24,6 @@ const PANEL_FETCHES: usize = 3;
 type Vector = Sums;
 
 type Block<W> = <<W as Weights>::Form as Form>::Block;
-
-/// Evaluates a call in a function of its own that has `L`'s instructions.
-macro_rules! enabled {
-    ($call:expr) => {
-        L::enable(
-            #[inline(always)]
-            move || $call,
-        )
-    };
-}
 
 /// Runs the body for each block of a slab with a constant number, so that unpackers do not branch.
 macro_rules! for_each_block {
@@ -57,12 +49,13 @@ pub(super) unsafe fn streams<L: Lanes, W: Packed>(
     let mut starts = [std::ptr::null(); MAX_STREAMS];
     starts.iter_mut().zip(groups).for_each(|(start, &group)| *start = matrix.group(group).as_ptr());
     let (starts, tokens) = (&starts[..groups.len()], sums.len() / groups.len());
-    let input = &W::Form::blocks(input)[..tokens * matrix.blocks()];
+    let blocks = matrix.blocks();
+    let input = &W::Form::blocks(input)[..tokens * stride(blocks)];
     match tokens {
-        1 => enabled!(stream_tile::<L, W, 1>(starts, input, sums)),
-        2 => enabled!(stream_tile::<L, W, 2>(starts, input, sums)),
-        3 => enabled!(stream_tile::<L, W, 3>(starts, input, sums)),
-        4 => enabled!(stream_tile::<L, W, 4>(starts, input, sums)),
+        1 => enabled!(stream_tile::<L, W, 1>(starts, blocks, input, sums)),
+        2 => enabled!(stream_tile::<L, W, 2>(starts, blocks, input, sums)),
+        3 => enabled!(stream_tile::<L, W, 3>(starts, blocks, input, sums)),
+        4 => enabled!(stream_tile::<L, W, 4>(starts, blocks, input, sums)),
         _ => unreachable!("more tokens take the panel"),
     }
 }
@@ -70,20 +63,20 @@ pub(super) unsafe fn streams<L: Lanes, W: Packed>(
 #[inline(always)]
 unsafe fn stream_tile<L: Lanes, W: Packed, const T: usize>(
     groups: &[*const u8],
+    blocks: usize,
     input: &[Block<W>],
     sums: &mut [Sums],
 ) {
-    let blocks = input.len() / T;
     for slab in 0..blocks / W::BLOCKS {
         for_each_block!(W, slab * W::BLOCKS, |block| {
-            let input = token_blocks::<_, T>(input.as_ptr().add(block), blocks);
+            let input = token_blocks::<_, T>(input.as_ptr().add(block), stride(blocks));
             for (stream, &group) in groups.iter().enumerate() {
                 for line in 0..W::BLOCK_BYTES.div_ceil(64) {
                     L::fetch_ahead(group.wrapping_add(block * W::BLOCK_BYTES + 64 * line));
                 }
-                let place = sums.as_mut_ptr().add(stream * T).cast::<[L; T]>();
+                let place = sums.as_mut_ptr().add(stream * T).cast::<[[L; 1]; T]>();
                 let mut sums = *place;
-                W::Form::accumulate(W::at(group, block), input, &mut sums);
+                W::Form::accumulate([W::at(group, block)], input, &mut sums);
                 *place = sums;
             }
         });
@@ -128,66 +121,81 @@ impl<F: Form> Weights for Unpacked<F> {
     }
 }
 
-/// Some tokens' pass over a panel.
-struct Pass<F: Form> {
+/// Some tokens' pass over a panel of `G` groups.
+struct Pass<'a, F: Form, const G: usize> {
     panel: *const Vector,
     blocks: usize,
     input: *const F::Block,
     /// Blocks from one token's input to the next one's.
     stride: usize,
     /// The next panel's weights are fetched a little at a time, so that memory works meanwhile.
-    fetch: *const u8,
+    fetch: [*const u8; G],
     fetch_step: usize,
+    /// Whether the sums start here.
+    is_first: bool,
+    /// Where the sums go, if they end here.
+    target: Option<&'a Target<'a>>,
+    groups: Range<usize>,
+    token: usize,
 }
 
 /// # Safety
-/// `W` must be the unpacker of the matrix's type.
+/// `W` must be the unpacker of the matrix's type, and nobody else may write these outputs.
 pub(super) unsafe fn panel<L: Lanes, W: Packed>(
     matrix: &PackedMatrix,
-    group: usize,
+    target: &Target,
+    groups: Range<usize>,
     input: &Input,
     tokens: Range<usize>,
-    sums: &mut [Sums],
 ) {
-    let (stride, group) = (matrix.blocks(), matrix.group(group).as_ptr());
+    if const { L::PANEL_GROUPS == 1 } {
+        panels::<L, W, 1>(matrix, target, groups, input, tokens);
+    } else {
+        panels::<L, W, 2>(matrix, target, groups, input, tokens);
+    }
+}
+
+unsafe fn panels<L: Lanes, W: Packed, const G: usize>(
+    matrix: &PackedMatrix,
+    target: &Target,
+    groups: Range<usize>,
+    input: &Input,
+    tokens: Range<usize>,
+) {
+    assert!(tokens.len() <= PANEL_TOKENS);
+    // An odd last group stands in for its missing neighbour too.
+    let starts: [_; G] =
+        from_fn(|index| matrix.group((groups.start + index).min(groups.end - 1)).as_ptr());
+    let (width, stride) = (matrix.blocks(), stride(matrix.blocks()));
     let input = &W::Form::blocks(input)[tokens.start * stride..tokens.end * stride];
-    let sums = &mut sums[..tokens.len()];
-    let vectors = Unpacked::<W::Form>::VECTORS;
-    let (slabs, most_slabs) = (stride / W::BLOCKS, PANEL_VECTORS / vectors / W::BLOCKS);
+    let vectors = G * Unpacked::<W::Form>::VECTORS;
+    let (slabs, most_slabs) = (width / W::BLOCKS, PANEL_VECTORS / vectors / W::BLOCKS);
     let panel_blocks = slabs.div_ceil(slabs.div_ceil(most_slabs)) * W::BLOCKS;
     let tiles = tokens.len().div_ceil(tile_tokens::<L, W::Form>());
     let mut storage = MaybeUninit::<[Vector; PANEL_VECTORS]>::uninit();
+    let mut sums = MaybeUninit::<[[Sums; G]; PANEL_TOKENS]>::uninit();
     let panel = storage.as_mut_ptr().cast::<Vector>();
 
-    for first in (0..stride).step_by(panel_blocks) {
-        let blocks = panel_blocks.min(stride - first);
-        enabled!(unpack::<L, W>(group, first..first + blocks, panel.cast()));
-        let mut pass = Pass::<W::Form> {
+    for first in (0..width).step_by(panel_blocks) {
+        let end = width.min(first + panel_blocks);
+        for (index, &start) in starts.iter().enumerate() {
+            let out = panel.add(index * Unpacked::<W::Form>::VECTORS).cast();
+            enabled!(unpack::<L, W>(start, first..end, out, vectors));
+        }
+        let upcoming = if end < width { end } else { G * width };
+        let mut pass = Pass::<W::Form, G> {
             panel,
-            blocks,
+            blocks: end - first,
             input: input.as_ptr().add(first),
             stride,
-            fetch: group.add((first + blocks) * W::BLOCK_BYTES),
+            fetch: starts.map(|start| start.wrapping_add(upcoming * W::BLOCK_BYTES)),
             fetch_step: W::BLOCK_BYTES.div_ceil(tiles * PANEL_FETCHES).min(64),
+            is_first: first == 0,
+            target: (end == width).then_some(target),
+            groups: groups.clone(),
+            token: tokens.start,
         };
-        let mut rest = &mut *sums;
-        for tiles_left in (1..=tiles).rev() {
-            // Tiles of even size: a last one with a single token would run at half speed.
-            let sums;
-            (sums, rest) = rest.split_at_mut(rest.len().div_ceil(tiles_left));
-            let (pass, most) = (&mut pass, tile_tokens::<L, W::Form>());
-            match sums.len() {
-                1 => pass.tile::<L, 1>(sums),
-                2 => pass.tile::<L, 2>(sums),
-                3 => pass.tile::<L, 3>(sums),
-                4 => pass.tile::<L, 4>(sums),
-                5 if most >= 5 => pass.tile::<L, 5>(sums),
-                6 if most >= 6 => pass.tile::<L, 6>(sums),
-                7 if most >= 7 => pass.tile::<L, 7>(sums),
-                8 if most >= 8 => pass.tile::<L, 8>(sums),
-                _ => unreachable!("no form has a larger tile"),
-            }
-        }
+        pass.run::<L>(sums.as_mut_ptr().cast(), tokens.len(), tiles);
     }
 }
 
@@ -195,12 +203,18 @@ const fn tile_tokens<L: Lanes, F: Form>() -> usize {
     if F::FACTORS == 0 { L::FLOAT_TILE } else { L::INTEGER_TILE }
 }
 
+/// Each block begins `stride` vectors after the one before.
 #[inline(always)]
-unsafe fn unpack<L: Lanes, W: Packed>(group: *const u8, blocks: Range<usize>, panel: *mut L) {
+unsafe fn unpack<L: Lanes, W: Packed>(
+    group: *const u8,
+    blocks: Range<usize>,
+    panel: *mut L,
+    stride: usize,
+) {
     for slab in blocks.start / W::BLOCKS..blocks.end / W::BLOCKS {
         for_each_block!(W, slab * W::BLOCKS, |block| {
             let weights = W::at(group, block);
-            let out = panel.add((block - blocks.start) * Unpacked::<W::Form>::VECTORS);
+            let out = panel.add((block - blocks.start) * stride);
             for step in 0..W::Form::STEPS {
                 out.add(step).write(weights.values(step));
             }
@@ -211,24 +225,54 @@ unsafe fn unpack<L: Lanes, W: Packed>(group: *const u8, blocks: Range<usize>, pa
     }
 }
 
-impl<F: Form> Pass<F> {
+impl<F: Form, const G: usize> Pass<'_, F, G> {
+    unsafe fn run<L: Lanes>(&mut self, sums: *mut [Sums; G], tokens: usize, tiles: usize) {
+        let mut done = 0;
+        for tiles_left in (1..=tiles).rev() {
+            // Tiles of even size: a last one with a single token would run at half speed.
+            let (count, sums) = ((tokens - done).div_ceil(tiles_left), sums.add(done));
+            macro_rules! by_tokens {
+                ($($count:literal)+) => {
+                    match count {
+                        $($count if const { $count <= tile_tokens::<L, F>() } => {
+                            self.tile::<L, $count>(sums.cast())
+                        })+
+                        _ => unreachable!("no form has a larger tile"),
+                    }
+                };
+            }
+            by_tokens!(1 2 3 4 5 6 7 8);
+            done += count;
+        }
+    }
+
     /// Adds the panel's products to the next `T` tokens' sums.
     #[inline(always)]
-    unsafe fn tile<L: Lanes, const T: usize>(&mut self, sums: &mut [Sums]) {
+    unsafe fn tile<L: Lanes, const T: usize>(&mut self, place: *mut [[L; G]; T]) {
         enabled!({
-            let place = sums.as_mut_ptr().cast::<[L; T]>();
-            let mut sums = *place;
-            let Self { panel, blocks, input, stride, mut fetch, fetch_step } = *self;
+            let mut sums = if self.is_first { [[L::splat(0); G]; T] } else { *place };
+            let Self { panel, blocks, input, stride, mut fetch, fetch_step, token, .. } = *self;
             for block in 0..blocks {
-                for _ in 0..PANEL_FETCHES {
-                    prefetch_far(fetch);
-                    fetch = fetch.wrapping_add(fetch_step);
+                let mut weights = [Unpacked::<F>(panel, PhantomData); G];
+                for group in 0..G {
+                    weights[group].0 = panel.add((block * G + group) * Unpacked::<F>::VECTORS);
+                    for _ in 0..PANEL_FETCHES {
+                        prefetch_far(fetch[group]);
+                        fetch[group] = fetch[group].wrapping_add(fetch_step);
+                    }
                 }
-                let weights = Unpacked::<F>(panel.add(block * Unpacked::<F>::VECTORS), PhantomData);
                 F::accumulate(weights, token_blocks::<_, T>(input.add(block), stride), &mut sums);
             }
             *place = sums;
             (self.input, self.fetch) = (input.wrapping_add(T * stride), fetch);
+            self.token += T;
+            if let Some(target) = self.target {
+                for (token, sums) in (token..).zip(&*place.cast::<[[Sums; G]; T]>()) {
+                    for (group, &sums) in self.groups.clone().zip(sums) {
+                        target.write(group, token, sums);
+                    }
+                }
+            }
         });
     }
 }

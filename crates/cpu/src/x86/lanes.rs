@@ -1,4 +1,6 @@
-//! The operations that a matmul needs, on one 32-bit lane for each row of a group.
+//! The operations that the kernels need, on sixteen 32-bit lanes.
+
+use std::arch::x86_64::__m256;
 
 /// A lane holds bytes, two 16-bit words, an integer or a float, as each operation says. Loads need
 /// no alignment.
@@ -8,6 +10,11 @@ pub(super) trait Lanes: Copy + 'static {
     /// The tokens whose sums fit in registers together, beside integer products and without them.
     const INTEGER_TILE: usize;
     const FLOAT_TILE: usize;
+    /// The groups that share a tile's broadcast inputs: one or two.
+    const PANEL_GROUPS: usize;
+    /// The queries whose sums fit in registers, and those that leave room for two vectors each.
+    const QUERY_TILE: usize;
+    const WIDE_QUERY_TILE: usize;
 
     /// Runs `work`, which must be inlined, as a function of its own with these instructions on.
     unsafe fn enable(work: impl FnOnce());
@@ -44,6 +51,15 @@ pub(super) trait Lanes: Copy + 'static {
     unsafe fn add_word_products(self, a: Self, b: Self) -> Self;
 
     unsafe fn to_floats(self) -> Self;
+    unsafe fn plus(self, other: Self) -> Self;
+    unsafe fn minus(self, other: Self) -> Self;
+    unsafe fn over(self, other: Self) -> Self;
+    /// These two give `other` where either is NaN.
+    unsafe fn max(self, other: Self) -> Self;
+    unsafe fn min(self, other: Self) -> Self;
+    /// Zero where `value < limit`.
+    unsafe fn zero_below(self, value: Self, limit: Self) -> Self;
+    unsafe fn halves(self) -> [__m256; 2];
     unsafe fn times(self, other: Self) -> Self;
     /// `self + a * b` in floats, rounded once.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;

@@ -1,6 +1,11 @@
-//! Reductions, the exponential, and the activation that uses it.
+//! Reductions, the exponential, and the activations that use it.
 
 use std::arch::x86_64::*;
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+use tokenmill_backend::Activation;
+
+use super::lanes::Lanes;
 
 /// Below this the exponential counts as zero, which keeps slow subnormals out of later sums.
 const EXP_FLOOR: f32 = -60.0;
@@ -16,56 +21,99 @@ pub(super) unsafe fn prefetch_far<T>(address: *const T) {
 }
 
 #[inline(always)]
-pub(super) unsafe fn highest(lanes: __m256) -> f32 {
+pub(super) unsafe fn highest<L: Lanes>(lanes: L) -> f32 {
+    let [low, high] = lanes.halves();
+    let lanes = _mm256_max_ps(low, high);
     let four = _mm_max_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps::<1>(lanes));
     let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
     _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
 }
 
 #[inline(always)]
-pub(super) unsafe fn total(lanes: __m256) -> f32 {
+pub(super) unsafe fn total<L: Lanes>(lanes: L) -> f32 {
+    let [low, high] = lanes.halves();
+    let lanes = _mm256_add_ps(low, high);
     let four = _mm_add_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps::<1>(lanes));
     let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
     _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
 }
 
+/// Coefficients come highest power first.
+#[inline(always)]
+unsafe fn polynomial<L: Lanes, const N: usize>(x: L, coefficients: [f32; N]) -> L {
+    let mut sum = L::splat_float(coefficients[0]);
+    for index in 1..N {
+        sum = L::splat_float(coefficients[index]).add_product(sum, x);
+    }
+    sum
+}
+
 /// `e^x` for `x` up to 88, to about two units in the last place. NaN stays NaN.
 #[inline(always)]
-pub(super) unsafe fn exp(x: __m256) -> __m256 {
+pub(super) unsafe fn exp<L: Lanes>(x: L) -> L {
     // Adding this leaves the nearest integer in the low bits.
-    let rounder = _mm256_set1_ps(12_582_912.0);
-    let shifted = _mm256_fmadd_ps(x, _mm256_set1_ps(std::f32::consts::LOG2_E), rounder);
-    let twos = _mm256_sub_ps(shifted, rounder);
+    let rounder = L::splat_float(12_582_912.0);
+    let shifted = rounder.add_product(x, L::splat_float(LOG2_E));
+    let twos = shifted.minus(rounder);
     // ln 2 in two parts, the first short enough for an exact product.
-    let rest = _mm256_fnmadd_ps(twos, _mm256_set1_ps(355.0 / 512.0), x);
-    let rest = _mm256_fnmadd_ps(twos, _mm256_set1_ps(-2.121_944_4e-4), rest);
-    let mut series = _mm256_set1_ps(1.0 / 720.0);
-    for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
-        series = _mm256_fmadd_ps(series, rest, _mm256_set1_ps(coefficient));
-    }
-    let exponent = _mm256_slli_epi32::<23>(_mm256_castps_si256(shifted));
-    let power = _mm256_add_epi32(exponent, _mm256_castps_si256(_mm256_set1_ps(1.0)));
-    let negligible = _mm256_cmp_ps::<_CMP_LT_OQ>(x, _mm256_set1_ps(EXP_FLOOR));
-    _mm256_andnot_ps(negligible, _mm256_mul_ps(series, _mm256_castsi256_ps(power)))
+    let rest = x.add_product(twos, L::splat_float(-355.0 / 512.0));
+    let rest = rest.add_product(twos, L::splat_float(2.121_944_4e-4));
+    let series = polynomial(rest, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]);
+    let power = shifted.shift_left(23).add_integers(L::splat_float(1.0));
+    series.times(power).zero_below(x, L::splat_float(EXP_FLOOR))
 }
 
-#[target_feature(enable = "avx2,fma,f16c")]
-pub(super) unsafe fn swiglu(gate: &mut [f32], up: &[f32]) {
-    let ((gates, gate_rest), (ups, up_rest)) = (gate.as_chunks_mut(), up.as_chunks());
-    for (gate, up) in gates.iter_mut().zip(ups) {
-        swiglu_lanes(gate, up);
-    }
-    let (mut gate, mut up) = ([0.0; 8], [0.0; 8]);
-    gate[..gate_rest.len()].copy_from_slice(gate_rest);
-    up[..up_rest.len()].copy_from_slice(up_rest);
-    swiglu_lanes(&mut gate, &up);
-    gate_rest.copy_from_slice(&gate[..gate_rest.len()]);
+/// `x / (1 + e^exponent)`
+#[inline(always)]
+unsafe fn logistic<L: Lanes>(x: L, exponent: L) -> L {
+    x.over(L::splat_float(1.0).plus(exp(L::splat_float(-EXP_FLOOR).min(exponent))))
+}
+
+/// The normal distribution's tail is formula 7.1.26 of Abramowitz and Stegun, good to 1e-7.
+#[inline(always)]
+unsafe fn gelu<L: Lanes>(x: L) -> L {
+    const TAIL: [f32; 5] = [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8];
+    let (one, size) = (L::splat_float(1.0), x.and(L::splat(i32::MAX)));
+    let t = one.over(one.add_product(size, L::splat_float(0.327_591_1 * FRAC_1_SQRT_2)));
+    let tail = polynomial(t, TAIL).times(t).times(exp(x.times(x).times(L::splat_float(-0.5))));
+    L::splat(0).max(x).minus(size.times(tail))
 }
 
 #[inline(always)]
-unsafe fn swiglu_lanes(gate: &mut [f32; 8], up: &[f32; 8]) {
-    let x = _mm256_loadu_ps(gate.as_ptr());
-    let negated = _mm256_min_ps(_mm256_set1_ps(-EXP_FLOOR), _mm256_sub_ps(_mm256_setzero_ps(), x));
-    let silu = _mm256_div_ps(x, _mm256_add_ps(_mm256_set1_ps(1.0), exp(negated)));
-    _mm256_storeu_ps(gate.as_mut_ptr(), _mm256_mul_ps(silu, _mm256_loadu_ps(up.as_ptr())));
+unsafe fn activation_of<L: Lanes>(activation: Activation, x: L) -> L {
+    match activation {
+        Activation::Silu => logistic(x, L::splat(0).minus(x)),
+        Activation::Gelu => gelu(x),
+        Activation::GeluTanh => {
+            const SLOPE: f32 = -1.595_769_2;
+            logistic(x, x.times(polynomial(x.times(x), [0.044715 * SLOPE, SLOPE])))
+        }
+        Activation::Relu => L::splat(0).max(x),
+        Activation::Tanh => {
+            logistic(L::splat_float(2.0), x.times(L::splat_float(-2.0))).minus(L::splat_float(1.0))
+        }
+    }
+}
+
+pub(super) unsafe fn activate<L: Lanes>(kind: Activation, row: &mut [f32], times: Option<&[f32]>) {
+    let (whole, rest) = row.as_chunks_mut::<16>();
+    let (factors, other_factors) = times.unwrap_or_default().as_chunks::<16>();
+    activate_vectors::<L>(kind, whole, factors);
+    if !rest.is_empty() {
+        let (mut last, mut factors) = ([[0.0; 16]], [[1.0; 16]]);
+        last[0][..rest.len()].copy_from_slice(rest);
+        factors[0][..other_factors.len()].copy_from_slice(other_factors);
+        activate_vectors::<L>(kind, &mut last, &factors);
+        rest.copy_from_slice(&last[0][..rest.len()]);
+    }
+}
+
+unsafe fn activate_vectors<L: Lanes>(kind: Activation, all: &mut [[f32; 16]], times: &[[f32; 16]]) {
+    enabled!(for (index, values) in all.iter_mut().enumerate() {
+        let mut result = activation_of(kind, L::load(values.as_ptr().cast()));
+        if let Some(factors) = times.get(index) {
+            result = result.times(L::load(factors.as_ptr().cast()));
+        }
+        values.as_mut_ptr().cast::<L>().write_unaligned(result);
+    });
 }

@@ -1,4 +1,4 @@
-//! Kernels for x86-64 processors with AVX2, FMA and F16C. Matmuls use AVX-512 where it has VNNI.
+//! Kernels for x86-64 processors with AVX2, FMA and F16C. They use AVX-512 where it has VNNI.
 //!
 //! Every `unsafe fn` in this module needs the first three and those of its [`Lanes`], besides what
 //! its own comment says. The helpers are always inlined into the few entry points that enable them.
@@ -7,6 +7,16 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 // Constant ranges over arrays of registers are what the compiler unrolls.
 #![allow(clippy::needless_range_loop)]
+
+/// Evaluates a call in a function of its own that has `L`'s instructions.
+macro_rules! enabled {
+    ($call:expr) => {
+        L::enable(
+            #[inline(always)]
+            move || $call,
+        )
+    };
+}
 
 mod attention;
 mod avx2;
@@ -22,12 +32,14 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use half::f16;
-use tokenmill_backend::CacheType;
+use tokenmill_backend::{Activation, CacheType};
 use tokenmill_formats::WeightType;
 
 use crate::input::{Input, NarrowBlock, WideBlock};
 use crate::kernels::{Kernels, Segment, Sums};
+use crate::matmul::Target;
 use crate::matrix::PackedMatrix;
+use crate::rowwise::Norm;
 use avx2::Avx2;
 use avx512::Avx512;
 use lanes::Lanes;
@@ -84,30 +96,37 @@ impl<L: Lanes> Kernels for X86<L> {
         unsafe { with_unpacker!(streams(matrix, groups, input, sums)) }
     }
 
-    fn multiply_panel(
-        &self,
-        matrix: &PackedMatrix,
-        group: usize,
-        input: &Input,
-        tokens: Range<usize>,
-        sums: &mut [Sums],
-    ) {
-        // SAFETY: `detect` found the instructions, and the unpacker is the matrix's own.
-        unsafe { with_unpacker!(panel(matrix, group, input, tokens, sums)) }
+    fn panel_groups(&self) -> usize {
+        L::PANEL_GROUPS
     }
 
-    fn swiglu(&self, gate: &mut [f32], up: &[f32]) {
+    unsafe fn multiply_panel(
+        &self,
+        target: &Target,
+        groups: Range<usize>,
+        input: &Input,
+        tokens: Range<usize>,
+    ) {
+        with_unpacker!(panel(target.matrix, target, groups, input, tokens))
+    }
+
+    fn normalize(&self, norm: &Norm, input: &[f32], out: &mut [f32]) {
         // SAFETY: `detect` found the instructions.
-        unsafe { math::swiglu(gate, up) }
+        unsafe { enabled!(norm.apply(input, out)) }
+    }
+
+    fn activate(&self, activation: Activation, row: &mut [f32], times: Option<&[f32]>) {
+        // SAFETY: `detect` found the instructions.
+        unsafe { math::activate::<L>(activation, row, times) }
     }
 
     fn attend(&self, segment: &Segment, queries: &[f32], visible: &[usize], partials: &mut [f32]) {
+        let attend = match segment.cache_type {
+            None => attention::attend::<L, f32>,
+            Some(CacheType::F16) => attention::attend::<L, f16>,
+            Some(CacheType::Int8) => attention::attend::<L, i8>,
+        };
         // SAFETY: `detect` found the instructions.
-        unsafe {
-            match segment.cache_type {
-                CacheType::F16 => attention::attend::<f16>(segment, queries, visible, partials),
-                CacheType::Int8 => attention::attend::<i8>(segment, queries, visible, partials),
-            }
-        }
+        unsafe { attend(segment, queries, visible, partials) }
     }
 }
