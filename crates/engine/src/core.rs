@@ -2,7 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tokenmill_model::{Batch, Context, Memory, Page};
+use tokenmill_model::{Abilities, Batch, Context, Memory, Page, Pooler};
+
+use crate::Pooling;
 
 pub type CoreError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -25,6 +27,25 @@ pub trait Core: Send + 'static {
 
     /// False if the bytes are not a page of this core. All zeros is an empty page.
     fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool;
+
+    /// A core that does more than generate must also provide the three methods that follow.
+    fn abilities(&self) -> Abilities {
+        Abilities { generates: true, is_encoder: false, embedding_size: None, labels: None }
+    }
+
+    fn pooler(&self, _tokens: &[u32], _pooling: Pooling) -> Option<Pooler> {
+        None
+    }
+
+    /// The states that the latest step was asked for, row after row.
+    fn states(&mut self) -> Result<&[f32], CoreError> {
+        Ok(&[])
+    }
+
+    /// The embedding or scores of a pooler that has had all its rows.
+    fn finish(&mut self, pooler: &Pooler) -> Result<Vec<f32>, CoreError> {
+        Ok(pooler.pooled())
+    }
 }
 
 impl Core for Context {
@@ -46,6 +67,22 @@ impl Core for Context {
 
     fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool {
         self.restore_page(page, bytes)
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.model().info().abilities
+    }
+
+    fn pooler(&self, tokens: &[u32], pooling: Pooling) -> Option<Pooler> {
+        Some(self.pooler(pooling.head, tokens, pooling.skipped))
+    }
+
+    fn states(&mut self) -> Result<&[f32], CoreError> {
+        Ok(self.states()?)
+    }
+
+    fn finish(&mut self, pooler: &Pooler) -> Result<Vec<f32>, CoreError> {
+        Ok(self.finish(pooler)?)
     }
 }
 

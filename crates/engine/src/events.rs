@@ -38,6 +38,8 @@ pub enum Event {
         scores: Option<TokenScores>,
         draft_scores: Option<TokenScores>,
     },
+    /// The embedding or scores of a pooled job, not normalised.
+    Pooled(Vec<f32>),
     Finished(Finish),
     /// The job's own grammar and bans leave no way to go on.
     Unsatisfiable(String),

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle, Thread};
 
-use tokenmill_model::PAGE_TOKENS;
+use tokenmill_model::{Abilities, PAGE_TOKENS};
 
 use crate::events::Outbox;
 use crate::scheduler::places_for;
@@ -42,6 +42,7 @@ pub struct Engine {
     places: usize,
     context: usize,
     vocab_size: usize,
+    abilities: Abilities,
     has_draft_model: bool,
 }
 
@@ -51,7 +52,7 @@ impl Engine {
         if cache < context {
             return Err(StartError::CacheTooSmall { cache, context });
         }
-        let vocab_size = core.vocab_size();
+        let (vocab_size, abilities) = (core.vocab_size(), core.abilities());
         let places = options.places();
         let has_draft_model =
             matches!(options.drafting, Some(Drafting { source: DraftSource::Model(_), .. }));
@@ -69,6 +70,7 @@ impl Engine {
             places,
             context,
             vocab_size,
+            abilities,
             has_draft_model,
         })
     }
@@ -79,6 +81,10 @@ impl Engine {
 
     pub fn vocab_size(&self) -> usize {
         self.vocab_size
+    }
+
+    pub fn abilities(&self) -> Abilities {
+        self.abilities
     }
 
     pub fn has_draft_model(&self) -> bool {
@@ -103,7 +109,7 @@ impl Engine {
 
     /// Accepts all of the jobs or none.
     pub fn submit(&self, jobs: Vec<Job>) -> Result<Events, SubmitError> {
-        jobs.iter().try_for_each(|job| job.check(self.context, self.vocab_size))?;
+        jobs.iter().try_for_each(|job| job.check(self.context, self.vocab_size, self.abilities))?;
         let (sender, _) = self.running.as_ref().ok_or(SubmitError::Stopped)?;
         let mut shared = lock(&self.shared);
         let sent: usize = shared.sent.iter().map(|&jobs| places_for(jobs, self.places)).sum();

@@ -3,11 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokenmill_model::{Abilities, Head};
 use tokenmill_sampling::{Constraint, Report, SamplingParams};
 
 use crate::{DiskCache, Drafting};
 
-/// One continuation of one prompt.
+/// How a prompt's states become one vector.
+#[derive(Clone, Copy, Debug)]
+pub struct Pooling {
+    pub head: Head,
+    /// Where the second text of a pair starts, if it has a token type of its own.
+    pub second_segment: Option<usize>,
+    /// Leading tokens that are an instruction, which some models leave out of the pool.
+    pub skipped: usize,
+}
+
+/// One continuation of one prompt, or one vector for it.
 #[derive(Clone)]
 pub struct Job {
     pub prompt: Arc<[u32]>,
@@ -34,6 +45,7 @@ pub struct Job {
     pub priority: i64,
     /// Jobs share cached prefixes only if their salts are equal.
     pub cache_salt: Option<Arc<str>>,
+    pub pooling: Option<Pooling>,
 }
 
 impl Job {
@@ -52,10 +64,28 @@ impl Job {
             prompt_logprobs: None,
             priority: 0,
             cache_salt: None,
+            pooling: None,
         }
     }
 
-    pub(crate) fn check(&self, context: usize, vocab_size: usize) -> Result<(), SubmitError> {
+    pub fn pooled(prompt: impl Into<Arc<[u32]>>, pooling: Pooling) -> Self {
+        Self { max_tokens: 0, pooling: Some(pooling), ..Self::new(prompt) }
+    }
+
+    pub(crate) fn check(
+        &self,
+        context: usize,
+        vocab_size: usize,
+        abilities: Abilities,
+    ) -> Result<(), SubmitError> {
+        let is_able = match self.pooling.map(|pooling| pooling.head) {
+            None => abilities.generates,
+            Some(Head::Embedding) => abilities.embedding_size.is_some(),
+            Some(Head::Scores) => abilities.labels.is_some(),
+        };
+        if !is_able {
+            return Err(SubmitError::Unable);
+        }
         let tokens = self.prompt.len();
         if tokens == 0 {
             return Err(SubmitError::EmptyPrompt);
@@ -80,6 +110,8 @@ pub enum SubmitError {
     TooLong { tokens: usize, context: usize },
     #[error("token id {token} is outside the vocabulary of {vocab_size}")]
     UnknownToken { token: u32, vocab_size: usize },
+    #[error("the model cannot serve this kind of request")]
+    Unable,
     #[error("too many requests are waiting")]
     QueueFull,
     #[error("the engine has stopped")]

@@ -4,6 +4,7 @@ mod execute;
 mod fairness;
 mod grammars;
 mod plan;
+mod pooling;
 mod readers;
 mod restore;
 mod speculate;
@@ -24,6 +25,7 @@ use crate::pace::Pace;
 use crate::prefix::PrefixIndex;
 use crate::{Core, EngineOptions, Event, Events, Job, Stats, SubmitError};
 use fairness::Standing;
+use pooling::Pool;
 pub(crate) use readers::places_for;
 use task::{Rank, Task};
 
@@ -107,7 +109,8 @@ impl<C: Core> Scheduler<C> {
     }
 
     pub fn submit(&mut self, jobs: Vec<Job>) -> Result<Events, SubmitError> {
-        jobs.iter().try_for_each(|job| job.check(self.options.context, self.core.vocab_size()))?;
+        let (vocab_size, abilities) = (self.core.vocab_size(), self.core.abilities());
+        jobs.iter().try_for_each(|job| job.check(self.options.context, vocab_size, abilities))?;
         let (events, outboxes) = Events::new(jobs.len(), thread::current());
         self.enqueue(jobs, outboxes);
         Ok(events)
@@ -118,7 +121,9 @@ impl<C: Core> Scheduler<C> {
         self.submissions += 1;
         let first_turn = jobs.first().map_or(0, |job| self.next_turn(job.priority));
         for (turn, (job, outbox)) in (first_turn..).zip(jobs.into_iter().zip(outboxes)) {
-            self.tasks.push(Task::new(job, outbox, self.submissions, turn, self.options.context));
+            let pool = Pool::new(&job, &self.core);
+            let context = self.options.context;
+            self.tasks.push(Task::new(job, pool, outbox, self.submissions, turn, context));
         }
     }
 
@@ -192,7 +197,7 @@ impl<C: Core> Scheduler<C> {
     /// Lets other tasks use a running task's pages, and the disk cache its whole ones.
     fn publish(&mut self, index: usize, with_partial_page: bool) {
         let (task, memory) = (&mut self.tasks[index], self.core.memory());
-        let Some(sequence) = task.sequence else { return };
+        let Some(sequence) = task.sequence.filter(|_| !task.is_indivisible()) else { return };
         let all = &task.tokens[..memory.len(sequence)];
         let whole = &all[..all.len() / PAGE_TOKENS * PAGE_TOKENS];
         self.index.publish(

@@ -46,14 +46,21 @@ impl<C: Core> Scheduler<C> {
         }
         self.congestion = None;
         for index in order {
-            let scoring = self.tasks[index].is_scoring();
-            let allowed = if scoring { budget.min(scored_budget) } else { budget };
+            let task = &self.tasks[index];
+            let scoring = task.is_scoring();
+            let allowed = match task.tokens.len() {
+                // One that is longer than any budget gets a step to itself.
+                whole if task.is_indivisible() && budget == full_budget => whole,
+                whole if task.is_indivisible() && whole > budget => 0,
+                _ if scoring => budget.min(scored_budget),
+                _ => budget,
+            };
             if allowed == 0 || !self.prepare(index) || !self.restore(index, deadline) {
                 continue;
             }
             let rows = allowed.min(self.remaining(index).unwrap_or(0));
             if self.add_work(index, rows) {
-                budget -= rows;
+                budget = budget.saturating_sub(rows);
                 scored_budget -= if scoring { rows } else { 0 };
             }
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokenmill_model::{Batch, SequenceId};
 use tokenmill_sampling::{Candidates, SampleError, Sampler, score};
 
+use super::pooling::Pool;
 use crate::draft::{Draft, Reply};
 use crate::events::Outbox;
 use crate::lookahead::{ALLOWANCE, Lookahead, Pending};
@@ -42,6 +43,7 @@ pub(super) struct Task {
     /// `None` while the task waits.
     pub sequence: Option<SequenceId>,
     pub draft: Draft,
+    pub pool: Option<Pool>,
     /// Made with the first token, so that a waiting task stays small.
     sampler: Option<Sampler>,
     /// Set while the sampler is away, working on its grammar.
@@ -55,7 +57,14 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub fn new(mut job: Job, outbox: Outbox, submission: u64, turn: u64, context: usize) -> Self {
+    pub fn new(
+        mut job: Job,
+        pool: Option<Pool>,
+        outbox: Outbox,
+        submission: u64,
+        turn: u64,
+        context: usize,
+    ) -> Self {
         job.max_tokens = job.max_tokens.min(context - job.prompt.len());
         Self {
             outbox,
@@ -68,6 +77,7 @@ impl Task {
             tokens: job.prompt.to_vec(),
             sequence: None,
             draft: Draft::default(),
+            pool,
             sampler: None,
             pending: None,
             needs_lookahead: false,
@@ -80,6 +90,11 @@ impl Task {
 
     pub fn is_scoring(&self) -> bool {
         self.job.prompt_logprobs.is_some() && self.scored + 1 < self.job.prompt.len()
+    }
+
+    /// An encoder's rows all see each other, so none is computed without the rest or ever reused.
+    pub fn is_indivisible(&self) -> bool {
+        self.pool.as_ref().is_some_and(|pool| pool.is_encoded)
     }
 
     pub fn prompt_len(&self) -> usize {
@@ -145,21 +160,35 @@ impl Task {
         self.tokens.len() - self.job.prompt.len()
     }
 
-    /// The tokens that may come from the cache. Pages hold no logits, so the first row whose
-    /// logits are needed ends them.
+    /// The tokens that may come from the cache. Pages hold no logits or states, so the first row
+    /// whose own are needed ends them.
     pub fn reusable(&self) -> &[u32] {
-        &self.tokens[..if self.is_scoring() { self.scored } else { self.tokens.len() - 1 }]
+        let last = self.tokens.len() - 1;
+        &self.tokens[..match &self.pool {
+            Some(pool) => pool.reusable().min(last),
+            None if self.is_scoring() => self.scored,
+            None => last,
+        }]
     }
 
     /// How many of the last of `rows`, and of the draft that follows them, must give logits.
     pub fn logit_rows(&self, rows: &Range<usize>) -> usize {
+        if self.pool.is_some() {
+            return 0;
+        }
         rows.end.saturating_sub(rows.start.max(self.reusable().len())) + self.draft.tokens().len()
     }
 
     pub fn add_to(&self, batch: &mut Batch, rows: &Range<usize>) {
         let sequence = self.sequence.expect("planned tasks are running");
         let tokens = self.tokens[rows.clone()].iter().chain(self.draft.tokens());
-        batch.push(sequence, rows.start, tokens, self.logit_rows(rows));
+        match &self.pool {
+            Some(pool) => {
+                let states = pool.wanted(rows);
+                batch.push_pooled(sequence, rows.start, tokens, states, pool.second_segment);
+            }
+            None => batch.push(sequence, rows.start, tokens, self.logit_rows(rows)),
+        }
     }
 
     /// Tells the reader of the first step, which began at position `cached_tokens`.

@@ -6,6 +6,7 @@ mod drafts;
 mod grammars;
 mod handle;
 mod policy;
+mod pooling;
 mod prefixes;
 mod readers;
 mod same_bits;

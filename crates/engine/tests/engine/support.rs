@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures::{FutureExt, StreamExt};
 use tokenmill_engine::{
-    Batch, Core, CoreError, Event, Events, Finish, Job, Memory, PAGE_TOKENS, Page, Scheduler,
+    Abilities, Batch, Core, CoreError, Event, Events, Finish, Job, Memory, PAGE_TOKENS, Page,
+    Pooler, Pooling, Scheduler,
 };
+use tokenmill_model::PoolingMode;
 use tokenmill_sampling::{Candidates, Constraint, Sampler, TokenScores, score};
 
 pub const VOCAB: usize = 24;
@@ -19,6 +21,9 @@ pub struct HashCore {
     /// Each slot holds a hash of the prefix that ends there, as real keys depend on their prefix.
     pages: Vec<[u64; PAGE_TOKENS]>,
     logits: Vec<f32>,
+    states: Vec<f32>,
+    /// Then it refuses a span that is not a whole input.
+    pub is_encoder: bool,
     /// The number of rows in each step so far.
     pub steps: Vec<usize>,
     /// Their sum, for when the core has been given away.
@@ -34,6 +39,8 @@ impl HashCore {
             memory: Memory::new(pages),
             pages: vec![[0; PAGE_TOKENS]; pages],
             logits: Vec::new(),
+            states: Vec::new(),
+            is_encoder: false,
             steps: Vec::new(),
             rows: Arc::default(),
             most_logit_rows: 0,
@@ -76,7 +83,9 @@ impl Core for HashCore {
         self.make_copies();
         assert!(!batch.tokens().contains(&POISON), "poisoned");
         self.logits.clear();
+        self.states.clear();
         for span in batch.spans() {
+            assert!(!self.is_encoder || self.memory.len(span.sequence) == 0, "a partial input");
             let table = self.memory.page_table(span.sequence);
             for (slot, row) in (self.memory.len(span.sequence)..).zip(span.rows.clone()) {
                 assert_eq!(batch.positions()[row] as usize, slot);
@@ -84,6 +93,9 @@ impl Core for HashCore {
                 let past = (0..slot).map(at).map(|(page, offset)| self.pages[page][offset]);
                 let state = mix(past.fold(0, u64::wrapping_add), batch.tokens()[row].into());
                 self.pages[at(slot).0][at(slot).1] = state;
+                if batch.state_rows().contains(&(row as u32)) {
+                    self.states.extend(logits_after(state));
+                }
                 if batch.logit_rows().contains(&(row as u32)) {
                     let errs = self.mistakes && state.is_multiple_of(4);
                     self.logits.extend(logits_after(state ^ u64::from(errs)));
@@ -95,6 +107,19 @@ impl Core for HashCore {
         self.rows.fetch_add(batch.tokens().len(), Relaxed);
         self.most_logit_rows = self.most_logit_rows.max(batch.logit_rows().len());
         Ok(&self.logits)
+    }
+
+    fn abilities(&self) -> Abilities {
+        let is_encoder = self.is_encoder;
+        Abilities { generates: !is_encoder, is_encoder, embedding_size: Some(VOCAB), labels: None }
+    }
+
+    fn pooler(&self, tokens: &[u32], pooling: Pooling) -> Option<Pooler> {
+        Some(Pooler::new(pooling.head, &[PoolingMode::Mean], VOCAB, pooling.skipped..tokens.len()))
+    }
+
+    fn states(&mut self) -> Result<&[f32], CoreError> {
+        Ok(&self.states)
     }
 
     fn save_page(&mut self, page: Page) -> Vec<u8> {
@@ -119,6 +144,13 @@ pub fn expected(job: &Job, context: usize) -> Outcome {
         sum = sum.wrapping_add(state);
         logits_after(state)
     };
+    if let Some(pooling) = job.pooling {
+        let mut pooler = HashCore::new(0).pooler(&job.prompt, pooling).unwrap();
+        let states = Vec::from_iter(job.prompt.iter().map(|&token| advance(token)));
+        pooler.add(&states[pooling.skipped..].concat());
+        let (pooled, finish) = (pooler.pooled(), Some(Ok(Finish::Stop)));
+        return Outcome { pooled, finish, ..Outcome::default() };
+    }
     let mut outcome = Outcome { finish: Some(Ok(Finish::Length)), ..Outcome::default() };
     let mut logits = advance(job.prompt[0]);
     for &token in &job.prompt[1..] {
@@ -148,6 +180,7 @@ pub fn expected(job: &Job, context: usize) -> Outcome {
 pub struct Outcome {
     pub prompt_scores: Vec<TokenScores>,
     pub tokens: Vec<(u32, Option<TokenScores>)>,
+    pub pooled: Vec<f32>,
     pub finish: Option<Result<Finish, String>>,
 }
 
@@ -184,6 +217,7 @@ impl Client {
                     outcome.tokens.push((token, scores));
                     self.draft_scores[index].extend(draft_scores);
                 }
+                Event::Pooled(values) => outcome.pooled = values,
                 Event::Finished(finish) => outcome.finish = Some(Ok(finish)),
                 Event::Unsatisfiable(reason) | Event::Failed(reason) => {
                     outcome.finish = Some(Err(reason))
