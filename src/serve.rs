@@ -67,6 +67,7 @@ fn http_settings(settings: &ServerSettings) -> Result<Settings> {
         max_tokens_limit: settings.max_tokens_limit,
         integer_usage: settings.integer_usage == Some(true),
         split_completions: settings.split_completions == Some(true),
+        cl100k_input: settings.cl100k_input == Some(true),
         json_metrics: settings.metrics_format == MetricsFormat::Json,
         log_prompts: settings.log_prompts == Some(true),
     })

@@ -23,7 +23,8 @@ const RENAMED: [[&str; 2]; 3] =
     [["model_alias", "alias"], ["ssl_certfile", "tls_cert"], ["ssl_keyfile", "tls_key"]];
 
 /// Those that [`translate`] has a rule for.
-const CONVERTED: [&str; 9] = [
+const CONVERTED: [&str; 10] = [
+    "embedding",
     "n_ctx",
     "n_threads",
     "draft_model",
@@ -38,7 +39,7 @@ const CONVERTED: [&str; 9] = [
 const CACHING: &str = "prompts are always cached. See --cache-memory and --disk-cache";
 
 /// Settings that have no meaning here, by the reason.
-const NO_EFFECT: [(&str, &[&str]); 10] = [
+const NO_EFFECT: [(&str, &[&str]); 9] = [
     (
         "models run on this machine's CPU",
         &["n_gpu_layers", "split_mode", "main_gpu", "tensor_split", "offload_kqv", "rpc_servers"],
@@ -58,7 +59,6 @@ const NO_EFFECT: [(&str, &[&str]); 10] = [
     ),
     (CACHING, &["cache", "cache_size"]),
     ("penalties always count all earlier tokens", &["last_n_tokens_size"]),
-    ("embeddings are not served", &["embedding"]),
     ("requests run side by side", &["interrupt_requests"]),
     ("streams always send keep-alive comments", &["disable_ping_events"]),
     ("routes are served from /, so a proxy must strip its prefix", &["root_path"]),
@@ -109,7 +109,7 @@ pub enum Translation {
     Becomes(&'static str, Value),
     /// The nearest that one of our settings comes, and a warning that says so.
     Approximates(&'static str, Value, &'static str),
-    /// Its neighbour's translation stands for both.
+    /// It asks for what happens anyway, or its neighbour's translation stands for both.
     Covered,
     NoEffect(&'static str),
 }
@@ -133,6 +133,8 @@ pub fn translate(given: &Given, neighbours: &[Given]) -> Result<Translation> {
 
     let neighbour = |key: &str| neighbours.iter().find(|given| given.key == key);
     Ok(match key {
+        "embedding" if is_on(value) => Covered,
+        "embedding" => NoEffect("every model that can make embeddings serves them"),
         "n_ctx" if number(value) == Some(0.0) => Becomes("ctx", Value::Null),
         "n_ctx" => Becomes("ctx", value.clone()),
         "n_threads" if number(value) == Some(-1.0) => {
@@ -174,6 +176,12 @@ pub fn translate(given: &Given, neighbours: &[Given]) -> Result<Translation> {
         "chat_format" if value == "chat_template.default" => Becomes("chat_format", Value::Null),
         _ => Ours,
     })
+}
+
+/// As pydantic reads a boolean.
+fn is_on(value: &Value) -> bool {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_lowercase);
+    ["true", "t", "yes", "y", "on", "1"].contains(&text.as_str())
 }
 
 fn number(value: &Value) -> Option<f64> {

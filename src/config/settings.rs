@@ -25,6 +25,9 @@ pub struct ServerSettings {
     /// Most memory for the weights and caches of all loaded models [default: what is free]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory_limit: Option<u64>,
+    /// Read integers in /v1/embeddings as OpenAI's cl100k ids, which LangChain sends by default
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub cl100k_input: Option<bool>,
 
     /// A key that clients must send; may be repeated
     #[arg(long, value_name = "KEY", allow_hyphen_values = true, help_heading = "Access")]

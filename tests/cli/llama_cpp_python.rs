@@ -13,7 +13,7 @@ fn a_file_with_every_key_works_and_each_idle_one_warns_once() {
         "n_gpu_layers": -1, "split_mode": 1, "main_gpu": 0, "tensor_split": [0.5, 0.5],
         "vocab_only": false, "use_mmap": true, "use_mlock": true, "kv_overrides": [],
         "n_batch": 512, "n_ubatch": 512, "n_threads_batch": 8, "mul_mat_q": true,
-        "logits_all": true, "embedding": true, "offload_kqv": true, "flash_attn": false,
+        "logits_all": true, "embedding": false, "offload_kqv": true, "flash_attn": false,
         "numa": false, "cache": true, "cache_type": "ram", "cache_size": 2147483648u64,
         "verbose": true, "last_n_tokens_size": 256,
     });
@@ -60,12 +60,14 @@ fn a_file_with_every_key_works_and_each_idle_one_warns_once() {
 fn its_flags_work_with_or_without_the_command() {
     let flags = "--model_alias toy --n_ctx 96 --n_gpu_layers -1 --n_threads -1 --verbose False \
         --tensor_split 0.5 0.5 --cache_type ram --type_k 8 --type_v 8 --seed -1 --api_key k \
+        --embedding True \
         --draft_model prompt-lookup-decoding --draft_model_num_pred_tokens 99 --chat_format chatml";
     for start in [&["--model", GGUF][..], &["serve", "--model", GGUF]] {
         let served = Served::started(tokenmill(start).args(flags.split_whitespace()));
         assert_has(&served.log, "Loaded toy");
         assert_has(&served.log, "context 96");
         assert_has(&served.log, "int8 cache");
+        assert!(!served.log.contains("embedding has no effect"), "{}", served.log);
         assert_eq!(served.get("/v1/models").0, 401);
         assert_eq!(served.status_with("authorization: Bearer k"), 200);
     }

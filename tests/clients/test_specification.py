@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import hypothesis
 import jsonschema
@@ -37,6 +38,14 @@ VALID_BODIES = {
     "/v1/completions": {"prompt": "Hi", "logprobs": 1},
     "/v1/responses": {"input": "Hi"},
     "/v1/messages": {"messages": GREETING, "max_tokens": 2},
+}
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+# For each route, a tiny model that serves it and a valid body.
+POOLING = {
+    "/v1/embeddings": ("bert", {"input": "Hi"}),
+    "/v1/reward": ("llama-reward", {"messages": GREETING}),
+    "/v1/chat/reward": ("bert-classifier", {"messages": GREETING}),
+    "/v1/rerank": ("bert-classifier", {"query": "Hi", "documents": ["Ho", {"text": "Hm"}]}),
 }
 TOOL_BODIES = {
     "/v1/chat/completions": {"tools": [{"type": "function", "function": FUNCTION}]},
@@ -71,7 +80,7 @@ def test_every_route_answers_as_documented(small_server, document, tmp_path):
     served = {it["request"]["url"] for it in traffic if it["response"]["status"] == 200}
     # It leaves out the route that it read the document from. The others have the tests below.
     others = {"/v1/models/{id}", "/v1/responses/{id}", "/v1/messages/count_tokens", *VALID_BODIES}
-    routes = set(document["paths"]) - {"/openapi.json", *others}
+    routes = set(document["paths"]) - {"/openapi.json", *others, *POOLING}
     assert {small_server.url + route for route in routes} <= served
 
 
@@ -137,6 +146,17 @@ def test_generations_answer_as_documented(small_server, document, route):
             chunks += 1
     assert served.total() > 100 and chunks > 100
     assert len(+served) > 0.8 * len(served), served
+
+
+@pytest.mark.parametrize("route", POOLING)
+def test_pooling_answers_as_documented(command, document, route):
+    operation, served = operations(document)[route]["POST"], Counter()
+    fixture, valid = POOLING[route]
+    with serving([*command[:-1], FIXTURES / fixture / "hf"]) as server:
+        for name, value in field_examples(document, route):
+            case = operation.Case(body=valid | {name: value}, media_type="application/json")
+            served[name] += case.call_and_validate(base_url=server.url).status_code == 200
+    assert len(+served) > 0.6 * len(served), served
 
 
 def served_body(server, operation, **parts):

@@ -22,6 +22,8 @@ pub struct Settings {
     pub integer_usage: bool,
     /// Takes reasoning and tool calls out of a completion's text, into fields of their own.
     pub split_completions: bool,
+    /// Reads integer `input` to embed as OpenAI's cl100k ids, rather than the model's own.
+    pub cl100k_input: bool,
     /// Makes JSON the default form of `/metrics`.
     pub json_metrics: bool,
     /// Puts each request's body in its log line.

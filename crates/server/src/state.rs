@@ -16,6 +16,7 @@ use crate::intake::{Cost, Intake};
 use crate::metrics::{Latencies, Outcomes};
 use crate::models::{self, Models};
 use crate::parameters::{self, IgnoredNames};
+use crate::pooling::Suspicions;
 use crate::request_log::Record;
 use crate::responses::Responses;
 use crate::settings::Settings;
@@ -46,6 +47,7 @@ pub struct State {
     pub created: u64,
     pub intake: Intake,
     pub ignored: IgnoredNames,
+    pub suspicions: Suspicions,
     pub outcomes: Outcomes,
     pub responses: Responses,
     /// Whether any listener is open to other machines.
@@ -63,6 +65,7 @@ impl State {
             created: unix_time(),
             intake: Intake::default(),
             ignored: IgnoredNames::default(),
+            suspicions: Suspicions::default(),
             outcomes: Outcomes::default(),
             responses: Responses::default(),
             is_exposed: AtomicBool::new(false),

@@ -43,12 +43,19 @@ const TABLE: &[(&str, Neutral)] = &[
     // vLLM's and llama.cpp's own.
     ("add_special_tokens", NULL),
     ("allowed_token_ids", NULL),
+    ("embed_dtype", OneOf(&[r#""float32""#])),
+    ("endianness", OneOf(&[r#""native""#, r#""little""#])),
     ("mirostat", ZERO),
     ("skip_special_tokens", TRUE),
     ("structured_outputs", Empty),
     ("truncate_prompt_tokens", NULL),
     ("typical_p", ONE),
+    ("use_activation", NULL),
     ("use_beam_search", FALSE),
+    // Cohere's rerank.
+    ("max_chunks_per_doc", NULL),
+    ("max_tokens_per_doc", NULL),
+    ("rank_fields", OneOf(&["[]", r#"["text"]"#])),
     // Media, and OpenAI's hosted features.
     ("audio", NULL),
     ("mm_processor_kwargs", Empty),

@@ -6,11 +6,14 @@ use tokenmill_engine::SubmitError;
 use tokenmill_grammar::GrammarError;
 use tokenmill_tools::InvalidTool;
 
+use crate::Unable;
 use crate::prompt::PromptError;
 
 /// Why a request was not started.
 #[derive(Debug, thiserror::Error)]
 pub enum GenerateError {
+    #[error(transparent)]
+    Unable(#[from] Unable),
     #[error(transparent)]
     OutOfRange(#[from] OutOfRange),
     #[error("{field} {problem}")]
@@ -58,7 +61,7 @@ pub struct OutOfRange {
     pub expected: String,
 }
 
-pub(super) fn ensure(
+pub(crate) fn ensure(
     valid: bool,
     field: &'static str,
     expected: impl Display,

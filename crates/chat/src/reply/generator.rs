@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokenmill_engine::{Engine, Job, SubmitError};
+use tokenmill_formats::SentenceFiles;
 use tokenmill_grammar::{Compiler, Grammar};
 use tokenmill_sampling::{Constraint, Report, SamplingParams};
 use tokenmill_tokenizer::Tokenizer;
@@ -22,6 +23,8 @@ use super::stop::StopMatcher;
 use super::stream::Reply;
 use super::timing::{Observer, Outcome, Stopwatch, Timings};
 use super::turn::{Split, Turn};
+use crate::Task;
+use crate::pooling::Sentences;
 use crate::prompt::{ChatTemplate, Conversation, EncodedPrompt, RenderedPrompt};
 
 /// A model that answers requests. Share it between threads to have them share the engine's steps.
@@ -29,6 +32,7 @@ pub struct Generator {
     engine: Engine,
     tokenizer: Arc<Tokenizer>,
     dialect: Dialect,
+    sentences: Sentences,
     grammars: Compiler,
     defaults: SamplingOverrides,
     default_max_tokens: Option<usize>,
@@ -45,6 +49,7 @@ impl Generator {
     ) -> Self {
         Self {
             grammars: Compiler::new(Arc::clone(&tokenizer), engine.vocab_size()),
+            sentences: Sentences::new(None, &tokenizer),
             engine,
             tokenizer,
             dialect: Dialect::new(template, TemplateSettings::default()),
@@ -61,6 +66,11 @@ impl Generator {
 
     pub fn with_template_settings(self, settings: TemplateSettings) -> Self {
         Self { dialect: Dialect::new(self.dialect.template, settings), ..self }
+    }
+
+    /// Has text that is pooled prepared, and its embedding normalised, as these files say.
+    pub fn with_sentence_files(self, files: Option<SentenceFiles>) -> Self {
+        Self { sentences: Sentences::new(files, &self.tokenizer), ..self }
     }
 
     /// Has `observer` called once for every reply, as it ends, on the thread that reads or drops it.
@@ -80,6 +90,14 @@ impl Generator {
         self.dialect.template.as_ref()
     }
 
+    pub(crate) fn sentences(&self) -> &Sentences {
+        &self.sentences
+    }
+
+    pub(crate) fn stopwatch(&self, arrival: Instant, queued: Instant, choices: usize) -> Stopwatch {
+        Stopwatch::new(arrival, queued, choices, self.observer.clone())
+    }
+
     /// How the model writes calls and thinking.
     pub fn detection(&self) -> &Detection {
         self.dialect.detection(&self.tokenizer)
@@ -88,6 +106,7 @@ impl Generator {
     /// Checks a request and queues it. This blocks while prompts are templated and tokenized, and
     /// while a grammar is compiled.
     pub fn generate(&self, mut request: Request) -> Result<Reply, GenerateError> {
+        Task::Generate.check(self.engine.abilities())?;
         request.max_tokens =
             request.max_tokens.or(self.default_max_tokens).or(request.fallback_max_tokens);
         request.scoring.by_draft_model &= self.engine.has_draft_model();
@@ -126,13 +145,13 @@ impl Generator {
         let events = self.engine.submit(jobs.collect())?;
         let (prompt_tokens, outlet) = (lengths().sum(), Outlet::new(&request, prompts.len()));
         let choices = self.choices(&encoder, prompts);
-        let stopwatch =
-            Stopwatch::new(request.arrival, queued, choices.len(), self.observer.clone());
+        let stopwatch = self.stopwatch(request.arrival, queued, choices.len());
         Ok(Reply::new(events, choices, outlet, rules, prompt_tokens, stopwatch))
     }
 
     /// The length of the prompts that `generate` would build, whether or not they fit the context.
     pub fn count_tokens(&self, mut request: Request) -> Result<usize, GenerateError> {
+        Task::Generate.check(self.engine.abilities())?;
         let prompts = std::mem::take(&mut request.prompts);
         let brought = self.brought(request.template.as_deref())?;
         let encoder = Encoder {

@@ -25,12 +25,15 @@ mod turn;
 
 pub use delta::{CallDelta, CallOpening, Delta, Finish, ScoredToken};
 pub use dialect::TemplateSettings;
+pub(crate) use error::ensure;
 pub use error::{Failure, GenerateError, OutOfRange};
 pub use generator::Generator;
 pub use overrides::{DefaultsError, SamplingOverrides};
 pub use preferences::Preferences;
+pub(crate) use request::check_salt;
 pub use request::{Prompt, RawReply, Request, Scoring, ThinkingLimit, ToolChoice, ToolUse};
 pub use stream::{Reply, Usage, WholeReply};
+pub(crate) use timing::Stopwatch;
 pub use timing::{Outcome, Timings};
 pub use tokenmill_engine::{Stats, SubmitError};
 pub use tokenmill_grammar::{Grammar, Structure};

@@ -251,12 +251,7 @@ impl Request {
             "think_stop_sentence",
             format_args!("at most {MAX_STOP_SENTENCE_BYTES} bytes long"),
         )?;
-        // An empty salt is more likely a tenant's missing name than a tenant.
-        ensure(
-            self.cache_salt.as_ref().is_none_or(|salt| (1..=MAX_SALT_BYTES).contains(&salt.len())),
-            "cache_salt",
-            format_args!("between 1 and {MAX_SALT_BYTES} bytes long"),
-        )?;
+        check_salt(self.cache_salt.as_deref())?;
         ensure(self.tokens_per_delta > 0, "max_streaming_response_tokens", "at least 1")?;
         let Scoring { logprobs, prompt_logprobs, .. } = self.scoring;
         for (field, top) in [("logprobs", logprobs), ("prompt_logprobs", prompt_logprobs)] {
@@ -296,4 +291,10 @@ impl Request {
             _ => Ok(()),
         }
     }
+}
+
+/// An empty salt is more likely a tenant's missing name than a tenant.
+pub(crate) fn check_salt(salt: Option<&str>) -> Result<(), OutOfRange> {
+    let valid = salt.is_none_or(|salt| (1..=MAX_SALT_BYTES).contains(&salt.len()));
+    ensure(valid, "cache_salt", format_args!("between 1 and {MAX_SALT_BYTES} bytes long"))
 }

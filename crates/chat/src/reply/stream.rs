@@ -148,6 +148,7 @@ impl Reply {
                 self.usage.reasoning_tokens += usize::from(was_thinking && choice.is_thinking());
                 delta
             }
+            Event::Pooled(_) => return Ok(()),
             Event::Finished(reason) => choice.finish(reason.into(), &self.rules),
             Event::Unsatisfiable(message) => return Err(Failure::Unsatisfiable(message)),
             Event::Failed(message) => return Err(Failure::Engine(message)),

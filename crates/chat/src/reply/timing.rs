@@ -35,7 +35,7 @@ pub enum Outcome {
 
 pub(super) type Observer = Arc<dyn Fn(Outcome, &Timings) + Send + Sync>;
 
-pub(super) struct Stopwatch {
+pub(crate) struct Stopwatch {
     timings: Timings,
     /// The latest token of each choice.
     latest: Vec<Option<Instant>>,

@@ -14,6 +14,7 @@ use super::{Shared, generate, health, metrics, models, tokenizer};
 use crate::access::OPEN_PATHS;
 use crate::error::ApiError;
 use crate::messages::{self, MessagesError};
+use crate::pooling;
 use crate::request_log::REQUEST_ID;
 use crate::responses::routes as responses;
 
@@ -29,6 +30,9 @@ use crate::responses::routes as responses;
         responses::delete,
         messages::create,
         messages::count_tokens,
+        pooling::embed,
+        pooling::score,
+        pooling::rank,
         models::list,
         models::describe,
         tokenizer::tokenize_text,
@@ -66,9 +70,14 @@ pub async fn version() -> Json<Version> {
 ))]
 pub async fn specification(state: Shared) -> Json<openapi::OpenApi> {
     let mut document = Annotated::openapi();
-    if let Some(mut ping) = document.paths.get_path_operation("/health", HttpMethod::Get).cloned() {
-        ping.operation_id = Some("ping".into());
-        document.paths.add_path_operation("/ping", vec![HttpMethod::Get], ping);
+    for (method, path, alias, id) in [
+        (HttpMethod::Get, "/health", "/ping", "ping"),
+        (HttpMethod::Post, "/v1/reward", "/v1/chat/reward", "score_chat"),
+    ] {
+        if let Some(mut copy) = document.paths.get_path_operation(path, method.clone()).cloned() {
+            copy.operation_id = Some(id.into());
+            document.paths.add_path_operation(alias, vec![method], copy);
+        }
     }
     for (path, item) in &mut document.paths.paths {
         for operation in [&mut item.get, &mut item.post, &mut item.delete].into_iter().flatten() {

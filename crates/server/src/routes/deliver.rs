@@ -162,7 +162,7 @@ impl<P: Protocol> Chunks<P> {
 }
 
 /// Runs `write` here, or on a blocking thread if it has many entries to write.
-async fn run(
+pub async fn run(
     entries: usize,
     write: impl FnOnce() -> Result<String, ApiError> + Send + 'static,
 ) -> Result<String, ApiError> {

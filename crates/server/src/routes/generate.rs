@@ -7,6 +7,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::response::Response;
 use tokenmill_chat::reply::{Failure, GenerateError, OutOfRange, Reply, Request, SubmitError};
+use tokenmill_chat::{Task, Unable};
 
 use super::Shared;
 use super::deliver::Writer;
@@ -112,6 +113,7 @@ pub fn refusal(error: GenerateError, names: Names) -> ApiError {
         same => same,
     };
     let field = match error {
+        GenerateError::Unable(unable) => return wrong_route(&unable),
         GenerateError::OutOfRange(OutOfRange { field, expected }) => {
             return ApiError::out_of_range(spelled(field), expected);
         }
@@ -130,6 +132,7 @@ pub fn refusal(error: GenerateError, names: Names) -> ApiError {
             let param = format!("{}[{index}]", names.tools);
             return ApiError::bad_request(&param, format_args!("{param}: {problem}"));
         }
+        GenerateError::Submit(SubmitError::Unable) => "model",
         GenerateError::Grammar(_) => names.constraint,
         GenerateError::NoInfill => "suffix",
         GenerateError::Template(_) => names.template,
@@ -147,6 +150,17 @@ pub fn broken_off(failure: Failure, constraint_field: &str) -> ApiError {
         Failure::Unsatisfiable(_) => ApiError::bad_request(constraint_field, failure),
     };
     error.counted()
+}
+
+fn wrong_route(unable: &Unable) -> ApiError {
+    let routes = Vec::from_iter(unable.alternatives().map(|task| match task {
+        Task::Generate => "/v1/chat/completions, /v1/completions, /v1/responses, /v1/messages",
+        Task::Embed => "/v1/embeddings",
+        Task::Score => "/v1/reward",
+        Task::Rank => "/v1/rerank",
+    }));
+    let message = format!("Wrong route: {unable}. It serves {}.", routes.join(", "));
+    ApiError::bad_request("model", message).code("unsupported_route")
 }
 
 /// Agents look for these words to know that they should shorten their history.

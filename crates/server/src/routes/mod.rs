@@ -1,7 +1,7 @@
 //! The routes and their handlers.
 
 mod about;
-mod deliver;
+pub mod deliver;
 pub mod generate;
 mod health;
 mod metrics;
@@ -21,7 +21,7 @@ use crate::access::{self, Rules};
 use crate::error::ApiError;
 use crate::responses::routes as responses;
 use crate::state::State;
-use crate::{messages, panics, request_log};
+use crate::{messages, panics, pooling, request_log};
 
 pub type Shared = axum::extract::State<Arc<State>>;
 
@@ -33,6 +33,10 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
         .route("/v1/engines/copilot-codex/completions", post(generate::copilot_completions))
         .route("/v1/responses", post(responses::create))
         .route("/v1/messages", post(messages::create))
+        .route("/v1/embeddings", post(pooling::embed))
+        .route("/v1/reward", post(pooling::score))
+        .route("/v1/chat/reward", post(pooling::score))
+        .route("/v1/rerank", post(pooling::rank))
         .route_layer(from_fn(panics::contain))
         // These put a model to work, and only their requests are counted, panics included.
         .route_layer(map_response_with_state(Arc::clone(&state), metrics::count_refusal));
@@ -67,7 +71,8 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
 async fn unknown_route(method: Method, uri: Uri) -> ApiError {
     let path = uri.path();
     let has_wrong_base = path.starts_with("/v1/v1/")
-        || ["/chat/completions", "/completions", "/models"].contains(&path);
+        || ["/chat/completions", "/completions", "/embeddings", "/rerank", "/models"]
+            .contains(&path);
     let advice = match has_wrong_base {
         _ if path.starts_with("/v1/v1/messages") => "An Anthropic base URL must not end in /v1.",
         true => "The client's base URL must end in one /v1.",

@@ -208,12 +208,8 @@ impl GenerationFields {
             let message = "A reply cannot be streamed when `best_of` is above `n`.";
             return Err(ApiError::bad_request("best_of", message));
         }
-        if self.request_id.as_ref().is_some_and(|id| id.len() > MAX_REQUEST_ID_BYTES) {
-            let expected = format!("at most {MAX_REQUEST_ID_BYTES} bytes long");
-            return Err(ApiError::out_of_range("request_id", expected));
-        }
         Ok(Delivery {
-            request_id: self.request_id.clone().filter(|id| !id.is_empty()),
+            request_id: read_request_id(self.request_id.as_deref())?,
             stream,
             final_usage: include.unwrap_or(options.is_some()),
             running_usage: continuous == Some(true),
@@ -288,6 +284,15 @@ impl GenerationFields {
             _ => Ok(limit),
         }
     }
+}
+
+/// An empty id is none.
+pub fn read_request_id(id: Option<&str>) -> Result<Option<String>, ApiError> {
+    if id.is_some_and(|id| id.len() > MAX_REQUEST_ID_BYTES) {
+        let expected = format!("at most {MAX_REQUEST_ID_BYTES} bytes long");
+        return Err(ApiError::out_of_range("request_id", expected));
+    }
+    Ok(id.filter(|id| !id.is_empty()).map(Into::into))
 }
 
 /// Reads a field that is a natural number, or -1 to mean `special`.

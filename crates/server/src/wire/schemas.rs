@@ -65,16 +65,21 @@ pub fn prompt_logprobs() -> RefOr<Schema> {
     list(null_or([by_id.into()]))
 }
 
-/// One object, with the route's own fields and then the shared ones.
+/// One object, with the fields of each of these in turn.
+pub fn merged(objects: impl IntoIterator<Item = RefOr<Schema>>) -> RefOr<Schema> {
+    let mut all = Object::new();
+    for part in objects {
+        if let RefOr::T(Schema::Object(part)) = part {
+            all.properties.extend(part.properties);
+            all.required.extend(part.required);
+        }
+    }
+    all.into()
+}
+
 impl<P: Protocol> PartialSchema for Fields<P> {
     fn schema() -> RefOr<Schema> {
-        let mut all = Object::new();
-        for part in [P::schema(), GenerationFields::schema()] {
-            if let RefOr::T(Schema::Object(part)) = part {
-                all.properties.extend(part.properties);
-            }
-        }
-        all.into()
+        merged([P::schema(), GenerationFields::schema()])
     }
 }
 

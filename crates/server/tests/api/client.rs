@@ -7,6 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tokenmill_chat::reply::Generator;
 use tokenmill_server::{Server, Settings};
 use tokio::runtime::{Builder, Runtime};
 use ureq::http::{Request, Response};
@@ -47,7 +48,11 @@ impl Client {
     }
 
     pub fn add_model(&self, id: &str, aliases: &[&str], setup: Setup) {
-        self.shelf.add(id, aliases, setup.load().observed(self.server.observer(id)));
+        self.add_generator(id, aliases, setup.load());
+    }
+
+    pub fn add_generator(&self, id: &str, aliases: &[&str], generator: Generator) {
+        self.shelf.add(id, aliases, generator.observed(self.server.observer(id)));
     }
 
     pub fn without_model(settings: Settings) -> Self {

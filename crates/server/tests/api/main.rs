@@ -17,6 +17,7 @@ mod metrics;
 mod model;
 mod models;
 mod openapi;
+mod pooling;
 mod preferences;
 mod prompts;
 mod replay;

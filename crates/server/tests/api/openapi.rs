@@ -29,8 +29,9 @@ fn every_route_is_described_and_every_reference_resolves() {
     let paths: Vec<_> = operations.iter().map(|(_, path, _)| *path).collect();
     let expected = "/detokenize /extras/detokenize /extras/tokenize /extras/tokenize/count /health \
         /healthz /metrics /openapi.json /ping /tokenize /tokenizer_info /v1/chat/completions \
-        /v1/completions /v1/messages /v1/messages/count_tokens /v1/models /v1/models/{id} \
-        /v1/responses /v1/responses /v1/responses/{id} /v1/responses/{id} /version";
+        /v1/chat/reward /v1/completions /v1/embeddings /v1/messages /v1/messages/count_tokens \
+        /v1/models /v1/models/{id} /v1/rerank /v1/responses /v1/responses /v1/responses/{id} \
+        /v1/responses/{id} /v1/reward /version";
     assert_eq!(paths.join(" "), expected);
 
     let mut found = Vec::new();

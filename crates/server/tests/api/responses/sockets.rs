@@ -103,6 +103,16 @@ fn only_its_own_socket_can_continue_a_response_that_is_not_stored() {
 }
 
 #[test]
+fn a_model_that_cannot_generate_says_what_it_serves() {
+    let client = crate::pooling::serve("bert");
+    let mut socket = Socket::open(client.address);
+    socket.create(&ask("a"));
+    let refusal = socket.next();
+    assert_eq!((kind(&refusal), &refusal["status"]), ("error", &json!(400)));
+    assert!(refusal["error"]["message"].as_str().unwrap().contains("/v1/embeddings"), "{refusal}");
+}
+
+#[test]
 fn an_error_leaves_the_socket_open_and_each_frame_is_counted_and_logged() {
     capture_log();
     let client = Client::start();
