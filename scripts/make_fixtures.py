@@ -151,12 +151,16 @@ def random_parameter(name: str, shape: torch.Size) -> torch.Tensor:
     return GAINS.get(module, 1.0) * noise / shape[-1] ** 0.5
 
 
-def write_model(fixture: Fixture, folder: Path) -> None:
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**COMMON | fixture.config))
+def randomise(model: torch.nn.Module, seed: str) -> None:
     # Seeded by name, so that a new fixture or parameter changes no other.
     for name, parameter in model.named_parameters():
-        torch.manual_seed(zlib.crc32(f"{fixture.name}/{name}".encode()))
+        torch.manual_seed(zlib.crc32(f"{seed}/{name}".encode()))
         parameter.data = random_parameter(name, parameter.shape)
+
+
+def write_model(fixture: Fixture, folder: Path) -> None:
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**COMMON | fixture.config))
+    randomise(model, fixture.name)
     model.to(DTYPES[fixture.dtype])
     model.save_pretrained(folder, max_shard_size="100KB" if fixture.split else "1GB")
 
@@ -218,12 +222,12 @@ def write_expected(folder: Path, path: Path) -> None:
     write_json(path, expected, indent=None)
 
 
-def convert(fixture: Fixture, folder: Path, path: Path, *options: str) -> None:
+def convert(folder: Path, path: Path, dtype: str, *options: str) -> None:
     import convert_hf_to_gguf
     from conversion.base import TextModel
 
-    arguments = ["convert", str(folder), "--outfile", str(path), "--outtype", fixture.dtype]
-    arguments += ["--model-name", fixture.name, *options]
+    arguments = ["convert", str(folder), "--outfile", str(path), "--outtype", dtype]
+    arguments += ["--model-name", path.parent.name, *options]
     # The converter recognises tokenizers by a hash of their output, and refuses the toy one.
     with (
         mock.patch.object(TextModel, "get_vocab_base_pre", return_value="smollm"),
@@ -232,31 +236,36 @@ def convert(fixture: Fixture, folder: Path, path: Path, *options: str) -> None:
         convert_hf_to_gguf.main()
 
 
+def fresh_folder(name: str) -> Path:
+    """Removes a fixture, and says where its Hugging Face folder goes."""
+    shutil.rmtree(OUTPUT / name, ignore_errors=True)
+    return OUTPUT / name / "hf"
+
+
 def build(fixture: Fixture) -> None:
-    root = OUTPUT / fixture.name
-    if root.exists():
-        shutil.rmtree(root)
-    folder = root / "hf"
+    folder = fresh_folder(fixture.name)
+    root = folder.parent
     write_model(fixture, folder)
     write_tokenizer(folder)
     write_expected(folder, root / "expected.json")
-    convert(fixture, folder, root / "model.gguf")
+    convert(folder, root / "model.gguf", fixture.dtype)
     if fixture.split:
-        convert(fixture, folder, root / "split.gguf", "--split-max-tensors", "8")
+        convert(folder, root / "split.gguf", fixture.dtype, "--split-max-tensors", "8")
 
 
-def main() -> None:
-    by_name = {fixture.name: fixture for fixture in FIXTURES}
-    parser = argparse.ArgumentParser(description=__doc__)
+def choose(description: str | None, names: list[str]) -> list[str]:
+    """The fixtures that the command line asks for. It makes the converter importable."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("llama_source", type=Path, help="a folder with llama.cpp's source")
-    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     args = parser.parse_args()
     if not (args.llama_source / "convert_hf_to_gguf.py").is_file():
         parser.error(f"{args.llama_source} has no convert_hf_to_gguf.py")
     sys.path.insert(0, str(args.llama_source))
-    for name in args.only:
-        build(by_name[name])
+    return list(args.only)
 
 
 if __name__ == "__main__":
-    main()
+    by_name = {fixture.name: fixture for fixture in FIXTURES}
+    for chosen in choose(__doc__, list(by_name)):
+        build(by_name[chosen])

@@ -20,6 +20,6 @@ pub use codec::{dequantize, quantize};
 pub use error::FormatError;
 pub use folder::Folder;
 pub use gguf::{Gguf, Metadata, Value};
-pub use sentence::{PoolingMode, SentenceFiles};
+pub use sentence::{PoolingMode, SentenceFiles, SentenceModule};
 pub use tensor::Tensor;
 pub use weight_type::WeightType;

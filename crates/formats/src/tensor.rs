@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::Result;
@@ -31,6 +32,19 @@ impl Tensor {
 
     pub fn byte_len(&self) -> usize {
         self.byte_len
+    }
+
+    /// Some of its rows, as a matrix. A vector is one row. Panics if there are no such rows.
+    pub fn rows(&self, rows: Range<usize>) -> Self {
+        let columns = self.shape.last().copied().unwrap_or(1);
+        let row_bytes = self.weight_type.row_bytes(columns);
+        assert!(rows.end * row_bytes <= self.byte_len, "rows lie within their tensor");
+        Self {
+            shape: vec![rows.len(), columns],
+            start: self.start + (rows.start * row_bytes) as u64,
+            byte_len: rows.len() * row_bytes,
+            ..self.clone()
+        }
     }
 
     /// Fills `out` with the stored bytes from `offset` on. Threads may call this at the same time.

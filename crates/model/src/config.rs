@@ -1,6 +1,7 @@
 //! A model's settings, from `config.json` or GGUF metadata.
 
 use serde_json::Value;
+use tokenmill_backend::Activation;
 use tokenmill_formats::Checkpoint;
 
 use crate::LoadError;
@@ -32,6 +33,18 @@ impl<'a> Config<'a> {
         Ok(Self { checkpoint, architecture: architecture.ok_or_else(missing)? })
     }
 
+    /// The settings of a further checkpoint that belongs to a model.
+    pub fn of_module(checkpoint: &'a Checkpoint) -> Self {
+        Self { checkpoint, architecture: "" }
+    }
+
+    /// Whether a folder was saved with a head that scores whole inputs.
+    pub fn is_classifier(&self) -> bool {
+        let Checkpoint::Folder(folder) = self.checkpoint else { return false };
+        let class = folder.config()["architectures"][0].as_str();
+        class.is_some_and(|class| class.ends_with("ForSequenceClassification"))
+    }
+
     pub fn architecture(&self) -> &'a str {
         self.architecture
     }
@@ -52,6 +65,25 @@ impl<'a> Config<'a> {
         let size = |value: &Value| value.as_u64().filter(|size| (1..=MAX_SIZE).contains(size));
         let expected = format!("a whole number from 1 to {MAX_SIZE}");
         self.read(names, &expected, |value| Some(size(value)? as usize))
+    }
+
+    /// A token's id, or another small number that may be 0. A negative one means none.
+    pub fn token(&self, names: Names) -> Result<Option<u32>, LoadError> {
+        let id = |value: &Value| value.as_i64().filter(|&id| id <= MAX_SIZE as i64);
+        let id = self.read(names, &format!("a whole number up to {MAX_SIZE}"), id)?;
+        Ok(id.and_then(|id| id.try_into().ok()))
+    }
+
+    pub fn activation(&self, names: Names, usual: Activation) -> Result<Activation, LoadError> {
+        let known = "gelu, gelu_new, gelu_pytorch_tanh, relu, silu or swish";
+        let activation = self.read(names, known, |value| match value.as_str()? {
+            "gelu" => Some(Activation::Gelu),
+            "gelu_new" | "gelu_pytorch_tanh" => Some(Activation::GeluTanh),
+            "relu" => Some(Activation::Relu),
+            "silu" | "swish" => Some(Activation::Silu),
+            _ => None,
+        });
+        Ok(activation?.unwrap_or(usual))
     }
 
     pub fn positive(&self, names: Names) -> Result<Option<f64>, LoadError> {

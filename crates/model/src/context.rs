@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Page, Span};
 
 use crate::blocks::Workspace;
-use crate::{Batch, Head, Memory, Model, NoRoom, Pooler, PoolingMode, StepError};
+use crate::{Batch, Head, Memory, Model, ModelInfo, NoRoom, Pooler, StepError};
 
 pub struct Context {
     pub(crate) model: Arc<Model>,
@@ -75,13 +75,24 @@ impl Context {
 
     /// What gathers the states of `tokens` for `head`. The first `skipped` tokens are a prompt,
     /// which stays out of the pool if the model's files say so.
-    pub fn pooler(&self, head: Head, tokens: &[u32], _skipped: usize) -> Pooler {
-        Pooler::new(head, &[PoolingMode::Last], self.model.info().hidden_size, 0..tokens.len())
+    pub fn pooler(&self, head: Head, tokens: &[u32], skipped: usize) -> Pooler {
+        let width = self.model.info().hidden_size;
+        match self.model.readout(head) {
+            Some(readout) => readout.pooler(head, width, tokens, skipped),
+            None => Pooler::new(head, &[], width, 0..tokens.len()),
+        }
     }
 
     /// The embedding or the scores, not normalised, once `pooler` has had all its rows.
     pub fn finish(&mut self, pooler: &Pooler) -> Result<Vec<f32>, StepError> {
-        Ok(pooler.pooled())
+        let refuse = |problem: &str| Err(StepError::BadBatch(problem.into()));
+        let Some(readout) = self.model.readout(pooler.head()) else {
+            return refuse("the model has no such head");
+        };
+        if !pooler.is_complete() {
+            return refuse("the pool has not had all its rows");
+        }
+        Ok(readout.apply(pooler.pooled(), &mut self.workspace)?)
     }
 
     /// A page's contents in every layer, for a context with the same [`Self::fingerprint`].
@@ -113,7 +124,10 @@ impl Context {
 
     fn check(&self, batch: &Batch) -> Result<(), StepError> {
         let refuse = |problem: String| Err(StepError::BadBatch(problem));
-        let vocab_size = self.model.info().vocab_size;
+        let ModelInfo { vocab_size, max_context, abilities, .. } = *self.model.info();
+        if !abilities.generates && !batch.logit_rows().is_empty() {
+            return refuse("the model gives no logits".into());
+        }
         if let Some(token) = batch.tokens().iter().find(|&&token| token as usize >= vocab_size) {
             return refuse(format!("token id {token} is outside the vocabulary of {vocab_size}"));
         }
@@ -124,6 +138,13 @@ impl Context {
             if batch.spans()[..index].iter().any(|earlier| earlier.sequence == span.sequence) {
                 return refuse(format!(
                     "span {index} continues the same sequence as an earlier one"
+                ));
+            }
+            let is_whole = self.memory.len(span.sequence) == 0
+                && batch.positions()[span.rows.clone()].first() == Some(&0);
+            if abilities.is_encoder && !(is_whole && span.rows.len() <= max_context) {
+                return refuse(format!(
+                    "span {index} is not a whole input of 1 to {max_context} tokens"
                 ));
             }
         }

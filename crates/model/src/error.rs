@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use tokenmill_backend::BackendError;
 use tokenmill_formats::FormatError;
 
@@ -21,6 +23,14 @@ pub enum LoadError {
         "tensor {name:?} has no place in the {architecture} architecture, so results would be wrong"
     )]
     UnusedTensor { name: String, architecture: &'static str },
+    #[error("{}: {cause}", path.display())]
+    Module { path: PathBuf, cause: Box<LoadError> },
+    #[error(
+        "the classification head needs both `cls.weight` and `cls.output.weight`, or its scores \
+         would be wrong. llama.cpp's converter drops one of a BERT model's two layers; use the \
+         safetensors model"
+    )]
+    HalfAHead,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -13,6 +13,7 @@ mod fingerprint;
 mod memory;
 mod model;
 mod pooler;
+mod readout;
 mod weights;
 
 pub use batch::{Batch, BatchSpan};

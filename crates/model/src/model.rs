@@ -4,13 +4,14 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use tokenmill_backend::{Backend, CacheType, PAGE_TOKENS};
-use tokenmill_formats::{Checkpoint, WeightType};
+use tokenmill_formats::{Checkpoint, PoolingMode, SentenceFiles, WeightType};
 
-use crate::LoadError;
 use crate::architectures::{self, Architecture};
 use crate::blocks::Embeddings;
 use crate::config::Config;
+use crate::readout::Readout;
 use crate::weights::Weights;
+use crate::{Head, LoadError};
 
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
@@ -37,7 +38,10 @@ pub struct ModelInfo {
     pub abilities: Abilities,
     pub vocab_size: usize,
     pub hidden_size: usize,
+    /// The length limit that the model's files set, those of sentence-transformers included.
     pub trained_context: usize,
+    /// The most tokens that it has positions for, which may be more.
+    pub max_context: usize,
     pub parameters: usize,
     pub weight_bytes: usize,
     /// The type of most parameters.
@@ -48,6 +52,8 @@ pub struct Model {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) architecture: Box<dyn Architecture>,
     pub(crate) options: LoadOptions,
+    embedding: Option<Readout>,
+    scores: Option<Readout>,
     info: ModelInfo,
 }
 
@@ -60,9 +66,22 @@ impl Model {
         let config = Config::new(checkpoint)?;
         let (name, load) = architectures::find(config.architecture())?;
         config.require(["quantization_config", ""], &[])?;
-        let trained_context = config.size(["max_position_embeddings", "context_length"])?;
+        let sentence_files = SentenceFiles::read(checkpoint)?;
         let tally = RefCell::default();
-        let architecture = load(config, Weights::new(checkpoint, &*backend, options, &tally))?;
+        let weights = Weights::new(checkpoint, &*backend, options, &tally);
+        let architecture = load(config, weights)?;
+        let Embeddings { vocab_size, hidden_size, gives_logits, .. } = *architecture.embeddings();
+        let is_encoder = architecture.max_input().is_some();
+        let context = || config.size(["max_position_embeddings", "context_length"]);
+        let max_context = architecture.max_input().map_or_else(context, Ok)?;
+        let limit = length_limit(checkpoint, sentence_files.as_ref(), is_encoder)?;
+
+        let scores = Readout::scores(config, weights, hidden_size, is_encoder)?;
+        // A classifier's states were trained for its head alone, so it does not embed unasked.
+        let usual = if is_encoder { PoolingMode::Mean } else { PoolingMode::Last };
+        let usual = scores.is_none().then_some(usual);
+        let files = sentence_files.unwrap_or_default();
+        let embedding = Readout::embedding(config, weights, hidden_size, &files, usual)?;
         let tally = tally.into_inner();
 
         // Older checkpoints store RoPE's frequencies, which follow from the settings.
@@ -71,24 +90,23 @@ impl Model {
             return Err(LoadError::UnusedTensor { name: unused.into(), architecture: name });
         }
         let most_common = WeightType::ALL.into_iter().max_by_key(|ty| tally.parameters.get(ty));
-        let Embeddings { vocab_size, hidden_size, .. } = *architecture.embeddings();
-        let embedding_size = Some(hidden_size);
         let info = ModelInfo {
             architecture: name,
             abilities: Abilities {
-                generates: true,
-                is_encoder: false,
-                embedding_size,
-                labels: None,
+                generates: gives_logits,
+                is_encoder,
+                embedding_size: embedding.as_ref().map(|readout| readout.size),
+                labels: scores.as_ref().map(|readout| readout.size),
             },
             vocab_size,
             hidden_size,
-            trained_context,
+            trained_context: limit.map_or(max_context, |limit| limit.min(max_context)),
+            max_context,
             parameters: tally.parameters.values().sum(),
             weight_bytes: tally.bytes,
             weight_type: most_common.unwrap_or(WeightType::F32),
         };
-        Ok(Self { backend, architecture, options: options.clone(), info })
+        Ok(Self { backend, architecture, options: options.clone(), embedding, scores, info })
     }
 
     pub fn info(&self) -> &ModelInfo {
@@ -99,4 +117,25 @@ impl Model {
         let caches = self.architecture.caches();
         caches.iter().map(|shape| shape.page_bytes(cache_type)).sum::<usize>() / PAGE_TOKENS
     }
+
+    pub(crate) fn readout(&self, head: Head) -> Option<&Readout> {
+        match head {
+            Head::Embedding => self.embedding.as_ref(),
+            Head::Scores => self.scores.as_ref(),
+        }
+    }
+}
+
+/// A chat model's tokenizer often states a limit that nothing observes, so it is left out.
+fn length_limit(
+    checkpoint: &Checkpoint,
+    files: Option<&SentenceFiles>,
+    is_encoder: bool,
+) -> Result<Option<usize>, LoadError> {
+    Ok(match (checkpoint, files.and_then(|files| files.max_length)) {
+        (Checkpoint::Folder(folder), None) if is_encoder || files.is_some() => {
+            folder.tokenizer_limit()?
+        }
+        (_, limit) => limit,
+    })
 }

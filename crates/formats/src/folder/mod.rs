@@ -60,6 +60,13 @@ impl Folder {
         read_json(&self.path.join(file))
     }
 
+    /// The most tokens that the tokenizer's settings allow. They say "no limit" with 10^30.
+    pub fn tokenizer_limit(&self) -> Result<Option<usize>> {
+        let settings = self.json("tokenizer_config.json")?.unwrap_or_default();
+        let limit = settings["model_max_length"].as_u64().filter(|&limit| limit > 0);
+        Ok(limit.and_then(|limit| limit.try_into().ok()))
+    }
+
     /// A UTF-8 file in the folder without its byte order mark, or `None` if there is no such file.
     pub fn text(&self, file: &str) -> Result<Option<String>> {
         read_text(&self.path.join(file))
@@ -93,7 +100,7 @@ fn add_shards(catalog: &mut Catalog, folder: &Path, index: &Value) -> Result<()>
 }
 
 /// Judges the name only: the files in a hub cache are links that lead out of their folder.
-fn stays_inside(name: &str) -> bool {
+pub(crate) fn stays_inside(name: &str) -> bool {
     !name.is_empty()
         && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
 }

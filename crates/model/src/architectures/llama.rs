@@ -3,7 +3,7 @@
 use tokenmill_backend::{CacheShape, Pairing, Rotary};
 
 use super::Architecture;
-use crate::blocks::{Attention, Embeddings, GatedMlp, Heads, RmsNorm, Workspace, rotary};
+use crate::blocks::{Attention, Embeddings, Heads, Mlp, RmsNorm, Workspace, rotary};
 use crate::config::Config;
 use crate::weights::Weights;
 use crate::{Batch, LoadError};
@@ -12,7 +12,7 @@ struct Layer {
     attention_norm: RmsNorm,
     attention: Attention,
     mlp_norm: RmsNorm,
-    mlp: GatedMlp,
+    mlp: Mlp,
 }
 
 struct Llama {
@@ -37,7 +37,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
             attention_norm: norm(weights, ["input_layernorm", "attn_norm"])?,
             attention: Attention::load(config, weights, hidden, heads)?,
             mlp_norm: norm(weights, ["post_attention_layernorm", "ffn_norm"])?,
-            mlp: GatedMlp::load(config, weights, hidden)?,
+            mlp: Mlp::swiglu(config, weights, hidden)?,
         })
     };
     let depth = config.size(["num_hidden_layers", "block_count"])?;
@@ -47,7 +47,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
         layers: (0..depth).map(layer).collect::<Result<_, LoadError>>()?,
         rotary: rotary(config, weights, heads.size, pairing)?,
         embeddings: Embeddings::load(config, weights, hidden)?,
-        final_norm: norm(weights, ["model.norm", "output_norm"])?,
+        final_norm: norm(weights, ["norm", "output_norm"])?,
     }))
 }
 

@@ -1,13 +1,13 @@
 //! Blocks that treat each row alone.
 
-use tokenmill_backend::{Buffer, Matrix, Product, Vector};
+use tokenmill_backend::{Activation, BackendError, Buffer, Matrix, Product, Vector};
 
 use super::Workspace;
 use crate::config::{Config, Names};
 use crate::weights::Weights;
 use crate::{Batch, LoadError};
 
-pub(super) struct Linear {
+pub(crate) struct Linear {
     weight: Matrix,
     bias: Option<Vector>,
 }
@@ -35,6 +35,22 @@ impl Linear {
     pub fn adding_to<'a>(&'a self, out: &'a mut Buffer) -> Product<'a> {
         Product { accumulate: true, ..self.writing(out) }
     }
+
+    /// For one row that is no part of a step.
+    pub fn apply_to_row<'a>(
+        &self,
+        row: &[f32],
+        activation: Option<Activation>,
+        work: &'a mut Workspace,
+    ) -> Result<&'a [f32], BackendError> {
+        let [input, out, ..] = &mut work.scratch;
+        work.executor.write(row, row.len(), input);
+        work.executor.matmul(input, &mut [self.writing(out)]);
+        if let Some(activation) = activation {
+            work.executor.activate(activation, out, None);
+        }
+        work.executor.read(out)
+    }
 }
 
 pub(crate) struct RmsNorm {
@@ -57,55 +73,87 @@ impl RmsNorm {
     }
 }
 
-pub(crate) struct GatedMlp {
-    gate: Linear,
-    up: Linear,
-    down: Linear,
+/// `down(activation(activated(x)) * factor(x))`
+pub(crate) struct Mlp {
+    pub activation: Activation,
+    pub activated: Linear,
+    pub factor: Option<Linear>,
+    pub down: Linear,
 }
 
-impl GatedMlp {
-    pub fn load(config: Config, weights: Weights, hidden: usize) -> Result<Self, LoadError> {
+impl Mlp {
+    pub fn swiglu(config: Config, weights: Weights, hidden: usize) -> Result<Self, LoadError> {
         let inner = config.size(["intermediate_size", "feed_forward_length"])?;
         let biased = config.flag(["mlp_bias", ""])?;
+        let linear = |names, shape| Linear::load(weights, names, shape, biased);
         Ok(Self {
-            gate: Linear::load(weights, ["mlp.gate_proj", "ffn_gate"], [inner, hidden], biased)?,
-            up: Linear::load(weights, ["mlp.up_proj", "ffn_up"], [inner, hidden], biased)?,
-            down: Linear::load(weights, ["mlp.down_proj", "ffn_down"], [hidden, inner], biased)?,
+            activation: Activation::Silu,
+            activated: linear(["mlp.gate_proj", "ffn_gate"], [inner, hidden])?,
+            factor: Some(linear(["mlp.up_proj", "ffn_up"], [inner, hidden])?),
+            down: linear(["mlp.down_proj", "ffn_down"], [hidden, inner])?,
         })
     }
 
     pub fn apply(&self, work: &mut Workspace) {
-        let [gate, up, ..] = &mut work.scratch;
-        work.executor.matmul(&work.normed, &mut [self.gate.writing(gate), self.up.writing(up)]);
-        work.executor.swiglu(gate, up);
-        work.executor.matmul(gate, &mut [self.down.adding_to(&mut work.hidden)]);
+        self.expand(work);
+        work.executor.matmul(&work.scratch[0], &mut [self.down.adding_to(&mut work.hidden)]);
+    }
+
+    /// Adds to `normed` instead of `hidden`.
+    pub fn apply_in_place(&self, work: &mut Workspace) {
+        self.expand(work);
+        work.executor.matmul(&work.scratch[0], &mut [self.down.adding_to(&mut work.normed)]);
+    }
+
+    fn expand(&self, work: &mut Workspace) {
+        let [inner, times, ..] = &mut work.scratch;
+        let first = self.activated.writing(inner);
+        match &self.factor {
+            Some(factor) => work.executor.matmul(&work.normed, &mut [first, factor.writing(times)]),
+            None => work.executor.matmul(&work.normed, &mut [first]),
+        }
+        work.executor.activate(self.activation, inner, self.factor.as_ref().map(|_| &*times));
     }
 }
 
 /// From tokens to rows, and from rows to logits.
 pub(crate) struct Embeddings {
     table: Matrix,
-    /// `None` if the table serves both ways.
+    /// `None` if the table serves both ways, or there are no logits.
     head: Option<Matrix>,
+    pub gives_logits: bool,
     pub vocab_size: usize,
     pub hidden_size: usize,
 }
 
 impl Embeddings {
     pub fn load(config: Config, weights: Weights, hidden: usize) -> Result<Self, LoadError> {
-        const TABLE: Names = ["model.embed_tokens", "token_embd"];
         const HEAD: Names = ["lm_head", "output"];
-        let weights = weights.sensitive();
-        let vocab_size = config.optional_size(["vocab_size", "vocab_size"])?;
-        let vocab_size = vocab_size.map_or_else(|| weights.rows(TABLE), Ok)?;
+        let mut embeddings = Self::table(config, weights, ["embed_tokens", "token_embd"], hidden)?;
+        let is_for_text = !(weights.is_bare() || config.is_classifier());
         let may_tie = config.flag(["tie_word_embeddings", ""])?.unwrap_or(config.is_gguf());
-        let untied = !may_tie || weights.has(HEAD, "weight")?;
-        Ok(Self {
-            table: weights.matrix(TABLE, vocab_size, hidden)?,
-            head: untied.then(|| weights.matrix(HEAD, vocab_size, hidden)).transpose()?,
-            vocab_size,
-            hidden_size: hidden,
-        })
+        let weights = weights.outside().sensitive();
+        if (is_for_text && !may_tie) || weights.has(HEAD, "weight")? {
+            embeddings.head = Some(weights.matrix(HEAD, embeddings.vocab_size, hidden)?);
+        }
+        embeddings.gives_logits = is_for_text || embeddings.head.is_some();
+        Ok(embeddings)
+    }
+
+    pub fn for_encoder(config: Config, weights: Weights, hidden: usize) -> Result<Self, LoadError> {
+        Self::table(config, weights, ["embeddings.word_embeddings", "token_embd"], hidden)
+    }
+
+    fn table(
+        config: Config,
+        weights: Weights,
+        names: Names,
+        hidden_size: usize,
+    ) -> Result<Self, LoadError> {
+        let vocab_size = config.optional_size(["vocab_size", "vocab_size"])?;
+        let vocab_size = vocab_size.map_or_else(|| weights.rows(names), Ok)?;
+        let table = weights.sensitive().matrix(names, vocab_size, hidden_size)?;
+        Ok(Self { table, head: None, gives_logits: false, vocab_size, hidden_size })
     }
 
     pub fn embed(&self, batch: &Batch, work: &mut Workspace) {

@@ -4,20 +4,28 @@
 
 mod attention;
 mod dense;
+mod encoder;
 mod rope;
+
+use std::ops::Range;
 
 use tokenmill_backend::{Buffer, Cache, Executor, Placement};
 
 pub(crate) use attention::{Attention, Heads};
-pub(crate) use dense::{Embeddings, GatedMlp, RmsNorm};
+pub(crate) use dense::{Embeddings, Linear, Mlp, RmsNorm};
+pub(crate) use encoder::{Encoder, EncoderLayer, LayerNorm};
 pub use rope::RopeSettings;
-pub(crate) use rope::rotary;
+pub(crate) use rope::{rotary, unscaled_rotary};
 
 /// Everything that a step writes. It is kept between steps, so that none has to allocate.
 pub(crate) struct Workspace {
     pub executor: Box<dyn Executor>,
     pub caches: Vec<Cache>,
     pub placement: Placement,
+    /// The rows of each of an encoder's inputs.
+    inputs: Vec<Range<usize>>,
+    /// Rows to look up in a table.
+    pub ids: Vec<u32>,
     pub angles: Buffer,
     /// The residual stream.
     pub hidden: Buffer,
@@ -32,6 +40,8 @@ impl Workspace {
         Self {
             caches,
             placement: Placement::default(),
+            inputs: Vec::new(),
+            ids: Vec::new(),
             angles: executor.buffer(),
             hidden: executor.buffer(),
             logits: executor.buffer(),

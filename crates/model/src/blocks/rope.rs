@@ -20,8 +20,10 @@ const KIND: Names = [
     "rope_scaling.rope_type|rope_scaling.type|rope_parameters.rope_type|rope_parameters.type",
     "rope.scaling.type",
 ];
-const BASE: Names =
-    ["rope_scaling.rope_theta|rope_parameters.rope_theta|rope_theta", "rope.freq_base"];
+const BASE: Names = [
+    "rope_scaling.rope_theta|rope_parameters.rope_theta|rope_theta|rotary_emb_base",
+    "rope.freq_base",
+];
 const FACTOR: Names = scaling!("factor", "rope.scaling.factor");
 const ORIGINAL_CONTEXT: Names =
     scaling!("original_max_position_embeddings", "rope.scaling.original_context_length");
@@ -58,20 +60,40 @@ fn scaling(config: Config) -> Result<(String, Option<f64>), LoadError> {
     Ok((config.text(KIND)?.unwrap_or(unnamed.into()), factor))
 }
 
+fn plain_frequencies(config: Config, base: f64, head_size: usize) -> Result<Vec<f64>, LoadError> {
+    let partial = "rope_parameters.partial_rotary_factor|partial_rotary_factor";
+    config.require([partial, ""], &[1.into()])?;
+    config.require(["", "rope.dimension_count"], &[head_size.into()])?;
+    config.require(["", "rope.scaling.attn_factor"], &[1.into()])?;
+    let pairs = head_size / 2;
+    Ok((0..pairs).map(|i| base.powf(-(i as f64) / pairs as f64)).collect())
+}
+
+/// For inputs within the trained length, where dynamic scaling has not yet set in.
+pub(crate) fn unscaled_rotary(
+    config: Config,
+    usual_base: f64,
+    head_size: usize,
+    pairing: Pairing,
+) -> Result<Rotary, LoadError> {
+    let (kind, _) = scaling(config)?;
+    if !["default", "none", "dynamic"].contains(&kind.as_str()) {
+        return Err(config.invalid(KIND, format!("is {kind:?}; supported: default, dynamic")));
+    }
+    let base = config.positive(BASE)?.unwrap_or(usual_base);
+    let frequencies = plain_frequencies(config, base, head_size)?;
+    let frequencies = frequencies.into_iter().map(|frequency| frequency as f32).collect();
+    Ok(Rotary { head_size, frequencies, magnitude: 1.0, pairing })
+}
+
 pub(crate) fn rotary(
     config: Config,
     weights: Weights,
     head_size: usize,
     pairing: Pairing,
 ) -> Result<Rotary, LoadError> {
-    let partial = "rope_parameters.partial_rotary_factor|partial_rotary_factor";
-    config.require([partial, ""], &[1.into()])?;
-    config.require(["", "rope.dimension_count"], &[head_size.into()])?;
-    config.require(["", "rope.scaling.attn_factor"], &[1.into()])?;
     let base = base(config)?;
-    let pairs = head_size / 2;
-    let mut frequencies: Vec<f64> =
-        (0..pairs).map(|i| base.powf(-(i as f64) / pairs as f64)).collect();
+    let mut frequencies = plain_frequencies(config, base, head_size)?;
 
     let (kind, factor) = scaling(config)?;
     let factor = factor.ok_or_else(|| config.invalid(FACTOR, "is missing"));
@@ -87,7 +109,7 @@ pub(crate) fn rotary(
         }
     }
     if weights.has(DIVISORS, "weight")? {
-        let divisors = weights.floats(DIVISORS, "weight", pairs)?;
+        let divisors = weights.floats(DIVISORS, "weight", frequencies.len())?;
         frequencies
             .iter_mut()
             .zip(divisors)
