@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, Input, Match, MatchKind};
+use regex_syntax::is_word_character as is_word;
 use tokenizers::AddedToken;
 
 /// A set of added tokens, matched leftmost first and then longest first.
@@ -69,8 +70,4 @@ impl AddedTokens {
     fn token(&self, found: &Match) -> &(u32, AddedToken) {
         &self.tokens[found.pattern().as_usize()]
     }
-}
-
-fn is_word(character: char) -> bool {
-    character.is_alphanumeric() || character == '_'
 }

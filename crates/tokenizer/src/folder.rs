@@ -1,35 +1,39 @@
 //! Reads a Hugging Face folder the way transformers' `AutoTokenizer` does.
 
 use serde_json::{Map, Value};
-use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
-use tokenizers::{AddedToken, NormalizerWrapper};
+use tokenizers::AddedToken;
 use tokenmill_formats::Folder;
 
+use crate::classes::Class;
 use crate::error::{Result, TokenizerError, catch_panic};
 use crate::frame::Side;
-use crate::json;
-use crate::spelling::Spelling;
 use crate::tokenizer::Description;
+use crate::{json, wordpiece};
 
 const CONFIG: &str = "tokenizer_config.json";
+const WORD_LIST: &str = "vocab.txt";
+const ADDED_WORDS: &str = "added_tokens.json";
 
-type Settings = Map<String, Value>;
+pub type Settings = Map<String, Value>;
 
 pub fn describe(folder: &Folder) -> Result<Description> {
-    let Some(text) = folder.text(json::FILE)? else {
-        let problem = format!("no such file in {}", folder.path().display());
-        return Err(TokenizerError::invalid(json::FILE, problem));
-    };
-    let mut parsed = json::parse(&text)?;
     let mut settings = read_object(folder, CONFIG)?;
     // Folders that list their added tokens in the configuration keep this file only for old readers.
     if !settings.contains_key("added_tokens_decoder") {
         settings.extend(read_object(folder, "special_tokens_map.json")?);
     }
+    let class = Class::named(&settings, folder.config());
+    let mut parsed = match folder.text(json::FILE)? {
+        Some(text) => json::parse(&text)?,
+        None => read_word_list(folder, class, &settings)?,
+    };
+    let class = class.filter(|class| class.suits(&parsed));
+    if let Some(class) = class {
+        class.complete(&mut settings);
+    }
     let strips_leading_space = catch_panic(|| {
         add_tokens(&mut parsed, &settings)?;
-        apply_class(&mut parsed, &settings)
+        class.map(|class| class.apply(&mut parsed, &settings)).transpose()
     })
     .map_err(|error| TokenizerError::invalid(CONFIG, error))?;
     let named = named_tokens(&settings)
@@ -42,6 +46,32 @@ pub fn describe(folder: &Folder) -> Result<Description> {
     description.framing.side = truncation_side(&settings)?.unwrap_or(description.framing.side);
     description.end_tokens = end_tokens(folder)?;
     Ok(description)
+}
+
+/// Older BERT folders have only a list of pieces, one on each line.
+fn read_word_list(
+    folder: &Folder,
+    class: Option<Class>,
+    settings: &Settings,
+) -> Result<tokenizers::Tokenizer> {
+    let Some(text) = folder.text(WORD_LIST)?.filter(|_| class == Some(Class::Bert)) else {
+        let problem = format!("no such file in {}", folder.path().display());
+        return Err(TokenizerError::invalid(json::FILE, problem));
+    };
+    let unknown = settings.get("unk_token").and_then(token_text).unwrap_or("[UNK]");
+    let model =
+        wordpiece::model(text.trim_end().lines().map(|line| line.trim_end().into()), unknown)
+            .map_err(|error| TokenizerError::invalid(WORD_LIST, error))?;
+    let mut parsed = tokenizers::Tokenizer::new(model);
+    if !settings.contains_key("added_tokens_decoder") {
+        let mut added = Vec::from_iter(read_object(folder, ADDED_WORDS)?);
+        added.sort_by_key(|(_, id)| id.as_u64());
+        let tokens = added.iter().map(|(text, _)| {
+            AddedToken::from(text, special_tokens(settings).any(|special| special == text))
+        });
+        parsed.add_tokens(tokens).map_err(|error| TokenizerError::invalid(ADDED_WORDS, error))?;
+    }
+    Ok(parsed)
 }
 
 fn read_object(folder: &Folder, file: &str) -> Result<Settings> {
@@ -65,7 +95,7 @@ fn truncation_side(settings: &Settings) -> Result<Option<Side>> {
 }
 
 /// A token is written as its text, or as an object with `content` and flags.
-fn token_text(token: &Value) -> Option<&str> {
+pub fn token_text(token: &Value) -> Option<&str> {
     token.as_str().or_else(|| token["content"].as_str())
 }
 
@@ -75,6 +105,15 @@ fn named_tokens(settings: &Settings) -> impl Iterator<Item = (&str, &str)> {
     names
         .chain(extra.into_iter().flatten())
         .filter_map(|(name, token)| Some((name.as_str(), token_text(token)?)))
+}
+
+fn special_tokens(settings: &Settings) -> impl Iterator<Item = &str> {
+    let unnamed = ["additional_special_tokens", "extra_special_tokens"]
+        .into_iter()
+        .filter_map(|key| settings.get(key)?.as_array())
+        .flatten()
+        .filter_map(token_text);
+    named_tokens(settings).map(|(_, text)| text).chain(unnamed)
 }
 
 /// Adds the tokens that the settings have and `tokenizer.json` lacks or describes differently.
@@ -95,50 +134,13 @@ fn add_tokens(parsed: &mut tokenizers::Tokenizer, settings: &Settings) -> tokeni
     listed.sort_by_key(|(id, _)| *id);
     parsed.add_tokens(listed.into_iter().map(|(_, token)| token))?;
 
-    let unnamed = ["additional_special_tokens", "extra_special_tokens"]
-        .into_iter()
-        .filter_map(|key| settings.get(key)?.as_array())
-        .flatten()
-        .filter_map(token_text);
     let known = parsed.get_added_vocabulary().get_vocab();
-    let missing: Vec<_> = named_tokens(settings)
-        .map(|(_, text)| text)
-        .chain(unnamed)
+    let missing: Vec<_> = special_tokens(settings)
         .filter(|text| !known.contains_key(*text))
         .map(|text| AddedToken::from(text, true))
         .collect();
     parsed.add_tokens(missing)?;
     Ok(())
-}
-
-/// For these two values of `tokenizer_class`, transformers takes only the vocabulary from
-/// `tokenizer.json` and brings its own rules for splitting text. Returns whether those rules drop
-/// a leading space when decoding.
-fn apply_class(
-    parsed: &mut tokenizers::Tokenizer,
-    settings: &Settings,
-) -> tokenizers::Result<Option<bool>> {
-    let flag = |name: &str| settings.get(name).and_then(Value::as_bool);
-    let class = settings.get("tokenizer_class").and_then(Value::as_str).unwrap_or_default();
-    let strips_leading_space = match (class.trim_end_matches("Fast"), json::spelling(parsed)) {
-        ("GPT2Tokenizer", Spelling::ByteLevel) => {
-            let add_prefix_space = flag("add_prefix_space").unwrap_or(false);
-            parsed.with_pre_tokenizer(Some(ByteLevel::new(add_prefix_space, true, true)));
-            false
-        }
-        ("LlamaTokenizer", Spelling::SentencePiece) => {
-            let scheme = match (flag("add_prefix_space"), flag("legacy")) {
-                (Some(false), _) => PrependScheme::Never,
-                (_, Some(true)) => PrependScheme::Always,
-                _ => PrependScheme::First,
-            };
-            parsed.with_pre_tokenizer(Some(Metaspace::new('\u{2581}', scheme, false)));
-            scheme != PrependScheme::Never
-        }
-        _ => return Ok(None),
-    };
-    parsed.with_normalizer(None::<NormalizerWrapper>)?;
-    Ok(Some(strips_leading_space))
 }
 
 /// Like `generate` in transformers, this prefers `generation_config.json` to `config.json`.

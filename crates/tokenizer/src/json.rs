@@ -9,6 +9,7 @@ use crate::frame::{Framing, Layout, Side};
 use crate::pipeline::{Model, Steps};
 use crate::spelling::Spelling;
 use crate::tokenizer::{Description, MAX_VOCABULARY};
+use crate::wordpiece::CONTINUATION;
 
 pub const FILE: &str = "tokenizer.json";
 
@@ -46,6 +47,7 @@ pub fn describe(parsed: tokenizers::Tokenizer) -> Result<Description> {
         Some(TruncationDirection::Left) => Side::Left,
         _ => Side::Right,
     };
+    let spelling = spelling(&parsed);
     let mut model = parsed.get_model().clone();
     if let ModelWrapper::BPE(bpe) = &mut model {
         // Dropout is for training: it makes the ids random.
@@ -59,12 +61,15 @@ pub fn describe(parsed: tokenizers::Tokenizer) -> Result<Description> {
             model: Model::Library(Box::new(model)),
         },
         tokens,
-        spelling: spelling(&parsed),
-        strips_leading_space: has_decoder(&parsed, |step| match step {
-            DecoderWrapper::Strip(strip) => strip.content == ' ' && strip.start > 0,
-            DecoderWrapper::Metaspace(mark) => mark.get_prepend_scheme() != PrependScheme::Never,
-            _ => false,
-        }),
+        spelling,
+        strips_leading_space: spelling == Spelling::WordPiece
+            || has_decoder(&parsed, |step| match step {
+                DecoderWrapper::Strip(strip) => strip.content == ' ' && strip.start > 0,
+                DecoderWrapper::Metaspace(mark) => {
+                    mark.get_prepend_scheme() != PrependScheme::Never
+                }
+                _ => false,
+            }),
         framing: Framing { single, pair, side },
         named: Vec::new(),
         end_tokens: Vec::new(),
@@ -74,7 +79,10 @@ pub fn describe(parsed: tokenizers::Tokenizer) -> Result<Description> {
 
 pub fn spelling(parsed: &tokenizers::Tokenizer) -> Spelling {
     use DecoderWrapper::{ByteFallback, ByteLevel, Metaspace, Replace};
-    if has_decoder(parsed, |step| matches!(step, ByteLevel(_))) {
+    if let ModelWrapper::WordPiece(model) = parsed.get_model() {
+        let is_usual = model.continuing_subword_prefix == CONTINUATION;
+        if is_usual { Spelling::WordPiece } else { Spelling::Plain }
+    } else if has_decoder(parsed, |step| matches!(step, ByteLevel(_))) {
         Spelling::ByteLevel
     } else if has_decoder(parsed, |step| {
         matches!(step, ByteFallback(_) | Metaspace(_) | Replace(_))

@@ -5,6 +5,7 @@
 //! text may become control tokens. Nothing here pads, truncates unasked or starts a thread.
 
 mod added;
+mod classes;
 mod error;
 mod folder;
 mod frame;
@@ -17,6 +18,7 @@ mod preparation;
 mod sentencepiece;
 mod spelling;
 mod tokenizer;
+mod wordpiece;
 
 pub use error::TokenizerError;
 pub use frame::{Framed, Side};

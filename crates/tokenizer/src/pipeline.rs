@@ -12,6 +12,7 @@ use tokenizers::{
 use crate::added::AddedTokens;
 use crate::preparation::Preparation;
 use crate::sentencepiece::SentencePiece;
+use crate::wordpiece::AsciiWords;
 
 /// What turns one word into ids.
 pub enum Model {
@@ -41,13 +42,16 @@ pub struct Pipeline {
     for_start: Preparation,
     for_middle: Preparation,
     model: Model,
+    ascii_words: Option<AsciiWords>,
     control: HashSet<u32>,
     /// What the model gives for a character that it lacks.
     unknown: Option<u32>,
 }
 
 impl Pipeline {
-    pub fn new(Steps { added, normalizer, pre_tokenizer, model }: Steps) -> Result<Self> {
+    pub fn new(steps: Steps) -> Result<Self> {
+        let ascii_words = AsciiWords::new(&steps);
+        let Steps { added, normalizer, pre_tokenizer, model } = steps;
         let control = added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect();
         let (mut normalized, raw): (Vec<_>, _) =
             added.into_iter().partition(|(_, token)| token.normalized);
@@ -69,6 +73,7 @@ impl Pipeline {
             for_start: preparation.clone(),
             for_middle: preparation.without_leading_space(),
             model,
+            ascii_words,
             control,
             unknown: unknown.and_then(|tokens| Some(tokens.first()?.id)),
         })
@@ -90,10 +95,13 @@ impl Pipeline {
             Position::Middle => &self.for_middle,
         };
         let mut ids = Vec::new();
+        let general =
+            |range, ids: &mut _| self.encode_stretch(preparation, text, range, &trusted, ids);
         for (range, id) in self.raw_tokens.split(text, &trusted) {
-            match id {
-                Some(id) => ids.push(id),
-                None => self.encode_stretch(preparation, text, range, &trusted, &mut ids)?,
+            match (id, &self.ascii_words) {
+                (Some(id), _) => ids.push(id),
+                (None, Some(words)) => words.encode(text, range, &mut ids, general)?,
+                (None, None) => general(range, &mut ids)?,
             }
         }
         Ok(ids)
@@ -159,8 +167,8 @@ impl Pipeline {
     ) -> Result<()> {
         for token in model.tokenize(word)? {
             let place = token.offsets.0..token.offsets.1;
-            let is_unknown =
-                Some(token.id) == self.unknown && word.get(place.clone()) != Some(&token.value);
+            let is_unknown = Some(token.id) == self.unknown
+                && word.get(place.clone()) != model.id_to_token(token.id).as_deref();
             if !self.is_control(token.id) || is_unknown || trusted(place) {
                 ids.push(token.id);
                 continue;

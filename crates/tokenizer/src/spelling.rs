@@ -1,5 +1,7 @@
 //! How a vocabulary writes the bytes of its tokens.
 
+use crate::wordpiece::CONTINUATION;
+
 /// SentencePiece's stand-in for a space.
 pub const SPACE_MARK: &str = "\u{2581}";
 
@@ -9,6 +11,8 @@ pub enum Spelling {
     ByteLevel,
     /// Text with [`SPACE_MARK`] for a space, and tokens such as `<0x0A>` for single bytes.
     SentencePiece,
+    /// A space before each piece that lacks the [`CONTINUATION`] mark.
+    WordPiece,
     Plain,
 }
 
@@ -21,6 +25,12 @@ impl Spelling {
             Self::SentencePiece => match fallback_byte(token) {
                 Some(byte) => vec![byte],
                 None => token.replace(SPACE_MARK, " ").into(),
+            },
+            Self::WordPiece => match token.strip_prefix(CONTINUATION) {
+                Some(rest) => rest.into(),
+                // Spaces are lost in encoding. Like transformers, guess that these had none.
+                None if token.is_empty() || token.starts_with(['.', ',', '?', '!']) => token.into(),
+                None => format!(" {token}").into(),
             },
             Self::Plain => token.into(),
         }

@@ -62,8 +62,8 @@ impl Tokenizer {
         let mut token_bytes: Vec<_> = tokens.iter().map(|token| spelling.bytes(token)).collect();
         let mut markers = Vec::new();
         for (id, token) in &steps.added {
-            // Added tokens are plain text, except that SentencePiece's mark is still a space.
-            if token.special || spelling != Spelling::SentencePiece {
+            // Added tokens are plain text, except where the spelling says where spaces go.
+            if token.special || matches!(spelling, Spelling::ByteLevel | Spelling::Plain) {
                 token_bytes[*id as usize] = token.content.clone().into();
             }
             if token.special && !token.content.is_empty() {

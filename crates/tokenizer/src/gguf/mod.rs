@@ -1,5 +1,7 @@
 //! Builds a tokenizer from GGUF metadata.
 
+mod encoders;
+mod framing;
 mod patterns;
 
 use tokenizers::AddedToken;
@@ -8,7 +10,6 @@ use tokenizers::normalizers::{NFC, Prepend, Replace, Sequence};
 use tokenmill_formats::Metadata;
 
 use crate::error::{Result, TokenizerError};
-use crate::frame::{Framing, Layout, Side};
 use crate::infill::InfillTokens;
 use crate::pipeline::{Model, Steps};
 use crate::sentencepiece::SentencePiece;
@@ -23,11 +24,12 @@ const SCORES: &str = "tokenizer.ggml.scores";
 const MERGES: &str = "tokenizer.ggml.merges";
 
 /// A token's name in templates, and its name in GGUF (which does spell "seperator" so).
-const ROLES: [(&str, &str); 6] = [
+const ROLES: [(&str, &str); 7] = [
     ("bos_token", "bos"),
     ("eos_token", "eos"),
     ("unk_token", "unknown"),
     ("pad_token", "padding"),
+    ("cls_token", "cls"),
     ("sep_token", "seperator"),
     ("mask_token", "mask"),
 ];
@@ -42,6 +44,13 @@ const END_MARKERS: [&str; 7] = [
     "<end_of_turn>",
     "<|EOT|>",
 ];
+
+enum Family {
+    ByteLevel,
+    SentencePiece,
+    Unigram,
+    WordPiece,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -59,11 +68,14 @@ struct Vocabulary<'a> {
 }
 
 pub fn describe(metadata: &Metadata) -> Result<Description> {
-    let spelling = match required(MODEL, metadata.string(MODEL)?)? {
-        "gpt2" => Spelling::ByteLevel,
-        "llama" => Spelling::SentencePiece,
-        name => {
-            let supported = "gpt2, llama".into();
+    let name = required(MODEL, metadata.string(MODEL)?)?;
+    let family = match name {
+        "bert" => Family::WordPiece,
+        "gpt2" => Family::ByteLevel,
+        "llama" => Family::SentencePiece,
+        "t5" => Family::Unigram,
+        _ => {
+            let supported = "bert, gpt2, llama, t5".into();
             return Err(TokenizerError::Unsupported { key: MODEL, name: name.into(), supported });
         }
     };
@@ -77,19 +89,34 @@ pub fn describe(metadata: &Metadata) -> Result<Description> {
         vocabulary.kinds[id as usize] = Kind::Control;
     }
 
-    let (steps, adds_bos, adds_space) = if spelling == Spelling::ByteLevel {
-        let rules = Rules::named(required(patterns::KEY, metadata.string(patterns::KEY)?)?)?;
-        (vocabulary.byte_level(rules)?, rules.adds_bos, false)
-    } else {
-        let adds_space = metadata.bool("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
-        (vocabulary.sentencepiece(adds_space)?, true, adds_space)
+    let adds_space = metadata.bool("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
+    let mut tokens = vocabulary.tokens.to_vec();
+    let (steps, framing, spelling) = match family {
+        Family::ByteLevel => {
+            let rules = Rules::named(required(patterns::KEY, metadata.string(patterns::KEY)?)?)?;
+            let framing = vocabulary.framing(rules.adds_bos, false)?;
+            (vocabulary.byte_level(rules)?, framing, Spelling::ByteLevel)
+        }
+        Family::SentencePiece => {
+            let framing = vocabulary.framing(true, false)?;
+            (vocabulary.sentencepiece(adds_space)?, framing, Spelling::SentencePiece)
+        }
+        Family::Unigram => {
+            let framing = vocabulary.framing(true, true)?;
+            (vocabulary.unigram(adds_space)?, framing, Spelling::SentencePiece)
+        }
+        Family::WordPiece => {
+            let framing = vocabulary.bert_framing()?;
+            (vocabulary.wordpiece(&mut tokens)?, framing, Spelling::WordPiece)
+        }
     };
     Ok(Description {
         steps,
-        tokens: vocabulary.tokens.to_vec(),
+        tokens,
         spelling,
-        strips_leading_space: adds_space,
-        framing: vocabulary.framing(adds_bos, false)?,
+        strips_leading_space: spelling == Spelling::WordPiece
+            || (spelling == Spelling::SentencePiece && adds_space),
+        framing,
         named,
         end_tokens: vocabulary.end_tokens()?,
         infill: vocabulary.infill()?,
@@ -138,37 +165,6 @@ impl<'a> Vocabulary<'a> {
                 Err(TokenizerError::invalid(&key, problem))
             }
         }
-    }
-
-    fn added_to_text(&self, role: &str, default: bool) -> Result<Vec<u32>> {
-        let key = format!("tokenizer.ggml.add_{role}_token");
-        match (self.metadata.bool(&key)?, self.id(role)?) {
-            (Some(true), None) => {
-                Err(TokenizerError::invalid(&key, format!("true, but there is no {role} token")))
-            }
-            (adds, id) => Ok(id.filter(|_| adds.unwrap_or(default)).into_iter().collect()),
-        }
-    }
-
-    /// The flags are for files that do not say.
-    fn framing(&self, adds_bos: bool, adds_eos: bool) -> Result<Framing> {
-        let before = self.added_to_text("bos", adds_bos)?;
-        let after = self.added_to_text("eos", adds_eos)?;
-        let adds_separator = self.metadata.bool("tokenizer.ggml.add_sep_token")?;
-        let separator = self.id("seperator")?.filter(|_| adds_separator.unwrap_or(adds_eos));
-        let mut between: Vec<_> = after.iter().copied().chain(separator).collect();
-        if between.is_empty() {
-            // As in Llama's folders, where each text has its own BOS.
-            between.clone_from(&before);
-        }
-        let pair = Layout {
-            before: before.clone(),
-            between,
-            after: after.clone(),
-            second_type_after: None,
-        };
-        let single = Layout { before, after, ..Layout::default() };
-        Ok(Framing { single, pair: Some(pair), side: Side::Right })
     }
 
     fn entries(&self) -> impl Iterator<Item = (u32, &'a str, Kind)> {

@@ -2,7 +2,8 @@
 """Records what transformers does with small tokenizers and templates.
 
 `tokenizers.json` holds the files of each tokenizer with the ids of some texts. `templates.json`
-holds conversations with their text and ids, for the tests of the chat crate.
+holds conversations with their text and ids, for the tests of the chat crate. `encoders.json`
+holds the ids of texts and pairs for the encoder fixtures' tokenizers, with changes to their files.
 """
 
 import json
@@ -112,6 +113,27 @@ TEMPLATES = {
     ),
 }
 
+FIXTURES = HERE.parents[3] / "tests" / "fixtures"
+SHORT, LONG = "a b c d", "Hello, world! 1 2 3"
+# The first text, the second, whether special tokens are added, and the limit.
+ENCODER_CASES: list[tuple[str, str | None, bool, int | None]] = [
+    ("", None, True, None),
+    (" The CAFÉ's cafe\u0301  水車日 Ａb 🦙🦙\r\n\tx ", None, True, None),
+    ("a\x00b\x0cc\x7fd\u200be\xa0f\ufffdg ##ing Novel " + "7" * 101, None, False, 30),
+    ("a[SEP] [MASK]b </s>c <unk>", None, True, None),
+    (LONG, None, True, 5),
+    (LONG, None, False, 5),
+    (SHORT, LONG, True, None),
+    (SHORT, LONG, False, None),
+    ("a", LONG, True, 9),
+    (SHORT, LONG, True, 8),
+    (LONG, SHORT, True, 8),
+    (LONG, SHORT, True, 9),
+    (SHORT, SHORT, True, 8),
+    (SHORT, SHORT, True, 9),
+    (SHORT, "", True, None),
+]
+
 
 def add_tokens(tokenizer: Any, normalized: bool) -> None:
     tokenizer.add_special_tokens(
@@ -192,6 +214,74 @@ def write(name: str, sections: Json) -> None:
     (HERE / name).write_text("{" + ",\n".join(parts) + "}\n")
 
 
+def encoder_folders() -> dict[str, tuple[str, Json]]:
+    """Each is a fixture with the keys to replace in its files. `None` removes a file."""
+    config, file = "tokenizer_config.json", "tokenizer.json"
+    plain = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    cut = {"direction": "Left", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
+    pad = {"strategy": {"Fixed": 64}, "direction": "Right", "pad_to_multiple_of": None}
+    pad_token = {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
+    bert = {"type": "BertProcessing", "sep": ["[SEP]", 3], "cls": ["[CLS]", 2]}
+    flags = {"trim_offsets": True, "add_prefix_space": True}
+    roberta = {"type": "RobertaProcessing", "sep": ["</s>", 2], "cls": ["<s>", 0], **flags}
+    sequence = {"type": "Sequence", "processors": [{"type": "ByteLevel", **flags}, bert]}
+    spaces = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "always"}
+    size = len(json.loads((FIXTURES / "bert" / "hf" / file).read_text())["model"]["vocab"])
+    berts: Json = {
+        "bert": {},
+        "cased": {config: {"do_lower_case": False}},
+        "accents": {config: {"strip_accents": False, "tokenize_chinese_chars": False}},
+        "left in the settings": {config: {"truncation_side": "left"}},
+        "left and padding in the file": {file: {"truncation": cut, "padding": pad | pad_token}},
+        "class over file": {file: {"normalizer": None, "post_processor": None}},
+        "word list": {file: None, "added_tokens.json": {"novel": size}},
+        "word list without settings": {file: None, config: None},
+        "template": {config: plain},
+        "sequence": {config: plain, file: {"post_processor": sequence}},
+    }
+    robertas: Json = {
+        "xlm-roberta": {},
+        "class over spaces": {file: {"pre_tokenizer": spaces}},
+        "roberta": {config: plain, file: {"pre_tokenizer": spaces, "post_processor": roberta}},
+    }
+    return {name: ("bert", changes) for name, changes in berts.items()} | {
+        name: ("xlm-roberta", changes) for name, changes in robertas.items()
+    }
+
+
+def load_encoder(base: str, changes: Json) -> Any:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file in {"config.json", "tokenizer_config.json", "tokenizer.json", *changes}:
+            source = FIXTURES / base / "hf" / file
+            content = json.loads(source.read_text()) if source.exists() else {}
+            if (change := changes.get(file, {})) is not None:
+                (folder / file).write_text(json.dumps(content | change))
+            elif "model" in content:
+                (folder / "vocab.txt").write_text("\n".join(content["model"]["vocab"]) + "\n")
+        return AutoTokenizer.from_pretrained(folder)
+
+
+def record_encoders() -> None:
+    folders = encoder_folders()
+    results: Json = {name: [] for name in folders}
+    for name, (base, changes) in folders.items():
+        tokenizer = load_encoder(base, changes)
+        for first, second, add_special, limit in ENCODER_CASES:
+            batch = tokenizer(
+                [first],
+                None if second is None else [second],
+                add_special_tokens=add_special,
+                truncation=limit is not None,
+                max_length=limit,
+                return_token_type_ids=True,
+            )
+            types = batch["token_type_ids"][0]
+            results[name].append([batch["input_ids"][0], types.index(1) if 1 in types else None])
+    cases = {"cases": ENCODER_CASES}
+    write("encoders.json", {"input": cases, "folders": folders, "results": results})
+
+
 def main() -> None:
     tokenizers = {
         "llama3": byte_level(pre_tokenizers.Split(Regex(LLAMA3_PATTERN), "isolated"), False),
@@ -239,6 +329,7 @@ def main() -> None:
             }
     write("tokenizers.json", {"tokenizers": tokenizers, "folders": folders})
     write("templates.json", {"input": {"messages": MESSAGES, "tools": [TOOL]}, "cases": chats})
+    record_encoders()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
 
 use crate::folders::{REFERENCE, decode, ids};
-use crate::gguf_file::{byte_level, load, sentencepiece};
+use crate::gguf_file::{byte_level, load, sentencepiece, unigram, wordpiece};
 
 fn with(mut metadata: Value, key: &str, value: Value) -> Value {
     metadata[key] = value;
@@ -89,6 +89,37 @@ fn sentencepiece_merges_by_score_and_then_from_the_left() {
 }
 
 #[test]
+fn wordpiece_follows_the_normalizer_keys() {
+    for (lowercase, strip_accents, expected) in [
+        (None, None, 4),
+        (Some(false), Some(true), 5),
+        (Some(true), Some(false), 6),
+        (Some(false), None, 7),
+    ] {
+        let metadata = with(wordpiece(), "normalizer.lowercase", json!(lowercase));
+        let tokenizer =
+            load(&with(metadata, "normalizer.strip_accents", json!(strip_accents))).unwrap();
+        assert_eq!(tokenizer.encode("Ée [SEP]z", true).unwrap(), [1, expected, 8, 2, 0, 2]);
+        assert_eq!(tokenizer.decode(&[1, 4, 8, 3, 2]), "ee [unused0]");
+    }
+}
+
+#[test]
+fn unigram_follows_the_keys_about_spaces() {
+    for (adds, removes, expected) in [
+        (true, true, " a| a|</s>"),
+        (false, true, "a| a|</s>"),
+        (true, false, " a| | a| |</s>"),
+        (false, false, "a| | a| |</s>"),
+    ] {
+        let metadata = with(unigram(), "add_space_prefix", json!(adds));
+        let tokenizer = load(&with(metadata, "remove_extra_whitespaces", json!(removes))).unwrap();
+        assert_eq!(pieces(&tokenizer, &tokenizer.encode("a  a ", true).unwrap()), expected);
+        assert_eq!(tokenizer.encode("[PAD5]", false).unwrap().last(), Some(&0));
+    }
+}
+
+#[test]
 fn unknown_kinds_are_refused_with_the_list_of_known_ones() {
     let error = load(&byte_level("novel")).err().unwrap().to_string();
     assert!(error.contains("\"novel\"") && error.contains("smollm, starcoder, tekken"), "{error}");
@@ -115,6 +146,10 @@ fn damaged_metadata_is_named() {
         (bytes(), "eos_token_id", json!(99_999_999)),
         (without_bos, "add_bos_token", json!(true)),
         (sentencepiece(), "scores", json!([0.5])),
+        (unigram(), "scores", Value::Null),
+        (unigram(), "precompiled_charsmap", json!([255, 255, 255, 255, 0])),
+        (unigram(), "precompiled_charsmap", json!([0, 0, 0, 0])),
+        (wordpiece(), "cls_token_id", json!(99)),
         (sentencepiece(), "token_type", json!(vec![9; count])),
     ] {
         let error = load(&with(metadata, key, value)).err().unwrap().to_string();

@@ -57,6 +57,20 @@ pub fn sentencepiece() -> Value {
     })
 }
 
+/// A WordPiece vocabulary that names its tokens as old files do, and marks none as control.
+pub fn wordpiece() -> Value {
+    let tokens = ["[UNK]", "[CLS]", "[SEP]", "[unused0]", "▁e", "▁E", "▁é", "▁É", "e"];
+    json!({"model": "bert", "tokens": tokens, "token_type": vec![1; tokens.len()], "cls_token_id": 1})
+}
+
+pub fn unigram() -> Value {
+    json!({
+        "model": "t5", "tokens": ["<unk>", "</s>", "▁", "a", "▁a", "[PAD5]"],
+        "token_type": [2, 3, 1, 1, 1, 5], "scores": [0.0, 0.0, -1.0, -1.0, -1.0, -1e4],
+        "eos_token_id": 1,
+    })
+}
+
 fn type_code(value: &Value) -> u32 {
     match value {
         Value::Number(number) if number.is_f64() => 6,

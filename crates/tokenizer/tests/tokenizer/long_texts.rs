@@ -2,6 +2,7 @@
 
 use tokenmill_tokenizer::{MAX_TEXT_BYTES, Tokenizer, TokenizerError};
 
+use crate::encoders::{fixture, open};
 use crate::folders::TestFolder;
 use crate::gguf_file::{byte_level, load, sentencepiece};
 
@@ -45,4 +46,21 @@ fn a_text_over_the_limit_is_refused_and_a_hopeless_one_is_known_early() {
     let text = "a".repeat(MAX_TEXT_BYTES + 1);
     assert!(matches!(tokenizer.encode(&text, true), Err(TokenizerError::TextTooLong { .. })));
     assert!(tokenizer.min_tokens(&text) > MAX_TEXT_BYTES / 16);
+}
+
+#[test]
+fn megabyte_runs_with_wordpiece_and_unigram() {
+    for name in ["bert/hf", "xlm-roberta/hf"] {
+        let tokenizer = open(&fixture(name)).unwrap();
+        let count = |text: &str| {
+            let text = text.repeat((1 << 20) / text.len());
+            let ids = tokenizer.encode(&text, false).unwrap();
+            assert!(tokenizer.min_tokens(&text) <= ids.len());
+            ids.len()
+        };
+        assert_eq!([count(" "), count("\n")], [0, 0]);
+        // One unknown word, or a piece for each letter.
+        assert_eq!(count("q"), if name == "bert/hf" { 1 } else { 1 << 20 });
+        assert_eq!(tokenizer.min_tokens(&"the ".repeat(1000)), 999);
+    }
 }

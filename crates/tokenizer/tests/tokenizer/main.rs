@@ -1,6 +1,7 @@
 #[path = "../reference/folders.rs"]
 mod folders;
 
+mod encoders;
 mod from_folders;
 mod from_gguf;
 mod gguf_file;

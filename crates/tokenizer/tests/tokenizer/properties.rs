@@ -4,6 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tokenmill_tokenizer::Tokenizer;
 
+use crate::encoders::read;
 use crate::folders::{REFERENCE, TestFolder, decode, random_text};
 
 const PARTS: [&str; 20] = [
@@ -94,4 +95,42 @@ fn the_lower_bound_allows_for_text_that_is_dropped() {
     let mut json = REFERENCE["tokenizers"]["llama3"].clone();
     json["normalizer"] = json!({"type": "Replace", "pattern": {"String": "a"}, "content": ""});
     assert_eq!(Tokenizer::from_json(&json.to_string()).unwrap().min_tokens(&"a".repeat(1000)), 0);
+}
+
+#[test]
+fn encoders_agree_with_the_library_on_and_beside_ascii() {
+    let long = "a".repeat(50);
+    let mut parts = vec![
+        "Hello", "the", "ing", "##", "[SEP]", "</s>", "<mask>", "é", "\u{301}", "İ", "Σ", "水",
+        "🦙", "Ａ", "\u{85}", "\u{A0}", "\u{200B}", "\u{2581}", "\r\n", &long,
+    ];
+    parts.extend([" "; 12]);
+    let ascii: Vec<_> = ('\0'..='\x7F').map(String::from).collect();
+    let mut random = Rng::with_seed(4);
+    for round in 0..60 {
+        let base = if round % 4 == 0 { "xlm-roberta" } else { "bert" };
+        let mut json = read(&format!("{base}/hf/tokenizer.json"));
+        if base == "bert" {
+            for flag in ["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"] {
+                json["normalizer"][flag] = random.bool().into();
+            }
+            json["model"]["max_input_chars_per_word"] = random.choice([5, 100]).into();
+        }
+        let token = &mut json["added_tokens"][4];
+        for flag in ["lstrip", "rstrip", "single_word", "normalized"] {
+            token[flag] = (random.u8(..4) == 0).into();
+        }
+        token["content"] = random.choice(["<mask>", "<mask>", "the", "the the"]).into();
+        let json = json.to_string();
+        let (ours, theirs) =
+            (Tokenizer::from_json(&json).unwrap(), json.parse::<tokenizers::Tokenizer>().unwrap());
+        for _ in 0..60 {
+            let mut parts = parts.clone();
+            parts.extend((0..16).map(|_| ascii[random.usize(..128)].as_str()));
+            let text = random_text(&mut random, &parts, 16);
+            let ids = ours.encode(&text, false).unwrap();
+            assert!(ours.min_tokens(&text) <= ids.len(), "{text:?}");
+            assert_eq!(ids, theirs.encode(text.as_str(), false).unwrap().get_ids(), "{text:?}");
+        }
+    }
 }
