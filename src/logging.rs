@@ -25,8 +25,18 @@ pub enum LogLevel {
     Trace,
 }
 
-/// Call it once.
+/// Call this or [`start_for_command`], once.
 pub fn start(format: LogFormat, level: Option<LogLevel>) {
+    start_with(format, level, Targets::new());
+}
+
+/// For commands other than `serve`, whose requests get no line each unless `RUST_LOG` asks.
+pub fn start_for_command() {
+    let quiet = Targets::new().with_target("tokenmill_server::request_log", Level::WARN);
+    start_with(LogFormat::Text, None, quiet);
+}
+
+fn start_with(format: LogFormat, level: Option<LogLevel>, usual: Targets) {
     let level = level.map(|level| match level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -37,7 +47,7 @@ pub fn start(format: LogFormat, level: Option<LogLevel>) {
     let from_variable = std::env::var("RUST_LOG").ok().filter(|_| level.is_none());
     let level = level.unwrap_or(Level::INFO);
     let filter = from_variable.and_then(|filter| filter.parse().ok());
-    let filter = filter.unwrap_or_else(|| Targets::new().with_default(level));
+    let filter = filter.unwrap_or_else(|| usual.with_default(level));
     // `RUST_LOG` does not hide what the command itself has to say, in either format.
     let filter = filter.with_target(module_path!(), level);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);

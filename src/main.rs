@@ -1,5 +1,6 @@
 //! The `tokenmill` command.
 
+mod batch;
 mod bench;
 mod budget;
 mod catalog;
@@ -23,8 +24,6 @@ use std::time::Instant;
 
 use clap::Parser;
 
-use logging::LogFormat;
-
 /// Runs language models on your own hardware.
 #[derive(Parser)]
 #[command(version, after_help = "To start: tokenmill serve")]
@@ -33,6 +32,8 @@ enum Command {
     Serve(config::Flags),
     /// Answer one prompt, or chat in the terminal
     Run(run::Args),
+    /// Answer a file of requests
+    RunBatch(batch::Args),
     /// Measure a model's speed and memory
     Bench(bench::Args),
 }
@@ -42,19 +43,22 @@ fn main() -> ExitCode {
     let command = Command::parse_from(arguments());
     // `serve` has settings for its log.
     if !matches!(command, Command::Serve(_)) {
-        logging::start(LogFormat::Text, None);
+        logging::start_for_command();
     }
+    let success = |()| ExitCode::SUCCESS;
     let result = match command {
-        Command::Serve(flags) => serve::serve(&flags),
-        Command::Run(args) => run::run(args),
-        Command::Bench(args) => bench::bench(&args, started),
+        Command::Serve(flags) => serve::serve(&flags).map(success),
+        Command::Run(args) => run::run(args).map(success),
+        Command::RunBatch(args) => batch::run_batch(&args),
+        Command::Bench(args) => bench::bench(&args, started).map(success),
     };
     match result {
-        Err(error) if !is_closed_pipe(&error) => {
+        Ok(status) => status,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
             terminal::error(format_args!("{error:#}"));
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
     }
 }
 

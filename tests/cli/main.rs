@@ -1,5 +1,7 @@
 //! The `tokenmill` binary, run as a user would on the toy checkpoints.
 
+mod batch;
+mod batch_resume;
 mod bench;
 mod bench_url;
 mod config_errors;

@@ -1,0 +1,99 @@
+//! The one model of a run.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokenmill_chat::reply::Generator;
+use tokenmill_engine::{EngineOptions, PAGE_TOKENS};
+use tokenmill_formats::Checkpoint;
+use tokenmill_server::{Listing, Models, Unavailable};
+
+use super::row::ModelDigest;
+use crate::config::RequestDefaults;
+use crate::load::{Extras, Files, LoadArgs, MODEL_HELP, Processor, Quant, at_least_one};
+use crate::terminal::note;
+
+/// The window bounds what waits, so the engine need never turn a row away.
+const MAX_WAITING: usize = 1 << 30;
+
+#[derive(clap::Args)]
+pub struct ModelArgs {
+    #[arg(help = MODEL_HELP)]
+    pub model: String,
+    /// What replies call the model
+    #[arg(long, value_name = "NAME")]
+    alias: Option<String>,
+    /// Most replies that are computed at once
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    #[arg(default_value_t = EngineOptions::default().max_running)]
+    pub max_running: usize,
+    #[command(flatten)]
+    pub load: LoadArgs,
+    #[command(flatten)]
+    pub extras: Extras,
+    #[command(flatten)]
+    defaults: RequestDefaults,
+}
+
+impl ModelArgs {
+    /// Part of the output's format. It covers the files' content, so they may be moved or renamed.
+    pub fn digest(&self, checkpoint: &Checkpoint) -> Result<ModelDigest> {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(match self.load.quant {
+            None => b"none",
+            Some(Quant::Q8_0) => b"q8_0",
+            Some(Quant::Q4_0) => b"q4_0",
+        });
+        if let Checkpoint::Folder(folder) = checkpoint {
+            hasher.update(folder.config().to_string().as_bytes());
+        }
+        for path in checkpoint.weight_files() {
+            hasher.update_reader(File::open(path)?)?;
+        }
+        let start = *hasher.finalize().as_bytes().first_chunk().expect("a digest has 32 bytes");
+        Ok(ModelDigest(u64::from_be_bytes(start)))
+    }
+
+    pub fn start(&self, files: Files) -> Result<OneModel> {
+        let mut loaded = files.load(&Processor::new(self.load.threads), None)?;
+        loaded.name = self.alias.clone().unwrap_or(loaded.name);
+        (loaded.engine.max_running, loaded.engine.max_waiting) = (self.max_running, MAX_WAITING);
+        loaded.sampling = self.defaults.sampling().or(loaded.sampling);
+        // A larger cache would go on filling with finished rows for as long as the file lasts.
+        let budget = &mut loaded.budget;
+        let needed = budget.context.next_multiple_of(PAGE_TOKENS).saturating_mul(self.max_running);
+        if self.load.cache_memory.is_none() && needed < budget.cache_tokens {
+            (budget.cache_tokens, budget.source) = (needed, "--max-running full contexts");
+        }
+        note(format_args!("Loaded {loaded}"));
+        note(loaded.memory_plan());
+        let id = loaded.name.clone();
+        let generator = loaded.start()?.with_default_max_tokens(self.defaults.max_tokens);
+        Ok(OneModel { id, generator: Arc::new(generator) })
+    }
+}
+
+pub struct OneModel {
+    id: String,
+    generator: Arc<Generator>,
+}
+
+impl Models for OneModel {
+    fn list(&self) -> Vec<Listing> {
+        let context = Some(self.generator.engine().context());
+        vec![Listing { id: self.id.clone(), aliases: Vec::new(), context }]
+    }
+
+    fn loaded(&self, _id: &str) -> Option<Arc<Generator>> {
+        Some(Arc::clone(&self.generator))
+    }
+
+    fn acquire(&self, _id: &str) -> Result<Arc<Generator>, Unavailable> {
+        Ok(Arc::clone(&self.generator))
+    }
+
+    fn is_initializing(&self) -> bool {
+        false
+    }
+}
