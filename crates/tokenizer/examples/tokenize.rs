@@ -1,8 +1,8 @@
 //! Tokenizes texts with a model's tokenizer, to compare it with another implementation.
 //!
 //! Usage: `tokenize MODEL`, with one JSON string on each line of standard input. Each gives a line
-//! with its ids, without BOS. A line `[FIRST, SECOND, LIMIT]`, where the last two may be null, gives
-//! the model's whole input. Times go to standard error.
+//! with its ids, without BOS. A line `[FIRST, SECOND, LIMIT]`, where the last two may be null,
+//! gives the model's whole input. Times go to standard error.
 
 use std::error::Error;
 use std::path::PathBuf;

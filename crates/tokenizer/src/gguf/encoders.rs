@@ -1,4 +1,4 @@
-//! The tokenizers of encoders: WordPiece, which GGUF calls `bert`, and Unigram, which it calls `t5`.
+//! For encoders: WordPiece, which GGUF calls `bert`, and Unigram, which it calls `t5`.
 
 use tokenizers::models::unigram::Unigram;
 use tokenizers::normalizers::replace::ReplacePattern;

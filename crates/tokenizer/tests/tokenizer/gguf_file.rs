@@ -60,7 +60,8 @@ pub fn sentencepiece() -> Value {
 /// A WordPiece vocabulary that names its tokens as old files do, and marks none as control.
 pub fn wordpiece() -> Value {
     let tokens = ["[UNK]", "[CLS]", "[SEP]", "[unused0]", "▁e", "▁E", "▁é", "▁É", "e"];
-    json!({"model": "bert", "tokens": tokens, "token_type": vec![1; tokens.len()], "cls_token_id": 1})
+    let types = vec![1; tokens.len()];
+    json!({"model": "bert", "tokens": tokens, "token_type": types, "cls_token_id": 1})
 }
 
 pub fn unigram() -> Value {
