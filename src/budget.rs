@@ -9,6 +9,8 @@ use tokenmill_engine::PAGE_TOKENS;
 const UNKNOWN_MEMORY: u64 = 4 << 30;
 /// However many models are listed, a default cache is no less than this part of half the memory.
 const MAX_SHARES: usize = 4;
+/// An encoder's pages take no memory, so it gets more than its running inputs can ever use.
+const ENCODER_TOKENS: usize = 1 << 26;
 
 pub fn size(text: &str) -> Result<u64, &'static str> {
     let size = text.trim().parse::<ByteSize>();
@@ -89,7 +91,7 @@ impl Room {
     /// The cache gets its share, or more if `--ctx` needs it.
     pub fn shared(allowance: Allowance, weight_bytes: u64, demand: Demand) -> Result<Self> {
         let free = allowance.left_by(weight_bytes)?;
-        let context = demand.context.map_or(1, |tokens| tokens.min(demand.trained_context));
+        let context = demand.context.map_or(1, |tokens| tokens.min(demand.max_context));
         let default_cache = allowance.share.max(demand.bytes_for(context)).min(free);
         Ok(Self { free: Some(free), default_cache, default_name: "its share of the memory" })
     }
@@ -116,7 +118,9 @@ pub struct Demand {
     /// `--cache-memory`.
     pub cache_bytes: Option<u64>,
     pub trained_context: usize,
-    /// In the model's cache and the draft model's together.
+    /// The most that `--ctx` may be.
+    pub max_context: usize,
+    /// In the model's cache and the draft model's together. 0 for an encoder.
     pub bytes_per_token: u64,
 }
 
@@ -139,13 +143,15 @@ impl Demand {
 
 impl Budget {
     pub fn new(demand: Demand, room: Room) -> Result<Self> {
-        let Demand { trained_context, bytes_per_token, .. } = demand;
-        check_free(demand.cache_bytes, room.free)?;
+        let Demand { trained_context, max_context, bytes_per_token, .. } = demand;
+        check_free(demand.cache_bytes.filter(|_| bytes_per_token > 0), room.free)?;
         let (cache_bytes, source, remedy) = match demand.cache_bytes {
             Some(bytes) => (bytes, "--cache-memory", "Raise --cache-memory"),
             None => (room.default_cache, room.default_name, "Free some memory"),
         };
-        let tokens = usize::try_from(cache_bytes / bytes_per_token.max(1)).unwrap_or(usize::MAX);
+        let tokens = cache_bytes.checked_div(bytes_per_token);
+        let tokens =
+            tokens.map_or(ENCODER_TOKENS, |tokens| tokens.try_into().unwrap_or(usize::MAX));
         let cache_tokens = tokens - tokens % PAGE_TOKENS;
 
         let bytes_for = |tokens| HumanBytes(demand.bytes_for(tokens));
@@ -158,9 +164,9 @@ impl Budget {
         );
         let context = demand.context.unwrap_or(trained_context.min(cache_tokens));
         ensure!(
-            context <= trained_context,
-            "--ctx {context} is more than the {trained_context} tokens that this model was trained \
-             for. Use --ctx {trained_context} or less"
+            context <= max_context,
+            "--ctx {context} is more than the {max_context} tokens that this model was trained \
+             for. Use --ctx {max_context} or less"
         );
         ensure!(
             context <= cache_tokens,
@@ -181,6 +187,7 @@ mod tests {
         context: None,
         cache_bytes: None,
         trained_context: 10 * PAGE_TOKENS,
+        max_context: 10 * PAGE_TOKENS,
         bytes_per_token: 1000,
     };
 

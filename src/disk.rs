@@ -33,6 +33,15 @@ pub struct Folder<'a> {
 }
 
 impl DiskArgs {
+    /// For an encoder.
+    pub fn refuse(&self) -> Result<()> {
+        ensure!(
+            self.disk_cache.is_none(),
+            "--disk-cache keeps a model's cache, and an encoder has none. Leave it out for this model"
+        );
+        Ok(())
+    }
+
     /// Needs no model, so a wrong path can be reported before a long download.
     pub fn make_folder(&self) -> Result<Option<Folder<'_>>> {
         let Some(path) = &self.disk_cache else { return Ok(None) };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use tokenmill_cpu::Cpu;
 use tokenmill_engine::{DraftSource, Drafting, MAX_DRAFT_TOKENS};
 use tokenmill_formats::Checkpoint;
@@ -47,6 +47,16 @@ impl DraftArgs {
         open().map(Some).with_context(|| unusable(name))
     }
 
+    /// For a model that generates nothing.
+    pub fn refuse(&self) -> Result<()> {
+        ensure!(
+            self.draft.is_none(),
+            "--draft speeds up generation, and this model cannot generate. Leave it out for this \
+             model"
+        );
+        Ok(())
+    }
+
     /// Opens a draft model that needs no download.
     pub fn check(&self) -> Result<()> {
         if self.draft.as_deref().is_some_and(tokenmill_hub::is_local) {
@@ -66,7 +76,9 @@ impl DraftArgs {
         let Some(name) = &self.draft else { return Ok(None) };
         let load = |checkpoint| -> Result<_> {
             check_same_tokens(served, &Tokenizer::from_checkpoint(checkpoint)?)?;
-            Ok(Arc::new(Model::load(checkpoint, Arc::new(cpu.clone()), options)?))
+            let model = Model::load(checkpoint, Arc::new(cpu.clone()), options)?;
+            ensure!(model.info().abilities.generates, "it cannot generate text");
+            Ok(Arc::new(model))
         };
         let model = files.map(load).transpose().with_context(|| unusable(name))?;
         Ok(Some(Draft { model, fixed_tokens: self.draft_tokens }))

@@ -55,6 +55,7 @@ pub fn run(mut args: Args) -> Result<()> {
     );
 
     let loaded = Loaded::with_extras(&args.model, &args.load, &args.extras)?;
+    loaded.ensure_generates()?;
     let templated = loaded.has_chat_template();
     if prompt.is_none() {
         note(format_args!("Loaded {loaded}\n{}", loaded.memory_plan()));

@@ -46,6 +46,7 @@ pub fn bench(model: &str, args: &Args, started: Instant) -> Result<()> {
     ensure!(output_tokens >= 2, "--output-tokens must be at least 2: prefill makes the first");
 
     let mut loaded = Loaded::new(model, &args.load)?;
+    loaded.ensure_generates()?;
     note(format_args!("Loaded {loaded}"));
     let cache_tokens = fit_cache(&mut loaded, args)?;
     let (model, threads, cache_type) = (loaded.model.clone(), loaded.threads, loaded.cache_type);

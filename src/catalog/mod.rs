@@ -156,7 +156,7 @@ impl Catalog {
         config.check_rope(files.checkpoint())?;
         let allowance = self.sharing.allowance();
         if let Some(allowance) = allowance {
-            let expected = allowance.expect(files.weight_bytes(), load.cache_memory)?;
+            let expected = allowance.expect(files.weight_bytes(), files.cache_bytes())?;
             self.reserve(index, expected, allowance.total)?;
         }
         let mut loaded = files.load(&self.processor, allowance)?;

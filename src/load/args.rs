@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use tokenmill_formats::{Checkpoint, WeightType};
-use tokenmill_model::CacheType;
+use tokenmill_model::{CacheType, is_encoder};
 
 use crate::budget::size;
 use crate::disk::DiskArgs;
@@ -52,7 +52,17 @@ impl Extras {
     /// Finds what would fail a load, but downloads nothing. `files` are the model's, if at hand.
     pub fn check(&self, files: Option<&Checkpoint>) -> Result<()> {
         self.template.check(files)?;
+        files.map_or(Ok(()), |files| self.check_kind(files))?;
         self.draft.check()
+    }
+
+    /// Refuses the flags that can do nothing for an encoder.
+    pub(super) fn check_kind(&self, files: &Checkpoint) -> Result<()> {
+        if is_encoder(files) {
+            self.draft.refuse()?;
+            self.disk.refuse()?;
+        }
+        Ok(())
     }
 }
 

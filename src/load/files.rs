@@ -8,9 +8,9 @@ use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::SamplingOverrides;
 use tokenmill_cpu::Cpu;
 use tokenmill_engine::EngineOptions;
-use tokenmill_formats::{Checkpoint, WeightType};
+use tokenmill_formats::{Checkpoint, SentenceFiles, WeightType};
 use tokenmill_hub::Resolved;
-use tokenmill_model::{LoadOptions, Model};
+use tokenmill_model::{LoadOptions, Model, ModelInfo, is_encoder};
 use tokenmill_tokenizer::Tokenizer;
 
 use super::{Extras, LoadArgs, Loaded};
@@ -57,6 +57,7 @@ impl<'a> Files<'a> {
         let Resolved { path, name } = source.resolve()?;
         let checkpoint =
             Checkpoint::open(&path).with_context(|| format!("cannot load {source}"))?;
+        extras.check_kind(&checkpoint)?;
         Ok(Self { source, name, checkpoint, draft: extras.draft.open()?, folder, args, extras })
     }
 
@@ -78,13 +79,22 @@ impl<'a> Files<'a> {
         bytes.sum()
     }
 
+    /// The cache's size, where it is settled already.
+    pub fn cache_bytes(&self) -> Option<u64> {
+        if is_encoder(&self.checkpoint) { Some(0) } else { self.args.cache_memory }
+    }
+
     pub fn load(self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
         let Self { source, args, extras, ref checkpoint, .. } = self;
         let cpu = &processor.cpu;
         let options = LoadOptions { quantize: args.quant.map(Into::into) };
-        let (model, TextParts { tokenizer, template, sampling }) =
+        let (model, TextParts { tokenizer, template, sampling, sentence_files }) =
             read(checkpoint, &extras.template, cpu, &options)
                 .with_context(|| format!("cannot load {source}"))?;
+        let ModelInfo { abilities, trained_context, max_context, .. } = *model.info();
+        if !abilities.generates {
+            extras.draft.refuse()?;
+        }
         let draft = extras.draft.load(self.draft.as_ref(), &tokenizer, cpu, &options)?;
 
         let cache_type = args.cache_type.into();
@@ -92,10 +102,8 @@ impl<'a> Files<'a> {
         let weight_bytes = models.clone().map(|each| each.info().weight_bytes as u64).sum();
         let bytes_per_token =
             models.map(|each| each.cache_bytes_per_token(cache_type) as u64).sum();
-        let trained_context = model.info().trained_context;
-        let context = args.context(trained_context);
-        let demand =
-            Demand { context, cache_bytes: args.cache_memory, trained_context, bytes_per_token };
+        let (context, cache_bytes) = (args.context(max_context), args.cache_memory);
+        let demand = Demand { context, cache_bytes, trained_context, max_context, bytes_per_token };
         let room = match allowance {
             Some(allowance) => Room::shared(allowance, weight_bytes, demand)?,
             None => Room::alone(tokenmill_platform::available_memory()),
@@ -119,6 +127,7 @@ impl<'a> Files<'a> {
             cache_type,
             engine: EngineOptions { disk_cache: disk_cache.transpose()?, ..Default::default() },
             sampling,
+            sentence_files,
             weight_bytes,
             bytes_per_token,
             draft,
@@ -133,6 +142,7 @@ struct TextParts {
     tokenizer: Tokenizer,
     template: Option<ChatTemplate>,
     sampling: SamplingOverrides,
+    sentence_files: Option<SentenceFiles>,
 }
 
 fn read(
@@ -145,7 +155,8 @@ fn read(
         let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
         let template = template.read(checkpoint, &tokenizer)?;
         let sampling = SamplingOverrides::from_checkpoint(checkpoint)?;
-        Ok(TextParts { tokenizer, template, sampling })
+        let sentence_files = SentenceFiles::read(checkpoint)?;
+        Ok(TextParts { tokenizer, template, sampling, sentence_files })
     };
     // A large tokenizer takes as long to build as small weights take to load.
     let (model, text) = thread::scope(|scope| {

@@ -6,11 +6,12 @@ mod files;
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Generator, SamplingOverrides, TemplateSettings};
 use tokenmill_engine::{Engine, EngineOptions};
+use tokenmill_formats::SentenceFiles;
 use tokenmill_model::{CacheType, Context, Model};
 use tokenmill_tokenizer::Tokenizer;
 
@@ -38,6 +39,7 @@ pub struct Loaded {
     bytes_per_token: u64,
     draft: Option<Draft>,
     tokenizer: Tokenizer,
+    sentence_files: Option<SentenceFiles>,
     template: Option<ChatTemplate>,
     template_settings: TemplateSettings,
 }
@@ -59,6 +61,9 @@ impl Loaded {
     /// One line on where the memory goes.
     pub fn memory_plan(&self) -> String {
         let weights = |model: &Model| HumanBytes(model.info().weight_bytes as u64);
+        if self.model.info().abilities.is_encoder {
+            return format!("Memory: {} of weights; an encoder has no cache", weights(&self.model));
+        }
         let draft = self.draft.as_ref().and_then(|draft| draft.model.as_ref());
         let draft = draft.map(|model| format!(", {} of draft weights", weights(model)));
         let tokens = self.budget.cache_tokens;
@@ -70,6 +75,21 @@ impl Loaded {
             format!("{:?}", self.cache_type).to_lowercase(),
             self.budget.source,
         )
+    }
+
+    /// For the commands that can do nothing else.
+    pub fn ensure_generates(&self) -> Result<()> {
+        let abilities = self.model.info().abilities;
+        let (gives, routes) = match abilities.labels {
+            Some(_) => ("scores", "/v1/rerank or /v1/reward"),
+            None => ("embeddings", "/v1/embeddings"),
+        };
+        ensure!(
+            abilities.generates,
+            "{} gives {gives} and cannot generate text. Use `tokenmill serve` and {routes}",
+            self.name
+        );
+        Ok(())
     }
 
     pub fn has_chat_template(&self) -> bool {
@@ -84,7 +104,9 @@ impl Loaded {
         let engine = Engine::start(core, EngineOptions { context, drafting, ..self.engine })?;
         let generator =
             Generator::new(engine, Arc::new(self.tokenizer), self.template, self.sampling);
-        Ok(generator.with_template_settings(self.template_settings))
+        Ok(generator
+            .with_template_settings(self.template_settings)
+            .with_sentence_files(self.sentence_files))
     }
 }
 

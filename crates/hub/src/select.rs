@@ -12,13 +12,21 @@ use crate::{FetchError, gguf};
 
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-const REQUIRED: [&str; 2] = ["config.json", "tokenizer.json"];
-const OPTIONAL: [&str; 5] = [
+const MODULES: &str = "modules.json";
+/// One file of each group. Older BERT models have only a `vocab.txt`.
+const REQUIRED: [&[&str]; 2] = [&["config.json"], &["tokenizer.json", "vocab.txt"]];
+const OPTIONAL: [&str; 11] = [
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    MODULES,
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
+    "sentence_roberta_config.json",
+    "sentence_xlm-roberta_config.json",
 ];
 
 /// Calls `ensure` for each of `files` that the model needs, and returns the model's path.
@@ -29,7 +37,10 @@ pub(crate) fn assemble(
     snapshot: &Path,
     ensure: impl Fn(&str) -> Result<(), FetchError>,
 ) -> Result<PathBuf, FetchError> {
-    let missing = REQUIRED.into_iter().find(|&file| !files.contains(file));
+    let first_of =
+        |group: &[&'static str]| group.iter().copied().find(|&file| files.contains(file));
+    let missing =
+        REQUIRED.into_iter().find(|group| first_of(group).is_none()).map(|group| group[0]);
     let has_safetensors = files.contains(WEIGHTS) || files.contains(INDEX);
     if repo.tag.is_some() || !has_safetensors || missing.is_some() {
         let parts = gguf::choose(repo, files).map_err(|error| match (error, missing) {
@@ -43,8 +54,17 @@ pub(crate) fn assemble(
     }
 
     // Weights come last: an interrupted download must not pass for a model without a chat template.
-    let mut small = REQUIRED.into_iter().chain(OPTIONAL).filter(|&file| files.contains(file));
-    small.try_for_each(&ensure)?;
+    let optional = OPTIONAL.into_iter().filter(|&file| files.contains(file));
+    REQUIRED.into_iter().filter_map(first_of).chain(optional).try_for_each(&ensure)?;
+    if files.contains(MODULES) {
+        for (file, is_needed) in module_files(&snapshot.join(MODULES)) {
+            if files.contains(&file) {
+                ensure(&file)?;
+            } else if is_needed {
+                return Err(FetchError::MissingFile(file.escape_debug().to_string()));
+            }
+        }
+    }
     if files.contains(WEIGHTS) {
         ensure(WEIGHTS)?;
     } else {
@@ -59,9 +79,31 @@ pub(crate) fn assemble(
     Ok(snapshot.into())
 }
 
+/// The files of the sentence-transformers modules that can be loaded, and whether each must exist.
+/// What is wrong with the list is for the loader to say.
+fn module_files(list: &Path) -> Vec<(String, bool)> {
+    let modules = read_json(list).unwrap_or_default();
+    let mut files = Vec::new();
+    for module in modules.as_array().into_iter().flatten() {
+        let kind = module["type"].as_str().and_then(|class| class.rsplit('.').next());
+        let (names, is_needed): (&[&str], _) = match kind {
+            Some("Pooling") => (&["config.json"], true),
+            Some("Dense") => (&["config.json", WEIGHTS], true),
+            Some("Normalize") => (&["config.json"], false),
+            _ => continue,
+        };
+        let folder = module["path"].as_str().unwrap_or_default();
+        files.extend(names.iter().map(|name| (format!("{folder}/{name}"), is_needed)));
+    }
+    files
+}
+
+fn read_json(path: &Path) -> Option<Value> {
+    serde_json::from_str(fs::read_to_string(path).ok()?.trim_start_matches('\u{feff}')).ok()
+}
+
 fn shards(index: &Path) -> Option<BTreeSet<String>> {
-    let text = fs::read_to_string(index).ok()?;
-    let index: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    let index = read_json(index)?;
     let map = index.get("weight_map")?.as_object().filter(|map| !map.is_empty())?;
     map.values().map(|file| Some(file.as_str()?.to_owned())).collect()
 }

@@ -16,6 +16,7 @@ mod pooler;
 mod readout;
 mod weights;
 
+pub use architectures::is_encoder;
 pub use batch::{Batch, BatchSpan};
 pub use blocks::RopeSettings;
 pub use context::Context;

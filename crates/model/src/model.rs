@@ -71,9 +71,9 @@ impl Model {
         let weights = Weights::new(checkpoint, &*backend, options, &tally);
         let architecture = load(config, weights)?;
         let Embeddings { vocab_size, hidden_size, gives_logits, .. } = *architecture.embeddings();
-        let is_encoder = architecture.max_input().is_some();
+        let is_encoder = architectures::is_encoder(checkpoint);
         let context = || config.size(["max_position_embeddings", "context_length"]);
-        let max_context = architecture.max_input().map_or_else(context, Ok)?;
+        let max_context = architecture.max_context().map_or_else(context, Ok)?;
         let limit = length_limit(checkpoint, sentence_files.as_ref(), is_encoder)?;
 
         let scores = Readout::scores(config, weights, hidden_size, is_encoder)?;

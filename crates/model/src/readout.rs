@@ -43,11 +43,12 @@ impl Readout {
         hidden: usize,
         is_encoder: bool,
     ) -> Result<Option<Self>, LoadError> {
-        const OUTPUT: Names = ["classifier.out_proj|classifier|score", "cls.output"];
+        let output =
+            [if is_encoder { "classifier|classifier.out_proj" } else { "score" }, "cls.output"];
         const DENSE: Names = ["classifier.dense", "cls"];
         let (base, weights) = (weights.exact(), weights.exact().outside());
         let (has_dense, has_output) =
-            (weights.has(DENSE, "weight")?, weights.has(OUTPUT, "weight")?);
+            (weights.has(DENSE, "weight")?, weights.has(output, "weight")?);
         if !(config.is_classifier() || config.is_gguf() && (has_dense || has_output)) {
             return Ok(None);
         }
@@ -67,8 +68,8 @@ impl Readout {
         } else {
             Rows::LastBut(config.token(["pad_token_id", ""])?)
         };
-        let size = weights.rows(OUTPUT)?;
-        stages.push(Stage::Dense(Linear::load(weights, OUTPUT, [size, hidden], None)?, None));
+        let size = weights.rows(output)?;
+        stages.push(Stage::Dense(Linear::load(weights, output, [size, hidden], None)?, None));
         Ok(Some(Self { rows, modes: vec![PoolingMode::Last], stages, size }))
     }
 

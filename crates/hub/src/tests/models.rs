@@ -33,6 +33,38 @@ fn a_safetensors_repository_gives_only_the_files_needed() {
 }
 
 #[test]
+fn a_sentence_transformers_repository_gives_its_modules_too() {
+    let modules = br#"[
+        {"path": "", "type": "sentence_transformers.models.Transformer"},
+        {"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
+        {"path": "2_Dense", "type": "sentence_transformers.models.Dense"},
+        {"path": "3_Normalize", "type": "sentence_transformers.models.Normalize"}]"#;
+    let wanted: [(&str, &[u8]); 9] = [
+        ("1_Pooling/config.json", b"1"),
+        ("2_Dense/config.json", b"2"),
+        ("2_Dense/model.safetensors", b"3"),
+        ("config.json", b"4"),
+        ("config_sentence_transformers.json", b"5"),
+        ("model.safetensors", b"6"),
+        ("modules.json", modules),
+        ("sentence_bert_config.json", b"7"),
+        ("vocab.txt", b"8"),
+    ];
+    let unwanted: [(&str, &[u8]); 3] =
+        [("2_Dense/pytorch_model.bin", b"a"), ("onnx/model.onnx", b"b"), ("openvino/m.bin", b"c")];
+    let mut world = World::new(&[&wanted[..], &unwanted].concat());
+    let model = world.resolve("org/repo").unwrap();
+    assert_eq!(Vec::from_iter(files(&model.path)), wanted.map(|(name, _)| name));
+
+    fs::remove_file(model.path.join("1_Pooling/config.json")).unwrap();
+    world.settings.offline = true;
+    world.assert_fails("org/repo", "Unset HF_HUB_OFFLINE");
+    world.settings.offline = false;
+    world.hub.state().files.remove("2_Dense/model.safetensors");
+    world.assert_fails("org/repo", "2_Dense/model.safetensors");
+}
+
+#[test]
 fn the_cache_has_the_standard_layout() {
     let parts = ["Q8_0/m #1-00001-of-00002.gguf", "Q8_0/m #1-00002-of-00002.gguf"];
     let world = World::new(&[(parts[0], b"one"), (parts[1], b"two"), ("m-Q4_0.gguf", b"other")]);

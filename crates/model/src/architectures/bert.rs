@@ -13,7 +13,7 @@ const POSITIONS: Names = ["max_position_embeddings", "context_length"];
 struct Bert {
     embeddings: Embeddings,
     positions: Matrix,
-    max_input: usize,
+    max_context: usize,
     /// RoBERTa gives this token the position of the same number, and counts the others from there.
     padding: Option<u32>,
     encoder: Encoder,
@@ -54,8 +54,8 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
         _ => Some(config.token(["pad_token_id", ""])?.unwrap_or(1)),
     };
     let rows = config.size(POSITIONS)?;
-    let max_input = rows.saturating_sub(padding.map_or(0, |id| id as usize + 1));
-    if max_input == 0 {
+    let max_context = rows.saturating_sub(padding.map_or(0, |id| id as usize + 1));
+    if max_context == 0 {
         return Err(config.invalid(POSITIONS, "leaves no position after `pad_token_id`"));
     }
     let table = ["embeddings.position_embeddings", "position_embd"];
@@ -63,7 +63,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
         encoder: Encoder::load(config, weights, [hidden, head_size], layer)?,
         embeddings: Embeddings::for_encoder(config, weights, hidden)?,
         positions: weights.exact().matrix(table, rows, hidden)?,
-        max_input,
+        max_context,
         padding,
     }))
 }
@@ -73,8 +73,8 @@ impl Architecture for Bert {
         &self.embeddings
     }
 
-    fn max_input(&self) -> Option<usize> {
-        Some(self.max_input)
+    fn max_context(&self) -> Option<usize> {
+        Some(self.max_context)
     }
 
     fn forward(&self, batch: &Batch, work: &mut Workspace) {

@@ -1,10 +1,12 @@
-//! The model families. Each is one file over [`crate::blocks`], and one line of [`REGISTRY`].
+//! The model families. Each is one file over [`crate::blocks`], and one line of [`DECODERS`] or
+//! [`ENCODERS`].
 
 mod bert;
 mod llama;
 mod nomic_bert;
 
 use tokenmill_backend::CacheShape;
+use tokenmill_formats::Checkpoint;
 
 use crate::blocks::{Embeddings, Workspace};
 use crate::config::Config;
@@ -14,8 +16,8 @@ use crate::{Batch, LoadError};
 type Load = fn(Config, Weights) -> Result<Box<dyn Architecture>, LoadError>;
 
 /// By `model_type`, or GGUF's `general.architecture`.
-const REGISTRY: &[(&str, Load)] = &[
-    ("llama", llama::load),
+const DECODERS: &[(&str, Load)] = &[("llama", llama::load)];
+const ENCODERS: &[(&str, Load)] = &[
     ("bert", bert::load),
     ("roberta", bert::load),
     ("xlm-roberta", bert::load),
@@ -31,8 +33,8 @@ pub(crate) trait Architecture: Send + Sync {
         Vec::new()
     }
 
-    /// Only for encoders, which take each input whole: the most tokens in one.
-    fn max_input(&self) -> Option<usize> {
+    /// The most tokens in a sequence, where `max_position_embeddings` is not the answer.
+    fn max_context(&self) -> Option<usize> {
         None
     }
 
@@ -41,8 +43,15 @@ pub(crate) trait Architecture: Send + Sync {
 }
 
 pub(crate) fn find(name: &str) -> Result<(&'static str, Load), LoadError> {
-    REGISTRY.iter().copied().find(|(known, _)| *known == name).ok_or_else(|| {
-        let supported: Vec<_> = REGISTRY.iter().map(|(name, _)| *name).collect();
+    let all = || DECODERS.iter().chain(ENCODERS).copied();
+    all().find(|(known, _)| *known == name).ok_or_else(|| {
+        let supported: Vec<_> = all().map(|(name, _)| name).collect();
         LoadError::UnsupportedArchitecture { name: name.into(), supported: supported.join(", ") }
     })
+}
+
+/// Known before any weight is read.
+pub fn is_encoder(checkpoint: &Checkpoint) -> bool {
+    let name = Config::new(checkpoint).map(|config| config.architecture());
+    name.is_ok_and(|name| ENCODERS.iter().any(|(known, _)| *known == name))
 }

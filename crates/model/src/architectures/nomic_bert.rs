@@ -26,7 +26,7 @@ const MUST_BE_OFF: [&str; 7] = [
 struct NomicBert {
     embeddings: Embeddings,
     rotary: Rotary,
-    max_input: usize,
+    max_context: usize,
     encoder: Encoder,
 }
 
@@ -77,7 +77,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     let trained = ["max_trained_positions|max_position_embeddings", "context_length"];
     Ok(Box::new(NomicBert {
         rotary: unscaled_rotary(config, 1000.0, head_size, Pairing::Halves)?,
-        max_input: config.optional_size(trained)?.unwrap_or(2048),
+        max_context: config.optional_size(trained)?.unwrap_or(2048),
         encoder: Encoder::load(config, weights, [hidden, head_size], layer)?,
         embeddings: Embeddings::for_encoder(config, weights, hidden)?,
     }))
@@ -88,8 +88,8 @@ impl Architecture for NomicBert {
         &self.embeddings
     }
 
-    fn max_input(&self) -> Option<usize> {
-        Some(self.max_input)
+    fn max_context(&self) -> Option<usize> {
+        Some(self.max_context)
     }
 
     fn forward(&self, batch: &Batch, work: &mut Workspace) {
