@@ -176,8 +176,12 @@ def nomic_bert(folder: Path) -> None:
         "type_vocab_size": 2,
         "vocab_size": model.config.vocab_size,
     }
-    write_json(folder / "config.json", original | dict.fromkeys(off, False))
+    original |= dict.fromkeys(off, False)
+    # The converter wants both sets of names.
+    native_settings = json.loads((native / "config.json").read_text(encoding="utf-8"))
+    write_json(folder / "config.json", native_settings | original)
     write_gguf(folder)
+    write_json(folder / "config.json", original)
 
 
 def llama_embedding(folder: Path) -> None:

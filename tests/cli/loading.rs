@@ -1,6 +1,9 @@
 use std::fs;
 
-use crate::support::{FOLDER, GGUF, edited_checkpoint, outcome};
+use crate::support::{FOLDER, GGUF, Served, edited_checkpoint, outcome};
+
+const ENCODER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bert/hf");
+const REWARD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama-reward/hf");
 
 #[test]
 fn bad_flags_are_refused_with_what_would_work() {
@@ -13,6 +16,31 @@ fn bad_flags_are_refused_with_what_would_work() {
         ("--temperature=NaN", "from 0 to 2"),
     ] {
         outcome(&["run", GGUF, "hi", flag]).fails_with(words);
+    }
+}
+
+#[test]
+fn a_model_that_cannot_generate_is_refused_where_it_would_have_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk_cache = format!("--disk-cache={}", folder.path().display());
+    for (args, words) in [
+        (&["run", ENCODER, "hi"][..], "gives embeddings and cannot generate"),
+        (&["bench", REWARD], "gives scores and cannot generate"),
+        (&["run", FOLDER, "hi", "--draft", REWARD], "it cannot generate"),
+        (&["run", REWARD, "hi", "--draft=prompt-lookup"], "--draft speeds up generation"),
+        (&["serve", ENCODER, "--port=0", "--draft=prompt-lookup"], "--draft speeds up generation"),
+        (&["serve", ENCODER, "--port=0", &disk_cache], "an encoder has none"),
+    ] {
+        outcome(args).fails_with(words);
+    }
+}
+
+#[test]
+fn an_encoder_needs_no_cache_and_may_use_all_its_positions() {
+    outcome(&["run", ENCODER, "hi", "--ctx=161"]).fails_with("Use --ctx 160 or less");
+    for (flag, context) in [("--cache-memory=0", "context 96,"), ("--ctx=160", "context 160,")] {
+        let log = Served::ready(&[ENCODER, flag]).whole_log();
+        assert!(log.contains(context) && log.contains("an encoder has no cache"), "{log}");
     }
 }
 

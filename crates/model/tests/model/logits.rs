@@ -1,14 +1,13 @@
 //! Tiny checkpoints against transformers, and against themselves however they are batched.
 
-mod support;
-
 use std::sync::Arc;
 
 use serde_json::Value;
-use support::{fixture, load};
 use tokenmill_cpu::Cpu;
 use tokenmill_formats::WeightType;
 use tokenmill_model::{Batch, CacheType, Context, LoadOptions, Model, SequenceId, StepError};
+
+use crate::support::{fixture, load};
 
 const FAMILIES: [&str; 4] = ["llama", "llama3", "llama-linear", "llama-yarn"];
 

@@ -1,0 +1,4 @@
+mod logits;
+mod pooling;
+mod refusals;
+mod support;
