@@ -10,6 +10,8 @@ use crate::reply::{GenerateError, Generator};
 
 /// In one request. Every pair repeats its first text, so the size of a request is no bound.
 const MAX_TOKENS: usize = 8 << 20;
+const FIRST_READ_BYTES: usize = 32 << 10;
+const READ_AHEAD_TOKENS: usize = 1024;
 
 /// An item's tokens, and how many of the first are a sentence-transformers prompt.
 type Encoded = (Framed, usize);
@@ -122,7 +124,20 @@ impl Encoder<'_> {
             return Err(Problem::Empty);
         }
         self.check_size(text)?;
-        Ok(self.model.sentences().encode(prompt, text, markers, self.tokenizer())?)
+        let encode = |text| self.model.sentences().encode(prompt, text, markers, self.tokenizer());
+        // Tokenizing can take 200 times a text's size in memory, so a huge one is read only until
+        // it is far too long. A cut there does not change the tokens that are kept.
+        let context = self.model.engine().context();
+        let may_cut = self.limit().is_none() || self.tokenizer().truncation_side() == Side::Right;
+        let ends = std::iter::successors(Some(FIRST_READ_BYTES), |end| Some(end * 4));
+        for end in ends.take_while(|&end| may_cut && 2 * end < text.len()) {
+            let end = (end..).find(|&end| text.is_char_boundary(end)).unwrap_or(text.len());
+            let ids = encode(&text[..end])?;
+            if ids.len() > context + READ_AHEAD_TOKENS {
+                return self.check_at_least(context + 1).map(|()| ids);
+            }
+        }
+        Ok(encode(text)?)
     }
 
     fn frame(
@@ -162,8 +177,11 @@ impl Encoder<'_> {
 
     /// Spares the time and memory of tokenizing megabytes that cannot fit.
     fn check_size(&self, text: &str) -> Result<(), Problem> {
-        let least = self.tokenizer().min_tokens(text);
-        self.check_length(least.min(self.limit().unwrap_or(usize::MAX)), false)
+        self.check_at_least(self.tokenizer().min_tokens(text))
+    }
+
+    fn check_at_least(&self, tokens: usize) -> Result<(), Problem> {
+        self.check_length(tokens.min(self.limit().unwrap_or(usize::MAX)), false)
     }
 
     /// A first text that no second one could fit beside is the one to blame.

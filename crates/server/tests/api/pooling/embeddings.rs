@@ -119,6 +119,27 @@ fn truncation_keeps_the_special_tokens() {
 }
 
 #[test]
+fn a_huge_text_is_cut_like_its_start_however_late_its_words_come() {
+    for name in ["bert", "xlm-roberta", "llama"] {
+        let client = serve(name);
+        let cut =
+            |text: String| vector(&client, json!({"input": text, "truncate_prompt_tokens": -1}));
+        let words = |count| "the 水車 turns ".repeat(count);
+        assert_eq!(cut(words(100_000)), cut(words(200)));
+        assert_refused(
+            &client,
+            EMBEDDINGS,
+            &json!({"input": words(100_000)}),
+            (400, "input"),
+            "at least",
+        );
+        if name == "bert" {
+            assert_eq!(cut(" ".repeat(100_000) + &words(20_000)), cut(words(200)));
+        }
+    }
+}
+
+#[test]
 fn lower_casing_spares_control_tokens_and_makes_none() {
     let lowering = Fixture { edit: |files| files.lowercase = true, ..Fixture::new("xlm-roberta") };
     let (lowering, plain) = (lowering.serve(), serve("xlm-roberta"));

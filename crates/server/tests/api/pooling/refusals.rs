@@ -82,14 +82,19 @@ fn the_operator_can_forbid_a_request_s_template() {
 
 #[test]
 fn a_bad_query_or_document_is_named() {
-    let (client, long) = (serve("bert-classifier"), "a ".repeat(500));
+    let (client, words) = (serve("bert-classifier"), |count| "a ".repeat(count));
     for (more, refusal, says) in [
         (json!({"query": ""}), (400, "query"), "query is empty"),
         (json!({"query": null}), (422, "query"), "required"),
-        (json!({"query": long}), (400, "query"), "query has 500 tokens"),
+        (json!({"query": words(129)}), (400, "query"), "query has 129 tokens"),
+        (json!({"query": words(1_000_000)}), (400, "query"), "query has at least"),
         (json!({"documents": []}), (400, "documents"), "documents is empty"),
         (json!({"documents": ["a", {"text": ""}]}), (400, "documents[1]"), "is empty"),
-        (json!({"documents": ["a", long]}), (400, "documents[1]"), "with the query has 504 tokens"),
+        (
+            json!({"documents": ["a", words(125)]}),
+            (400, "documents[1]"),
+            "with the query has 129 tokens",
+        ),
         (json!({"documents": [{"image": "a"}]}), (422, "documents[0].text"), "required"),
         (json!({"documents": [7]}), (422, "documents[0]"), "a string or an object"),
         (json!({"top_n": -1}), (422, "top_n"), "0 or more"),
