@@ -2,13 +2,17 @@
 //!
 //! Every scale belongs to one block of one token, so no token affects another.
 
+use std::array::from_fn;
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::Cpu;
-use crate::kernels::Kernels;
 use crate::layout::{BLOCK, Form};
+use crate::pool::Disjoint;
 use crate::rows::Rows;
-use crate::rowwise::for_each_row;
+
+/// Tokens that one task converts.
+const TASK_TOKENS: usize = 16;
 
 /// A block is scaled as if its largest value were at least this, so that the factor stays finite.
 pub(crate) const SMALLEST_PEAK: f32 = 1e-30;
@@ -33,45 +37,62 @@ pub(crate) struct WideBlock {
 
 pub(crate) type FloatBlock = [f32; BLOCK];
 
-/// Each form's blocks, token after token.
+/// Each form's blocks as `[block][token]`, so that a tile finds its tokens at constant offsets.
 #[derive(Default)]
 pub(crate) struct Input {
     pub narrow: Vec<NarrowBlock>,
     pub wide: Vec<WideBlock>,
     pub float: Vec<FloatBlock>,
-}
-
-/// Blocks from one token to the next. It is odd, or a tile's tokens could all fall in one cache set.
-pub(crate) fn stride(blocks: usize) -> usize {
-    blocks | 1
+    /// From one block of a token to its next. It is odd, or all could fall in one cache set.
+    pub stride: usize,
 }
 
 impl Input {
     pub fn prepare(&mut self, cpu: &Cpu, form: Form, rows: &Rows) {
+        self.stride = rows.count() | 1;
+        let (kernels, width, stride) = (cpu.kernels, rows.width(), self.stride);
         match form {
-            Form::Narrow => fill(cpu, rows, &mut self.narrow, |k, row, out| k.narrow(row, out)),
-            Form::Wide => fill(cpu, rows, &mut self.wide, |k, row, out| k.wide(row, out)),
-            Form::Float => fill(cpu, rows, &mut self.float, |_, row, out| {
-                let (values, padding) = out.as_flattened_mut().split_at_mut(row.len());
-                values.copy_from_slice(row);
-                padding.fill(0.0);
+            Form::Narrow => fill(cpu, rows, &mut self.narrow, stride, |values, _, out| {
+                kernels.narrow(values, width, out);
+            }),
+            Form::Wide => fill(cpu, rows, &mut self.wide, stride, |values, _, out| {
+                kernels.wide(values, width, out);
+            }),
+            Form::Float => fill(cpu, rows, &mut self.float, stride, |values, len, out| {
+                for (values, out) in values.chunks(width).zip(out) {
+                    match values.first_chunk().filter(|_| len == BLOCK) {
+                        Some(whole) => *out = *whole,
+                        None => *out = from_fn(|at| if at < len { values[at] } else { 0.0 }),
+                    }
+                }
             }),
         }
     }
 }
 
+#[inline(always)]
+pub(crate) fn first_blocks(rows: &[f32], stride: usize) -> impl Iterator<Item = &[f32; BLOCK]> {
+    rows.chunks(stride).filter_map(<[f32]>::first_chunk)
+}
+
+/// `convert` gets the rows from one block of the first token on, and that block's length.
 fn fill<B: Pod + Send>(
     cpu: &Cpu,
     rows: &Rows,
     blocks: &mut Vec<B>,
-    convert: impl Fn(&dyn Kernels, &[f32], &mut [B]) + Sync,
+    stride: usize,
+    convert: impl Fn(&[f32], usize, &mut [B]) + Sync,
 ) {
-    let per_row = stride(rows.width().div_ceil(BLOCK));
-    let len = rows.count() * per_row;
-    if len > blocks.len() {
-        blocks.resize(len, B::zeroed());
-    }
-    for_each_row(&cpu.pool, &mut blocks[..len], per_row, rows.width(), |index, out| {
-        convert(cpu.kernels, rows.row(index), out);
+    let (count, width) = (rows.count(), rows.width());
+    blocks.resize(blocks.len().max(width.div_ceil(BLOCK) * stride), B::zeroed());
+    let blocks = Disjoint::new(blocks);
+    let task_tokens = count.div_ceil(cpu.pool.threads()).clamp(2, TASK_TOKENS);
+    cpu.pool.run(count.div_ceil(task_tokens), |task, _| {
+        let (first, end) = (task * task_tokens, count.min((task + 1) * task_tokens));
+        for (block, column) in (0..width).step_by(BLOCK).enumerate() {
+            // SAFETY: each token belongs to one task.
+            let out = unsafe { blocks.slice(block * stride + first..block * stride + end) };
+            convert(&rows.values()[first * width + column..], BLOCK.min(width - column), out);
+        }
     });
 }

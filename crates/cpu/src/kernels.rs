@@ -54,9 +54,10 @@ pub(crate) fn partial_len(head_size: usize) -> usize {
 pub(crate) trait Kernels: Sync {
     fn name(&self) -> &'static str;
 
-    fn narrow(&self, row: &[f32], out: &mut [NarrowBlock]);
+    /// These two round the first block of every `stride` values.
+    fn narrow(&self, rows: &[f32], stride: usize, out: &mut [NarrowBlock]);
 
-    fn wide(&self, row: &[f32], out: &mut [WideBlock]);
+    fn wide(&self, rows: &[f32], stride: usize, out: &mut [WideBlock]);
 
     /// For a few tokens, where memory is the limit. `sums` is `[group][token]`, and starts as zeros.
     fn multiply_streams(

@@ -97,6 +97,12 @@ fn locate<'t, 'a>(
 }
 
 impl Target<'_> {
+    /// Only for prefetching.
+    #[cfg(target_arch = "x86_64")]
+    pub fn address(&self, group: usize, token: usize) -> *const f32 {
+        self.out.start().wrapping_add(token * self.matrix.rows + group * GROUP)
+    }
+
     /// # Safety
     /// Nobody else may write this group for this token meanwhile.
     #[inline(always)]
@@ -115,14 +121,14 @@ impl Target<'_> {
 
     #[inline(always)]
     unsafe fn deliver(&self, Sums(mut sums): Sums, row: usize, first: usize, len: usize) {
-        let mut add = |terms: &[f32]| (0..len).for_each(|index| sums[index] += terms[index]);
         // SAFETY: by the word of `write`'s caller.
         let out = unsafe { self.out.slice(row + first..row + first + len) };
-        if let Some(bias) = self.bias {
-            add(&bias[first..first + len]);
-        }
-        if self.accumulate {
-            add(out);
+        let bias = self.bias.map(|bias| &bias[first..first + len]);
+        for terms in [bias, self.accumulate.then_some(&*out)] {
+            let Some(terms) = terms else { continue };
+            for index in 0..len {
+                sums[index] += terms[index];
+            }
         }
         out.copy_from_slice(&sums[..len]);
     }

@@ -212,6 +212,11 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: items.as_mut_ptr(), len: items.len(), borrow: PhantomData }
     }
 
+    #[cfg(target_arch = "x86_64")]
+    pub fn start(&self) -> *const T {
+        self.start
+    }
+
     /// # Safety
     /// No other live slice may overlap `range`.
     #[allow(clippy::mut_from_ref)]

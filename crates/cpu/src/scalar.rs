@@ -7,7 +7,7 @@ use bytemuck::cast_slice;
 use half::f16;
 use tokenmill_backend::{Activation, CacheType, PAGE_TOKENS};
 
-use crate::input::{Input, NarrowBlock, WideBlock, stride};
+use crate::input::{Input, NarrowBlock, WideBlock, first_blocks};
 use crate::kernels::{Kernels, Segment, Sums, partial_len};
 use crate::layout::{BLOCK, Form, GROUP};
 use crate::matmul::Target;
@@ -40,7 +40,7 @@ fn multiply(
     for row in 0..GROUP {
         matrix.row(group * GROUP + row, &mut weights);
         for (token, sums) in tokens.clone().zip(&mut *sums) {
-            for (at, weights) in (token * stride(matrix.blocks())..).zip(weights.chunks(BLOCK)) {
+            for (at, weights) in (token..).step_by(input.stride).zip(weights.chunks(BLOCK)) {
                 sums.0[row] += match matrix.layout.form {
                     Form::Narrow => input.narrow[at].scale * dot(weights, &input.narrow[at].values),
                     Form::Wide => input.wide[at].scale * dot(weights, &input.wide[at].values),
@@ -83,8 +83,8 @@ impl Kernels for Scalar {
         "scalar"
     }
 
-    fn narrow(&self, row: &[f32], out: &mut [NarrowBlock]) {
-        for (values, out) in row.as_chunks().0.iter().zip(out) {
+    fn narrow(&self, rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
+        for (values, out) in first_blocks(rows, stride).zip(out) {
             let (scale, values) = quantize(values, i8::MAX.into());
             let sum = |values: &[f32]| scale * values.iter().sum::<f32>();
             *out = NarrowBlock {
@@ -96,8 +96,8 @@ impl Kernels for Scalar {
         }
     }
 
-    fn wide(&self, row: &[f32], out: &mut [WideBlock]) {
-        for (values, out) in row.as_chunks().0.iter().zip(out) {
+    fn wide(&self, rows: &[f32], stride: usize, out: &mut [WideBlock]) {
+        for (values, out) in first_blocks(rows, stride).zip(out) {
             let (scale, values) = quantize(values, i16::MAX.into());
             *out = WideBlock { values: values.map(|value| value as i16), scale };
         }

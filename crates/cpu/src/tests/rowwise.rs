@@ -16,8 +16,8 @@ fn inputs_are_rounded_exactly_as_the_reference_rounds_them() {
     row[70] = -3e4;
     let rounded = |cpu: &Cpu| {
         let (mut narrow, mut wide) = ([NarrowBlock::zeroed(); 8], [WideBlock::zeroed(); 8]);
-        cpu.kernels.narrow(&row, &mut narrow);
-        cpu.kernels.wide(&row, &mut wide);
+        cpu.kernels.narrow(&row, 32, &mut narrow);
+        cpu.kernels.wide(&row, 32, &mut wide);
         let narrow = narrow.map(|block| (block.values, block.scale, block.sum, block.half_sums));
         (narrow, wide.map(|block| (block.values, block.scale)))
     };

@@ -1,5 +1,6 @@
 //! A group's lanes as one 512-bit register, with VNNI's dot products.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::avx2::Avx2;
@@ -24,10 +25,24 @@ impl Avx512 {
     }
 }
 
+/// The compiler would split the intrinsic into a product and a sum, which halves its speed.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+unsafe fn add_word_products(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    asm!(
+        "vpdpwssd {0}, {1}, {2}",
+        inout(zmm_reg) sum,
+        in(zmm_reg) a,
+        in(zmm_reg) b,
+        options(pure, nomem, nostack, preserves_flags),
+    );
+    sum
+}
+
 impl Lanes for Avx512 {
     const NAME: &'static str = "AVX-512";
-    const INTEGER_TILE: usize = 6;
-    const FLOAT_TILE: usize = 8;
+    const INTEGER_TILE: usize = 8;
+    const FLOAT_TILE: usize = 12;
     const PANEL_GROUPS: usize = 2;
     const QUERY_TILE: usize = 8;
     const WIDE_QUERY_TILE: usize = 8;
@@ -116,7 +131,7 @@ impl Lanes for Avx512 {
 
     #[inline(always)]
     unsafe fn add_word_products(self, a: Self, b: Self) -> Self {
-        Self(_mm512_dpwssd_epi32(self.0, a.0, b.0))
+        Self(add_word_products(self.0, a.0, b.0))
     }
 
     #[inline(always)]

@@ -27,7 +27,7 @@ pub(super) trait Form {
 
     unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
         weights: [W; G],
-        input: [*const Self::Block; T],
+        input: &[Self::Block; T],
         sums: &mut [[L; G]; T],
     );
 }
@@ -62,7 +62,7 @@ impl<const RUN: usize, const PARTS: usize> Form for Narrow<RUN, PARTS> {
     #[inline(always)]
     unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
         weights: [W; G],
-        input: [*const NarrowBlock; T],
+        input: &[NarrowBlock; T],
         sums: &mut [[L; G]; T],
     ) {
         let runs = Self::STEPS / PARTS / RUN;
@@ -74,7 +74,7 @@ impl<const RUN: usize, const PARTS: usize> Form for Narrow<RUN, PARTS> {
                     let step = (part * runs + run) * RUN + index;
                     let values = values_of(weights, step);
                     for token in 0..T {
-                        let x = broadcast(&raw const (*input[token]).values, step);
+                        let x = broadcast(&raw const input[token].values, step);
                         for group in 0..G {
                             let short = &mut short[token][group];
                             *short = short.add_byte_products(values[group], x);
@@ -92,7 +92,7 @@ impl<const RUN: usize, const PARTS: usize> Form for Narrow<RUN, PARTS> {
                 let scales = weights[group].factors(2 * part);
                 let offsets = weights[group].factors(2 * part + 1);
                 for token in 0..T {
-                    let (block, sum) = (&*input[token], &mut sums[token][group]);
+                    let (block, sum) = (&input[token], &mut sums[token][group]);
                     let total = if PARTS == 1 { block.sum } else { block.half_sums[part] };
                     *sum = sum.add_product(offsets, L::splat_float(total)).add_product(
                         dots[token][group].to_floats().times(scales),
@@ -119,14 +119,14 @@ impl Form for Wide {
     #[inline(always)]
     unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
         weights: [W; G],
-        input: [*const WideBlock; T],
+        input: &[WideBlock; T],
         sums: &mut [[L; G]; T],
     ) {
         let mut dots = [[L::splat(0); G]; T];
         for step in 0..Self::STEPS {
             let values = values_of(weights, step);
             for token in 0..T {
-                let x = broadcast(&raw const (*input[token]).values, step);
+                let x = broadcast(&raw const input[token].values, step);
                 for group in 0..G {
                     dots[token][group] = dots[token][group].add_word_products(values[group], x);
                 }
@@ -135,7 +135,7 @@ impl Form for Wide {
         for group in 0..G {
             let scales = weights[group].factors(0);
             for token in 0..T {
-                let (scale, sum) = (L::splat_float((*input[token]).scale), &mut sums[token][group]);
+                let (scale, sum) = (L::splat_float(input[token].scale), &mut sums[token][group]);
                 *sum = sum.add_product(dots[token][group].to_floats().times(scales), scale);
             }
         }
@@ -157,7 +157,7 @@ impl Form for Float {
     #[inline(always)]
     unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
         weights: [W; G],
-        input: [*const FloatBlock; T],
+        input: &[FloatBlock; T],
         sums: &mut [[L; G]; T],
     ) {
         // In pairs, so that an unpacker knows at compile time which of two values it is asked for.
@@ -165,7 +165,7 @@ impl Form for Float {
             for step in [2 * pair, 2 * pair + 1] {
                 let values = values_of(weights, step);
                 for token in 0..T {
-                    let x = L::splat_float(*input[token].cast::<f32>().add(step));
+                    let x = L::splat_float(input[token][step]);
                     for group in 0..G {
                         sums[token][group] = sums[token][group].add_product(values[group], x);
                     }

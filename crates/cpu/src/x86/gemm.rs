@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use super::forms::{Form, Weights};
 use super::lanes::Lanes;
-use super::math::prefetch_far;
+use super::math::{prefetch, prefetch_far};
 use super::unpack::Packed;
-use crate::input::{Input, stride};
+use crate::input::Input;
 use crate::kernels::{MAX_STREAMS, PANEL_TOKENS, Sums};
 use crate::matmul::Target;
 use crate::matrix::PackedMatrix;
@@ -49,8 +49,9 @@ pub(super) unsafe fn streams<L: Lanes, W: Packed>(
     let mut starts = [std::ptr::null(); MAX_STREAMS];
     starts.iter_mut().zip(groups).for_each(|(start, &group)| *start = matrix.group(group).as_ptr());
     let (starts, tokens) = (&starts[..groups.len()], sums.len() / groups.len());
-    let blocks = matrix.blocks();
-    let input = &W::Form::blocks(input)[..tokens * stride(blocks)];
+    let (blocks, stride) = (matrix.blocks(), input.stride);
+    let input = &W::Form::blocks(input)[..blocks * stride];
+    assert!(tokens <= stride);
     match tokens {
         1 => enabled!(stream_tile::<L, W, 1>(starts, blocks, input, sums)),
         2 => enabled!(stream_tile::<L, W, 2>(starts, blocks, input, sums)),
@@ -67,9 +68,10 @@ unsafe fn stream_tile<L: Lanes, W: Packed, const T: usize>(
     input: &[Block<W>],
     sums: &mut [Sums],
 ) {
+    let stride = input.len() / blocks;
     for slab in 0..blocks / W::BLOCKS {
         for_each_block!(W, slab * W::BLOCKS, |block| {
-            let input = token_blocks::<_, T>(input.as_ptr().add(block), stride(blocks));
+            let input = &*input.as_ptr().add(block * stride).cast();
             for (stream, &group) in groups.iter().enumerate() {
                 for line in 0..W::BLOCK_BYTES.div_ceil(64) {
                     L::fetch_ahead(group.wrapping_add(block * W::BLOCK_BYTES + 64 * line));
@@ -81,15 +83,6 @@ unsafe fn stream_tile<L: Lanes, W: Packed, const T: usize>(
             }
         });
     }
-}
-
-#[inline(always)]
-unsafe fn token_blocks<B, const T: usize>(first: *const B, stride: usize) -> [*const B; T] {
-    let mut blocks = [first; T];
-    for token in 0..T {
-        blocks[token] = first.add(token * stride);
-    }
-    blocks
 }
 
 /// A block of a panel: its values, then its factors.
@@ -126,7 +119,7 @@ struct Pass<'a, F: Form, const G: usize> {
     panel: *const Vector,
     blocks: usize,
     input: *const F::Block,
-    /// Blocks from one token's input to the next one's.
+    /// From one block of a token's input to its next.
     stride: usize,
     /// The next panel's weights are fetched a little at a time, so that memory works meanwhile.
     fetch: [*const u8; G],
@@ -162,12 +155,12 @@ unsafe fn panels<L: Lanes, W: Packed, const G: usize>(
     input: &Input,
     tokens: Range<usize>,
 ) {
-    assert!(tokens.len() <= PANEL_TOKENS);
+    assert!(tokens.len() <= PANEL_TOKENS && tokens.end <= input.stride);
     // An odd last group stands in for its missing neighbour too.
     let starts: [_; G] =
         from_fn(|index| matrix.group((groups.start + index).min(groups.end - 1)).as_ptr());
-    let (width, stride) = (matrix.blocks(), stride(matrix.blocks()));
-    let input = &W::Form::blocks(input)[tokens.start * stride..tokens.end * stride];
+    let (width, stride) = (matrix.blocks(), input.stride);
+    let input = &W::Form::blocks(input)[tokens.start..width * stride];
     let vectors = G * Unpacked::<W::Form>::VECTORS;
     let (slabs, most_slabs) = (width / W::BLOCKS, PANEL_VECTORS / vectors / W::BLOCKS);
     let panel_blocks = slabs.div_ceil(slabs.div_ceil(most_slabs)) * W::BLOCKS;
@@ -186,7 +179,7 @@ unsafe fn panels<L: Lanes, W: Packed, const G: usize>(
         let mut pass = Pass::<W::Form, G> {
             panel,
             blocks: end - first,
-            input: input.as_ptr().add(first),
+            input: input.as_ptr().add(first * stride),
             stride,
             fetch: starts.map(|start| start.wrapping_add(upcoming * W::BLOCK_BYTES)),
             fetch_step: W::BLOCK_BYTES.div_ceil(tiles * PANEL_FETCHES).min(64),
@@ -241,7 +234,7 @@ impl<F: Form, const G: usize> Pass<'_, F, G> {
                     }
                 };
             }
-            by_tokens!(1 2 3 4 5 6 7 8);
+            by_tokens!(1 2 3 4 5 6 7 8 9 10 11 12);
             done += count;
         }
     }
@@ -252,6 +245,14 @@ impl<F: Form, const G: usize> Pass<'_, F, G> {
         enabled!({
             let mut sums = if self.is_first { [[L::splat(0); G]; T] } else { *place };
             let Self { panel, blocks, input, stride, mut fetch, fetch_step, token, .. } = *self;
+            // Each token's output lies on a page of its own, where nothing else would fetch it.
+            if let Some(target) = self.target {
+                for token in token..token + T {
+                    for group in 0..G {
+                        prefetch(target.address(self.groups.start + group, token));
+                    }
+                }
+            }
             for block in 0..blocks {
                 let mut weights = [Unpacked::<F>(panel, PhantomData); G];
                 for group in 0..G {
@@ -261,10 +262,10 @@ impl<F: Form, const G: usize> Pass<'_, F, G> {
                         fetch[group] = fetch[group].wrapping_add(fetch_step);
                     }
                 }
-                F::accumulate(weights, token_blocks::<_, T>(input.add(block), stride), &mut sums);
+                F::accumulate(weights, &*input.add(block * stride).cast(), &mut sums);
             }
             *place = sums;
-            (self.input, self.fetch) = (input.wrapping_add(T * stride), fetch);
+            (self.input, self.fetch) = (input.wrapping_add(T), fetch);
             self.token += T;
             if let Some(target) = self.target {
                 for (token, sums) in (token..).zip(&*place.cast::<[[Sums; G]; T]>()) {

@@ -75,14 +75,14 @@ impl<L: Lanes> Kernels for X86<L> {
         L::NAME
     }
 
-    fn narrow(&self, row: &[f32], out: &mut [NarrowBlock]) {
+    fn narrow(&self, rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
         // SAFETY: `detect` found the instructions.
-        unsafe { quantize::narrow(row, out) }
+        unsafe { quantize::narrow(rows, stride, out) }
     }
 
-    fn wide(&self, row: &[f32], out: &mut [WideBlock]) {
+    fn wide(&self, rows: &[f32], stride: usize, out: &mut [WideBlock]) {
         // SAFETY: `detect` found the instructions.
-        unsafe { quantize::wide(row, out) }
+        unsafe { quantize::wide(rows, stride, out) }
     }
 
     fn multiply_streams(

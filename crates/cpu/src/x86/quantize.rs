@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use crate::input::{NarrowBlock, SMALLEST_PEAK, WideBlock};
+use crate::input::{NarrowBlock, SMALLEST_PEAK, WideBlock, first_blocks};
 use crate::layout::BLOCK;
 
 /// The scale that maps a block's largest value to `limit`, and the block in units of it.
@@ -28,8 +28,8 @@ unsafe fn quantize(values: &[f32; BLOCK], limit: f32) -> (f32, [__m256i; 4]) {
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-pub(super) unsafe fn narrow(row: &[f32], out: &mut [NarrowBlock]) {
-    for (values, out) in row.as_chunks().0.iter().zip(out) {
+pub(super) unsafe fn narrow(rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
+    for (values, out) in first_blocks(rows, stride).zip(out) {
         let (scale, [a, b, c, d]) = quantize(values, i8::MAX.into());
         // Packing works within each half of a register, which the permutation undoes.
         let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
@@ -47,8 +47,8 @@ pub(super) unsafe fn narrow(row: &[f32], out: &mut [NarrowBlock]) {
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-pub(super) unsafe fn wide(row: &[f32], out: &mut [WideBlock]) {
-    for (values, out) in row.as_chunks().0.iter().zip(out) {
+pub(super) unsafe fn wide(rows: &[f32], stride: usize, out: &mut [WideBlock]) {
+    for (values, out) in first_blocks(rows, stride).zip(out) {
         let (scale, rounded) = quantize(values, i16::MAX.into());
         for half in 0..2 {
             let words = _mm256_packs_epi32(rounded[2 * half], rounded[2 * half + 1]);
