@@ -17,7 +17,8 @@ export PATH=$PWD/venv/bin:$PATH
 
 install_python_packages() {
   [[ -x venv/bin/pip ]] || python3 -m venv venv
-  pip install --quiet --disable-pip-version-check cmake ninja gguf sentencepiece torch transformers
+  pip install --quiet --disable-pip-version-check cmake ninja gguf sentencepiece torch transformers \
+    sentence-transformers
 }
 
 fetch_llama() {
@@ -37,13 +38,13 @@ build_llama() {
   cmake --build build --target llama-server llama-quantize llama-bench llama-perplexity
 }
 
-# make_models SIZE TYPE...: SmolLM2-SIZE-Instruct in bf16 and in each TYPE. A file gets its name
+# make_models NAME REPOSITORY TYPE...: the model in bf16 and in each TYPE. A file gets its name
 # only when it is whole, so that an interrupted run can be resumed.
 make_models() {
-  local size=$1 original=gguf/$1-bf16.gguf snapshot type
-  shift
+  local name=$1 repository=$2 original=gguf/$1-bf16.gguf snapshot type
+  shift 2
   if [[ ! -f $original ]]; then
-    snapshot=$(python - "HuggingFaceTB/SmolLM2-$size-Instruct" <<'PYTHON'
+    snapshot=$(python - "$repository" <<'PYTHON'
 import sys
 from huggingface_hub import snapshot_download
 print(snapshot_download(sys.argv[1], allow_patterns=["*.json", "*.txt", "*.safetensors"]))
@@ -53,9 +54,9 @@ PYTHON
     mv gguf/partial "$original"
   fi
   for type in "$@"; do
-    if [[ ! -f gguf/$size-$type.gguf ]]; then
+    if [[ ! -f gguf/$name-$type.gguf ]]; then
       build/bin/llama-quantize "$original" gguf/partial "$type"
-      mv gguf/partial "gguf/$size-$type.gguf"
+      mv gguf/partial "gguf/$name-$type.gguf"
     fi
   done
 }
@@ -63,7 +64,8 @@ PYTHON
 install_python_packages
 fetch_llama
 build_llama
-make_models 135M Q8_0
-make_models 360M Q8_0
-make_models 1.7B Q4_0 Q4_K_M Q8_0
+make_models 135M HuggingFaceTB/SmolLM2-135M-Instruct Q8_0
+make_models 360M HuggingFaceTB/SmolLM2-360M-Instruct Q8_0
+make_models 1.7B HuggingFaceTB/SmolLM2-1.7B-Instruct Q4_0 Q4_K_M Q8_0
+make_models MiniLM sentence-transformers/all-MiniLM-L6-v2 Q8_0
 echo "llama.cpp and the models are in $PWD"
