@@ -17,7 +17,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use tokenmill_server::{Server, Settings};
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
 use crate::load::Files;
@@ -86,8 +86,7 @@ pub fn run_batch(args: &Args) -> Result<ExitCode> {
     let Args { split_completions, cl100k_input, .. } = *args;
     let settings = Settings { split_completions, cl100k_input, ..Settings::default() };
     let routes = Server::new(settings, model.clone()).in_process();
-    // Handlers do their heavy work on blocking threads, and the cores belong to the kernels.
-    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime = runtime()?;
     let stop = watch_signals()?;
     let may_draw = output.can_resume() || !io::stdout().is_terminal();
     let mut progress = Progress::new(earlier.tally, total, may_draw);
@@ -106,6 +105,17 @@ pub fn run_batch(args: &Args) -> Result<ExitCode> {
     // Cancelled rows hold the model, which writes its disk cache once nobody does.
     drop((runtime, model));
     Ok(if let Ending::Complete = ending? { status(progress.tally) } else { INTERRUPTED.into() })
+}
+
+/// The cores belong to the kernels. Besides, each thread that tokenizes fills a cache of its own
+/// with words, so with no limit on those threads memory would grow far into a long file.
+fn runtime() -> io::Result<Runtime> {
+    let blocking = (tokenmill_platform::max_threads() / 4).clamp(2, 4);
+    Builder::new_multi_thread()
+        .worker_threads(1)
+        .max_blocking_threads(blocking)
+        .enable_all()
+        .build()
 }
 
 fn status(tally: Tally) -> ExitCode {

@@ -43,7 +43,7 @@ impl Progress {
             None => (ProgressBar::no_length(), "{msg}, {elapsed}"),
         };
         let style = ProgressStyle::with_template(template).expect("the template is valid");
-        let bar = bar.with_style(style).with_position(tally.rows);
+        let bar = bar.with_style(style).with_message("Starting").with_position(tally.rows);
         bar.reset_eta();
         Self {
             tally,
