@@ -85,7 +85,7 @@ def write_embeddings(folder: Path) -> None:
     write_json(folder.parent / "expected.json", cases, indent=None)
 
 
-def write_scores(folder: Path, inputs: list[tuple[str, ...]]) -> None:
+def write_scores(folder: Path, inputs: list[tuple[str, ...]], name: str = "expected.json") -> None:
     model = AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     cases = []
@@ -95,7 +95,7 @@ def write_scores(folder: Path, inputs: list[tuple[str, ...]]) -> None:
         case = {"texts": texts, "tokens": encoded["input_ids"][0].tolist()}
         case["second_segment"] = types.index(1) if 1 in types else None
         cases.append(case | {"output": rounded(model(**encoded).logits)})
-    write_json(folder.parent / "expected.json", cases, indent=None)
+    write_json(folder.parent / name, cases, indent=None)
 
 
 def write_gguf(folder: Path) -> None:
@@ -145,6 +145,7 @@ def xlm_roberta_classifier(folder: Path) -> None:
     config = XLM | {"vocab_size": write_unigram(folder), "num_labels": 1}
     write_model(folder, config, AutoModelForSequenceClassification)
     write_scores(folder, [(QUERY,), *((QUERY, text) for text in TEXTS)])
+    write_scores(folder, [("The <pad> wheel <pad><pad> turns",)], "padded.json")
     write_gguf(folder)
 
 

@@ -29,7 +29,11 @@ struct Case {
 }
 
 fn cases(family: &str) -> Vec<Case> {
-    let text = std::fs::read(fixture(family).join("expected.json")).unwrap();
+    cases_in(&fixture(family).join("expected.json"))
+}
+
+fn cases_in(path: &Path) -> Vec<Case> {
+    let text = std::fs::read(path).unwrap();
     let case = |expected: Value| Case {
         tokens: serde_json::from_value(expected["tokens"].clone()).unwrap(),
         second_segment: expected["second_segment"].as_u64().map(|start| start as usize),
@@ -106,6 +110,14 @@ fn every_format_matches_its_reference() {
             assert!(error < tolerance, "{family}/{file}: {error}");
         }
     }
+}
+
+#[test]
+fn roberta_does_not_count_the_positions_of_padding() {
+    let family = fixture("xlm-roberta-classifier");
+    let cases = cases_in(&family.join("padded.json"));
+    assert!(cases[0].tokens.contains(&1));
+    assert!(largest_error(&model(&family.join("hf")), &cases, "output") < 2e-5);
 }
 
 #[test]
