@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::Vector;
+
 /// Slots in a page of the cache.
 pub const PAGE_TOKENS: usize = 32;
 
@@ -47,6 +49,8 @@ pub struct Span {
     pub past: usize,
     /// Where the sequence's page table lies in [`Placement::pages`].
     pub pages: Range<usize>,
+    /// Pages before the table's first. They lie outside the window of the first row.
+    pub dropped_pages: usize,
 }
 
 /// Where the rows of a step go in the cache.
@@ -57,9 +61,19 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn page_table(&self, span: &Span) -> &[Page] {
-        &self.pages[span.pages.clone()]
+    /// The page that holds a slot of the span's sequence.
+    pub fn page(&self, span: &Span, slot: usize) -> Page {
+        self.pages[span.pages.clone()][slot / PAGE_TOKENS - span.dropped_pages]
     }
+}
+
+/// How a layer weighs the slots of a row's sequence.
+pub struct Scoring {
+    pub scale: f32,
+    /// Most slots that a row sees, its own included.
+    pub window: Option<usize>,
+    /// A score for each query head that takes part in the softmax and has no value.
+    pub sinks: Option<Vector>,
 }
 
 /// Which two values of a head rotate together.

@@ -5,12 +5,18 @@
 //! shared; each context runs its steps through an [`Executor`] of its own.
 
 mod attention;
+mod experts;
 mod handle;
+mod recurrence;
 mod weights;
 
-pub use attention::{CacheShape, CacheType, PAGE_TOKENS, Page, Pairing, Placement, Rotary, Span};
+pub use attention::{
+    CacheShape, CacheType, PAGE_TOKENS, Page, Pairing, Placement, Rotary, Scoring, Span,
+};
+pub use experts::{Experts, Stack};
 pub use handle::{Buffer, Cache, Matrix, Vector};
-pub use weights::MatrixSource;
+pub use recurrence::{DeltaNet, DeltaShape, MAX_REVOCABLE, StateShape, StateSpan};
+pub use weights::{MatrixSource, ReadRows};
 
 use std::ops::Range;
 
@@ -46,7 +52,7 @@ pub struct Product<'a> {
     pub accumulate: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
     Silu,
     /// The exact one, with the error function.
@@ -54,6 +60,12 @@ pub enum Activation {
     GeluTanh,
     Relu,
     Tanh,
+    Sigmoid,
+    /// `x * sigmoid(slope * x)` of `x` up to `limit`. Its factor is held within `limit`, plus one.
+    ClampedSwish {
+        slope: f32,
+        limit: f32,
+    },
 }
 
 /// Runs operations in order. An operation gives its output buffer the right shape.
@@ -69,6 +81,9 @@ pub trait Executor: Send {
         cache_type: CacheType,
         pages: usize,
     ) -> Result<Cache, BackendError>;
+
+    /// One layer's recurrent states. The operations on pages take a slot of it for a page.
+    fn states(&mut self, shape: StateShape, slots: usize) -> Result<Cache, BackendError>;
 
     fn copy_page(&mut self, cache: &mut Cache, from: Page, to: Page);
 
@@ -89,6 +104,15 @@ pub trait Executor: Send {
     /// Drops all but `rows`, which ascend.
     fn keep_rows(&mut self, buffer: &mut Buffer, rows: &[u32]);
 
+    /// Copies some columns of every row.
+    fn columns(&mut self, input: &Buffer, columns: Range<usize>, out: &mut Buffer);
+
+    /// Adds `rows` to `out`, each times its row of `factors`, which has one column.
+    fn add(&mut self, rows: &Buffer, factors: Option<&Buffer>, out: &mut Buffer);
+
+    fn scale(&mut self, rows: &mut Buffer, factor: f32);
+
+    /// Treats each run of as many values as `weight` has alone: a row, or a head.
     fn rms_norm(&mut self, input: &Buffer, weight: &Vector, epsilon: f32, out: &mut Buffer);
 
     fn layer_norm(
@@ -102,6 +126,18 @@ pub trait Executor: Send {
 
     /// Multiplies one input by several weights, preparing it once.
     fn matmul(&mut self, input: &Buffer, products: &mut [Product<'_>]);
+
+    /// Adds `input x down^T x up^T` to `out`, for `rows` only. They ascend.
+    fn add_low_rank(
+        &mut self,
+        input: &Buffer,
+        down_up: [&Matrix; 2],
+        rows: &[u32],
+        out: &mut Buffer,
+    );
+
+    /// Adds the weighted outputs of each row's experts to `out`. `scores` has one for each expert.
+    fn add_experts(&mut self, experts: &Experts, input: &Buffer, scores: &Buffer, out: &mut Buffer);
 
     /// `rows = activation(rows) * times`
     fn activate(&mut self, activation: Activation, rows: &mut Buffer, times: Option<&Buffer>);
@@ -121,7 +157,7 @@ pub trait Executor: Send {
         queries: &Buffer,
         cache: &Cache,
         placement: &Placement,
-        scale: f32,
+        scoring: &Scoring,
         out: &mut Buffer,
     );
 
@@ -134,6 +170,19 @@ pub trait Executor: Send {
         scale: f32,
         out: &mut Buffer,
     );
+
+    /// `inputs` are the channels, and each value head's `a` and `b`: its fade and its strength.
+    fn delta_net(
+        &mut self,
+        net: &DeltaNet,
+        inputs: [&Buffer; 3],
+        states: &mut Cache,
+        spans: &[StateSpan],
+        out: &mut Buffer,
+    );
+
+    /// Gives each row the row before it in its sequence, and zeros to the very first.
+    fn delay(&mut self, input: &Buffer, states: &mut Cache, spans: &[StateSpan], out: &mut Buffer);
 
     /// Waits for the recorded work and lends the buffer's rows.
     fn read<'a>(&'a mut self, buffer: &'a Buffer) -> Result<&'a [f32], BackendError>;

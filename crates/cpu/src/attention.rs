@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use smallvec::SmallVec;
-use tokenmill_backend::{PAGE_TOKENS, Placement};
+use tokenmill_backend::{PAGE_TOKENS, Placement, Scoring};
 
 use crate::Cpu;
 use crate::cache::PagedCache;
@@ -38,7 +38,7 @@ struct Unit {
 #[derive(Default)]
 struct Scratch {
     queries: Vec<f32>,
-    visible: Vec<usize>,
+    visible: Vec<Range<usize>>,
     partials: Vec<f32>,
     merged: Vec<f32>,
 }
@@ -58,7 +58,7 @@ struct Call<'a> {
     queries: &'a Rows,
     cache: &'a PagedCache,
     placement: &'a Placement,
-    scale: f32,
+    scoring: &'a Scoring,
     /// Query heads for each key-value head.
     group: usize,
     out: Disjoint<'a, f32>,
@@ -71,13 +71,13 @@ impl Attention {
         queries: &Rows,
         cache: &PagedCache,
         placement: &Placement,
-        scale: f32,
+        scoring: &Scoring,
         out: &mut Rows,
     ) {
         out.reshape(queries.count(), queries.width());
         let group = queries.width() / cache.shape.head_size / cache.shape.heads;
         let out = Disjoint::new(out.values_mut());
-        let call = Call { cpu, queries, cache, placement, scale, group, out };
+        let call = Call { cpu, queries, cache, placement, scoring, group, out };
         self.divide(&call);
         self.scratch.resize_with(cpu.pool.threads(), Mutex::default);
         let parked = Disjoint::new(&mut self.parked);
@@ -114,7 +114,8 @@ impl Attention {
             for head in 0..call.cache.shape.heads {
                 for first in span.rows.clone().step_by(unit_rows) {
                     let rows = first..span.rows.end.min(first + unit_rows);
-                    let segments = 0..(span.past + rows.end - span.rows.start).div_ceil(SEGMENT);
+                    let slots = call.slots(index, &rows);
+                    let segments = slots.start / SEGMENT..slots.end.div_ceil(SEGMENT);
                     let whole = Unit { span: index, head, rows, segments, parked_at: None };
                     if span.rows.len() > SPLIT_ROWS || whole.segments.len() == 1 {
                         self.units.push(whole);
@@ -150,17 +151,23 @@ impl Call<'_> {
         unit.rows.clone().flat_map(starts).map(move |start| start..start + size)
     }
 
-    /// The slots that a row of the unit's span sees.
-    fn context(&self, unit: &Unit, row: usize) -> usize {
-        let span = &self.placement.spans[unit.span];
-        span.past + row - span.rows.start + 1
+    /// The slots that some rows of a span see.
+    fn slots(&self, span: usize, rows: &Range<usize>) -> Range<usize> {
+        let span = &self.placement.spans[span];
+        let end = |row| span.past + row - span.rows.start + 1;
+        end(rows.start).saturating_sub(self.scoring.window.unwrap_or(usize::MAX))..end(rows.end - 1)
     }
 
     fn pages(&self, unit: &Unit, segment: usize) -> SmallVec<[&[u8]; SEGMENT_PAGES]> {
-        let table = self.placement.page_table(&self.placement.spans[unit.span]);
-        let used = &table[..self.context(unit, unit.rows.end - 1).div_ceil(PAGE_TOKENS)];
-        let pages = used.iter().skip(segment * SEGMENT_PAGES).take(SEGMENT_PAGES);
-        pages.map(|&page| self.cache.head(page, unit.head)).collect()
+        let span = &self.placement.spans[unit.span];
+        let slots = within(self.slots(unit.span, &unit.rows), segment);
+        let page = |first: usize| match first + PAGE_TOKENS > slots.start {
+            true => {
+                self.cache.head(self.placement.page(span, segment * SEGMENT + first), unit.head)
+            }
+            false => &[],
+        };
+        (0..slots.end).step_by(PAGE_TOKENS).map(page).collect()
     }
 
     /// Leaves the unit's partial results in `scratch.merged`.
@@ -169,7 +176,9 @@ impl Call<'_> {
         let (size, len) = (self.size(), partial_len(self.size()));
         queries.clear();
         for place in self.places(unit) {
-            queries.extend(self.queries.values()[place].iter().map(|value| value * self.scale));
+            queries.extend(
+                self.queries.values()[place].iter().map(|value| value * self.scoring.scale),
+            );
             queries.resize(queries.len().next_multiple_of(size), 0.0);
         }
         queries.chunks_mut(size).for_each(|query| self.cache.align_query(query));
@@ -178,7 +187,7 @@ impl Call<'_> {
         for segment in unit.segments.clone() {
             visible.clear();
             for row in unit.rows.clone() {
-                let slots = self.context(unit, row).saturating_sub(segment * SEGMENT).min(SEGMENT);
+                let slots = within(self.slots(unit.span, &(row..row + 1)), segment);
                 visible.extend(std::iter::repeat_n(slots, self.group));
             }
             let upcoming = match next {
@@ -193,13 +202,16 @@ impl Call<'_> {
                 pages: &self.pages(unit, segment),
                 upcoming: &upcoming,
             };
-            // The first rows may end before this segment. A sum of zero tells `merge` so.
-            let blind = visible.partition_point(|&slots| slots == 0);
+            // Rows may end before this segment or begin after it. A sum of zero tells `merge` so.
+            let first = visible.partition_point(|slots| slots.end == 0);
+            let end = visible.partition_point(|slots| slots.start < SEGMENT);
             let is_first = segment == unit.segments.start;
             let results = if is_first { &mut *merged } else { &mut *partials };
-            let (nothing, results) = results.split_at_mut(blind * len);
-            nothing.fill(0.0);
-            self.cpu.kernels.attend(&pages, &queries[blind * size..], &visible[blind..], results);
+            results[..first * len].fill(0.0);
+            results[end * len..].fill(0.0);
+            let (queries, results) =
+                (&queries[first * size..end * size], &mut results[first * len..end * len]);
+            self.cpu.kernels.attend(&pages, queries, &visible[first..end], results);
             if !is_first {
                 merge(merged, partials, size);
             }
@@ -207,16 +219,25 @@ impl Call<'_> {
     }
 
     fn finish(&self, unit: &Unit, merged: &[f32]) {
+        let sinks = self.scoring.sinks.as_ref().map(|sinks| sinks.get::<Vec<f32>>());
         for (place, partial) in self.places(unit).zip(merged.chunks(partial_len(self.size()))) {
+            let sink = sinks.map(|sinks| sinks[place.start % self.queries.width() / place.len()]);
             // SAFETY: each query belongs to one unit, which is finished once.
-            finish(partial, unsafe { self.out.slice(place) });
+            finish(partial, sink, unsafe { self.out.slice(place) });
         }
     }
 }
 
+/// The part of `slots` that lies in a segment, counted from its start.
+fn within(slots: Range<usize>, segment: usize) -> Range<usize> {
+    let inside = |slot: usize| slot.saturating_sub(segment * SEGMENT).min(SEGMENT);
+    inside(slots.start)..inside(slots.end)
+}
+
 /// A query's output, from its result over all segments.
-pub(crate) fn finish(merged: &[f32], out: &mut [f32]) {
-    let scale = 1.0 / merged[merged.len() - 1];
+pub(crate) fn finish(merged: &[f32], sink: Option<f32>, out: &mut [f32]) {
+    let (highest, total) = (merged[merged.len() - 2], merged[merged.len() - 1]);
+    let scale = 1.0 / (total + sink.map_or(0.0, |sink| (sink - highest).exp()));
     out.iter_mut().zip(merged).for_each(|(out, value)| *out = value * scale);
 }
 
@@ -225,6 +246,10 @@ pub(crate) fn merge(merged: &mut [f32], partials: &[f32], size: usize) {
     let len = partial_len(size);
     for (old, new) in merged.chunks_mut(len).zip(partials.chunks(len)) {
         if new[size + 1] == 0.0 {
+            continue;
+        }
+        if old[size + 1] == 0.0 {
+            old.copy_from_slice(new);
             continue;
         }
         let fade = (-(old[size] - new[size]).abs()).exp();

@@ -4,8 +4,6 @@
 //! many slots, and then its values as `[slot][head_size]`. In an int8 cache each slot's key scale
 //! follows, and then each slot's value scale.
 
-use std::ops::Range;
-
 use bytemuck::cast_slice_mut;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -13,8 +11,8 @@ use smallvec::SmallVec;
 use tokenmill_backend::{BackendError, CacheShape, CacheType, PAGE_TOKENS, Page, Placement};
 
 use crate::pool::{Disjoint, Pool};
-use crate::region::Region;
 use crate::rows::Rows;
+use crate::slots::Slots;
 
 /// Heads of rows that make a store worth sharing between threads.
 const PARALLEL_HEADS: usize = 16;
@@ -22,8 +20,7 @@ const PARALLEL_HEADS: usize = 16;
 pub(crate) struct PagedCache {
     pub shape: CacheShape,
     pub cache_type: CacheType,
-    page_bytes: usize,
-    data: Region,
+    pub pages: Slots,
 }
 
 impl PagedCache {
@@ -32,28 +29,12 @@ impl PagedCache {
         cache_type: CacheType,
         pages: usize,
     ) -> Result<Self, BackendError> {
-        let page_bytes = shape.page_bytes(cache_type);
-        let data = Region::sparse(pages.saturating_mul(page_bytes), "the cache")?;
-        Ok(Self { shape, cache_type, page_bytes, data })
-    }
-
-    pub fn page(&self, page: Page) -> &[u8] {
-        &self.data[self.place(page)]
-    }
-
-    pub fn page_mut(&mut self, page: Page) -> &mut [u8] {
-        let place = self.place(page);
-        &mut self.data[place]
+        Ok(Self { shape, cache_type, pages: Slots::new(shape.page_bytes(cache_type), pages)? })
     }
 
     pub fn head(&self, page: Page, head: usize) -> &[u8] {
-        let len = self.page_bytes / self.shape.heads;
-        &self.page(page)[head * len..][..len]
-    }
-
-    pub fn copy_page(&mut self, from: Page, to: Page) {
-        let (from, to) = (self.place(from), self.place(to));
-        self.data.copy_within(from, to.start);
+        let len = self.pages.slot_bytes / self.shape.heads;
+        &self.pages.get(page)[head * len..][..len]
     }
 
     /// Brings a padded query into the basis of the stored keys.
@@ -64,17 +45,17 @@ impl PagedCache {
     }
 
     pub fn store(&mut self, pool: &Pool, keys: &Rows, values: &Rows, placement: &Placement) {
-        let (shape, head_bytes) = (self.shape, self.page_bytes / self.shape.heads);
+        let (shape, head_bytes) = (self.shape, self.pages.slot_bytes / self.shape.heads);
         let write = match self.cache_type {
             CacheType::F16 => write_f16,
             CacheType::Int8 => write_int8,
         };
-        let data = Disjoint::new(&mut self.data);
+        let data = Disjoint::new(&mut self.pages.data);
         let store_head = |head: usize| {
             let columns = head * shape.head_size..(head + 1) * shape.head_size;
             for span in &placement.spans {
                 for (slot, row) in (span.past..).zip(span.rows.clone()) {
-                    let page = placement.page_table(span)[slot / PAGE_TOKENS] as usize;
+                    let page = placement.page(span, slot) as usize;
                     let start = (page * shape.heads + head) * head_bytes;
                     // SAFETY: each head of every page belongs to one task.
                     let page = unsafe { data.slice(start..start + head_bytes) };
@@ -88,10 +69,6 @@ impl PagedCache {
         } else {
             pool.run(shape.heads, |head, _| store_head(head));
         }
-    }
-
-    fn place(&self, page: Page) -> Range<usize> {
-        page as usize * self.page_bytes..(page as usize + 1) * self.page_bytes
     }
 }
 

@@ -4,25 +4,32 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use tokenmill_backend::{
-    Activation, BackendError, Buffer, Cache, CacheShape, CacheType, Executor, Matrix, Page,
-    Placement, Product, Rotary, Vector,
+    Activation, BackendError, Buffer, Cache, CacheShape, CacheType, DeltaNet, Executor, Experts,
+    Matrix, Page, Placement, Product, Rotary, Scoring, StateShape, StateSpan, Vector,
 };
 
 use crate::attention::Attention;
 use crate::cache::PagedCache;
+use crate::delta::Delta;
+use crate::experts::Mixture;
 use crate::input::Input;
+use crate::matmul::{Part, multiply};
 use crate::matrix::PackedMatrix;
 use crate::rows::Rows;
 use crate::rowwise::Norm;
+use crate::slots::Slots;
 use crate::turns::Seat;
 use crate::within::{Heads, Within};
-use crate::{Cpu, matmul, rowwise};
+use crate::{Cpu, history, rowwise};
 
 pub(crate) struct CpuExecutor {
     cpu: Cpu,
     input: Input,
     attention: Attention,
     within: Within,
+    mixture: Mixture,
+    delta: Delta,
+    low_rank: [Rows; 2],
     seat: Seat,
 }
 
@@ -34,20 +41,31 @@ impl CpuExecutor {
             input: Input::default(),
             attention: Attention::default(),
             within: Within::default(),
+            mixture: Mixture::default(),
+            delta: Delta::default(),
+            low_rank: Default::default(),
         }
     }
 
-    fn for_each_row(&self, rows: &mut Rows, task: impl Fn(usize, &mut [f32]) + Sync) {
-        let width = rows.width();
-        rowwise::for_each_row(&self.cpu.pool, rows.values_mut(), width, width, task);
-    }
-
     fn normalize(&self, norm: &Norm, input: &Rows, out: &mut Buffer) {
-        self.for_each_row(shaped(out, input.count(), input.width()), |index, row| {
+        shaped(out, input.count(), input.width()).for_each(&self.cpu.pool, |index, row| {
             self.cpu.kernels.normalize(norm, input.row(index), row);
         });
     }
 }
+
+/// What a [`Cache`] holds.
+enum Store {
+    Pages(PagedCache),
+    States(Slots),
+}
+
+fn slots(cache: &mut Cache) -> &mut Slots {
+    let (Store::Pages(PagedCache { pages: slots, .. }) | Store::States(slots)) = cache.get_mut();
+    slots
+}
+
+const NOT_PAGES: &str = "attention is given a cache of keys and values";
 
 fn shaped(buffer: &mut Buffer, count: usize, width: usize) -> &mut Rows {
     let rows: &mut Rows = buffer.get_mut();
@@ -66,34 +84,39 @@ impl Executor for CpuExecutor {
         cache_type: CacheType,
         pages: usize,
     ) -> Result<Cache, BackendError> {
-        PagedCache::new(shape, cache_type, pages).map(Cache::new)
+        PagedCache::new(shape, cache_type, pages).map(Store::Pages).map(Cache::new)
+    }
+
+    fn states(&mut self, shape: StateShape, slots: usize) -> Result<Cache, BackendError> {
+        Slots::new(shape.bytes(), slots).map(Store::States).map(Cache::new)
     }
 
     fn copy_page(&mut self, cache: &mut Cache, from: Page, to: Page) {
-        cache.get_mut::<PagedCache>().copy_page(from, to);
+        slots(cache).copy(from, to);
     }
 
     fn read_page(&mut self, cache: &Cache, page: Page, out: &mut [u8]) {
-        out.copy_from_slice(cache.get::<PagedCache>().page(page));
+        let (Store::Pages(PagedCache { pages: slots, .. }) | Store::States(slots)) = cache.get();
+        out.copy_from_slice(slots.get(page));
     }
 
     fn write_page(&mut self, cache: &mut Cache, page: Page, bytes: &[u8]) {
-        cache.get_mut::<PagedCache>().page_mut(page).copy_from_slice(bytes);
+        slots(cache).get_mut(page).copy_from_slice(bytes);
     }
 
     fn embed(&mut self, table: &Matrix, tokens: &[u32], out: &mut Buffer) {
         let table: &PackedMatrix = table.get();
-        self.for_each_row(shaped(out, tokens.len(), table.columns), |index, row| {
+        shaped(out, tokens.len(), table.columns).for_each(&self.cpu.pool, |index, row| {
             table.row(tokens[index] as usize, row);
         });
     }
 
     fn add_embedding(&mut self, table: &Matrix, ids: &[u32], out: &mut Buffer) {
         let table: &PackedMatrix = table.get();
-        self.for_each_row(out.get_mut(), |index, row| {
+        out.get_mut::<Rows>().for_each(&self.cpu.pool, |index, row| {
             let mut found = SmallVec::<[f32; 1024]>::from_elem(0.0, row.len());
             table.row(ids[index] as usize, &mut found);
-            row.iter_mut().zip(&found).for_each(|(value, found)| *value += found);
+            rowwise::add(row, &found, 1.0);
         });
     }
 
@@ -109,6 +132,25 @@ impl Executor for CpuExecutor {
             rows.values_mut().copy_within(from..from + width, to * width);
         }
         rows.reshape(kept.len(), width);
+    }
+
+    fn columns(&mut self, input: &Buffer, columns: Range<usize>, out: &mut Buffer) {
+        let input: &Rows = input.get();
+        shaped(out, input.count(), columns.len()).for_each(&self.cpu.pool, |index, row| {
+            row.copy_from_slice(&input.row(index)[columns.clone()]);
+        });
+    }
+
+    fn add(&mut self, rows: &Buffer, factors: Option<&Buffer>, out: &mut Buffer) {
+        let (rows, factors): (&Rows, _) = (rows.get(), factors.map(Buffer::get::<Rows>));
+        out.get_mut::<Rows>().for_each(&self.cpu.pool, |index, row| {
+            rowwise::add(row, rows.row(index), factors.map_or(1.0, |it| it.row(index)[0]));
+        });
+    }
+
+    fn scale(&mut self, rows: &mut Buffer, factor: f32) {
+        let scale = |_, row: &mut [f32]| row.iter_mut().for_each(|value| *value *= factor);
+        rows.get_mut::<Rows>().for_each(&self.cpu.pool, scale);
     }
 
     fn rms_norm(&mut self, input: &Buffer, weight: &Vector, epsilon: f32, out: &mut Buffer) {
@@ -132,32 +174,69 @@ impl Executor for CpuExecutor {
 
     fn matmul(&mut self, input: &Buffer, products: &mut [Product<'_>]) {
         self.seat.take_turn();
-        matmul::matmul(&self.cpu, &mut self.input, input.get(), products);
+        let parts = products
+            .iter_mut()
+            .map(|it| Part::new(it.weight, it.bias, it.out.get_mut(), it.accumulate));
+        let (rows, all) = (input.get(), 0..input.get::<Rows>().count());
+        multiply(&self.cpu, &mut self.input, rows, &[all], parts);
+    }
+
+    fn add_low_rank(
+        &mut self,
+        input: &Buffer,
+        [down, up]: [&Matrix; 2],
+        rows: &[u32],
+        out: &mut Buffer,
+    ) {
+        let (Self { cpu, input: prepared, low_rank: [wide, thin], .. }, all) =
+            (self, 0..rows.len());
+        let all = &[all];
+        rowwise::gather(&cpu.pool, input.get(), rows, wide);
+        multiply(cpu, prepared, wide, all, [Part::new(down, None, thin, false)]);
+        multiply(cpu, prepared, thin, all, [Part::new(up, None, wide, false)]);
+        out.get_mut::<Rows>().for_each(&cpu.pool, |index, row| {
+            if let Ok(place) = rows.binary_search(&(index as u32)) {
+                rowwise::add(row, wide.row(place), 1.0);
+            }
+        });
+    }
+
+    fn add_experts(
+        &mut self,
+        experts: &Experts,
+        input: &Buffer,
+        scores: &Buffer,
+        out: &mut Buffer,
+    ) {
+        self.seat.take_turn();
+        let inputs = [input.get(), scores.get()];
+        self.mixture.run(&self.cpu, &mut self.input, experts, inputs, out.get_mut());
     }
 
     fn activate(&mut self, activation: Activation, rows: &mut Buffer, times: Option<&Buffer>) {
         let (times, kernels) = (times.map(Buffer::get::<Rows>), self.cpu.kernels);
-        self.for_each_row(rows.get_mut(), |index, row| {
+        rows.get_mut::<Rows>().for_each(&self.cpu.pool, |index, row| {
             kernels.activate(activation, row, times.map(|times| times.row(index)));
         });
     }
 
     fn rotary_angles(&mut self, rotary: &Rotary, positions: &[u32], angles: &mut Buffer) {
         let angles = shaped(angles, positions.len(), 2 * rotary.frequencies.len());
-        self.for_each_row(angles, |index, row| {
+        angles.for_each(&self.cpu.pool, |index, row| {
             rowwise::rotary_angles(rotary, positions[index], row)
         });
     }
 
     fn rotate(&mut self, rotary: &Rotary, angles: &Buffer, heads: &mut Buffer) {
         let angles: &Rows = angles.get();
-        self.for_each_row(heads.get_mut(), |index, row| {
-            rowwise::rotate(rotary, angles.row(index), row)
-        });
+        heads
+            .get_mut::<Rows>()
+            .for_each(&self.cpu.pool, |index, row| rowwise::rotate(rotary, angles.row(index), row));
     }
 
     fn store(&mut self, keys: &Buffer, values: &Buffer, placement: &Placement, cache: &mut Cache) {
-        cache.get_mut::<PagedCache>().store(&self.cpu.pool, keys.get(), values.get(), placement);
+        let Store::Pages(cache) = cache.get_mut() else { panic!("{NOT_PAGES}") };
+        cache.store(&self.cpu.pool, keys.get(), values.get(), placement);
     }
 
     fn attend(
@@ -165,11 +244,12 @@ impl Executor for CpuExecutor {
         queries: &Buffer,
         cache: &Cache,
         placement: &Placement,
-        scale: f32,
+        scoring: &Scoring,
         out: &mut Buffer,
     ) {
         self.seat.take_turn();
-        self.attention.run(&self.cpu, queries.get(), cache.get(), placement, scale, out.get_mut());
+        let Store::Pages(cache) = cache.get() else { panic!("{NOT_PAGES}") };
+        self.attention.run(&self.cpu, queries.get(), cache, placement, scoring, out.get_mut());
     }
 
     fn attend_within(
@@ -182,6 +262,29 @@ impl Executor for CpuExecutor {
     ) {
         let heads = Heads { rows: heads.map(Buffer::get), size: head_size, scale };
         self.within.run(&self.cpu, &mut self.seat, &heads, spans, out.get_mut());
+    }
+
+    fn delta_net(
+        &mut self,
+        net: &DeltaNet,
+        inputs: [&Buffer; 3],
+        states: &mut Cache,
+        spans: &[StateSpan],
+        out: &mut Buffer,
+    ) {
+        self.seat.take_turn();
+        self.delta.run(
+            &self.cpu,
+            net,
+            inputs.map(Buffer::get),
+            slots(states),
+            spans,
+            out.get_mut(),
+        );
+    }
+
+    fn delay(&mut self, input: &Buffer, states: &mut Cache, spans: &[StateSpan], out: &mut Buffer) {
+        history::delay(input.get(), slots(states), spans, out.get_mut());
     }
 
     fn read<'a>(&'a mut self, buffer: &'a Buffer) -> Result<&'a [f32], BackendError> {

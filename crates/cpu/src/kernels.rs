@@ -32,13 +32,27 @@ impl Sums {
     pub const ZERO: Self = Self([0.0; GROUP]);
 }
 
+/// Columns of a recurrent state that are updated together.
+pub(crate) const STRIP: usize = 32;
+
+pub(crate) type Strip = [f32; STRIP];
+
+/// What one row does to one strip of a head's state.
+pub(crate) struct DeltaRow<'a> {
+    pub query: &'a [f32],
+    pub key: &'a [f32],
+    pub value: &'a Strip,
+    pub fade: f32,
+    pub strength: f32,
+}
+
 /// One key-value head within one segment.
 pub(crate) struct Segment<'a> {
     /// Padded, as in the cache.
     pub head_size: usize,
     /// `None` for plain f32, which no cache holds.
     pub cache_type: Option<CacheType>,
-    /// Laid out as [`crate::cache`] says.
+    /// Laid out as [`crate::cache`] says. Those before the first visible slot's may be empty.
     pub pages: &'a [&'a [u8]],
     /// The pages that will be read next, which are worth fetching meanwhile.
     pub upcoming: &'a [&'a [u8]],
@@ -65,6 +79,7 @@ pub(crate) trait Kernels: Sync {
         matrix: &PackedMatrix,
         groups: &[usize],
         input: &Input,
+        tokens: Range<usize>,
         sums: &mut [Sums],
     );
 
@@ -88,8 +103,20 @@ pub(crate) trait Kernels: Sync {
 
     fn activate(&self, activation: Activation, row: &mut [f32], times: Option<&[f32]>);
 
-    /// Query `i` sees the first `visible[i]` slots. The counts ascend from at least one.
-    fn attend(&self, segment: &Segment, queries: &[f32], visible: &[usize], partials: &mut [f32]);
+    fn add_products(&self, sums: &mut [f32], a: &[f32], b: &[f32]);
+
+    /// Fades the state, moves what it recalls for each row's key toward the value, and reads it with
+    /// the query. The bits do not depend on how rows are divided between calls.
+    fn delta_rule(&self, state: &mut [Strip], rows: &[DeltaRow], out: &mut [Strip]);
+
+    /// Query `i` sees the slots `visible[i]`. None of these is empty, and both their ends ascend.
+    fn attend(
+        &self,
+        segment: &Segment,
+        queries: &[f32],
+        visible: &[Range<usize>],
+        partials: &mut [f32],
+    );
 }
 
 /// What this processor can run, best first.

@@ -6,7 +6,10 @@
 
 mod attention;
 mod cache;
+mod delta;
 mod executor;
+mod experts;
+mod history;
 mod input;
 mod kernels;
 mod layout;
@@ -17,6 +20,7 @@ mod region;
 mod rows;
 mod rowwise;
 mod scalar;
+mod slots;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -70,9 +74,7 @@ impl Backend for Cpu {
     }
 
     fn matrix(&self, source: &MatrixSource) -> Result<Matrix, BackendError> {
-        let shape = (source.rows(), source.columns());
-        let read = |first, out: &mut [u8]| source.read_rows(first, out);
-        PackedMatrix::load(source.weight_type, shape, &self.pool, read).map(Matrix::new)
+        PackedMatrix::load(source, &self.pool).map(Matrix::new)
     }
 
     fn vector(&self, values: Vec<f32>) -> Vector {

@@ -1,113 +1,143 @@
 //! Dividing matrix products among threads.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
-use tokenmill_backend::Product;
+use tokenmill_backend::{Matrix, Vector};
 
 use crate::Cpu;
 use crate::input::Input;
 use crate::kernels::{MAX_STREAM_TOKENS, MAX_STREAMS, PANEL_TOKENS, Sums};
-use crate::layout::GROUP;
+use crate::layout::{Form, GROUP};
 use crate::matrix::PackedMatrix;
 use crate::pool::Disjoint;
 use crate::rows::Rows;
 
-/// A weight, and where its products go.
+/// One of the weights that share an input.
+pub(crate) struct Part<'a> {
+    matrix: &'a PackedMatrix,
+    bias: Option<&'a Vec<f32>>,
+    out: &'a mut Rows,
+    accumulate: bool,
+}
+
+impl<'a> Part<'a> {
+    pub fn new(
+        weight: &'a Matrix,
+        bias: Option<&'a Vector>,
+        out: &'a mut Rows,
+        accumulate: bool,
+    ) -> Self {
+        Self { matrix: weight.get(), bias: bias.map(Vector::get), out, accumulate }
+    }
+}
+
+/// One matrix of a stack, the tokens that it takes, and where their products go.
 pub(crate) struct Target<'a> {
     pub matrix: &'a PackedMatrix,
+    first_group: usize,
+    tokens: Range<usize>,
+    tasks: Range<usize>,
     bias: Option<&'a [f32]>,
     out: Disjoint<'a, f32>,
     accumulate: bool,
 }
 
-pub(crate) fn matmul(cpu: &Cpu, input: &mut Input, rows: &Rows, products: &mut [Product<'_>]) {
-    let tokens = rows.count();
-    let mut targets = SmallVec::<[Target; 4]>::new();
-    for product in products {
-        let matrix: &PackedMatrix = product.weight.get();
+/// Multiplies each of `runs`, which ascend, by the matrix at its own index in each part's stack.
+pub(crate) fn multiply<'a>(
+    cpu: &Cpu,
+    input: &mut Input,
+    rows: &Rows,
+    runs: &[Range<usize>],
+    parts: impl IntoIterator<Item = Part<'a>>,
+) {
+    assert!(runs.windows(2).all(|pair| pair[0].end <= pair[1].start));
+    let (mut targets, mut forms) = (SmallVec::<[Target; 16]>::new(), SmallVec::<[Form; 4]>::new());
+    for Part { matrix, bias, out, accumulate } in parts {
         assert_eq!(matrix.columns, rows.width(), "the input is as wide as the weight");
-        let form = matrix.layout.form;
-        if targets.iter().all(|earlier| earlier.matrix.layout.form != form) {
-            input.prepare(cpu, form, rows);
+        if !forms.contains(&matrix.layout.form) {
+            forms.push(matrix.layout.form);
+            input.prepare(cpu, matrix.layout.form, rows);
         }
-        let out: &mut Rows = product.out.get_mut();
-        assert!(!product.accumulate || (out.count(), out.width()) == (tokens, matrix.rows));
-        out.reshape(tokens, matrix.rows);
-        targets.push(Target {
+        assert!(!accumulate || (out.count(), out.width()) == (rows.count(), matrix.rows));
+        out.reshape(rows.count(), matrix.rows);
+        let out = Disjoint::new(out.values_mut());
+        let used = runs.iter().enumerate().filter(|(_, tokens)| !tokens.is_empty());
+        targets.extend(used.map(|(member, tokens)| Target {
             matrix,
-            bias: product.bias.map(|bias| bias.get::<Vec<f32>>().as_slice()),
-            out: Disjoint::new(out.values_mut()),
-            accumulate: product.accumulate,
-        });
+            first_group: member * matrix.groups(),
+            tokens: tokens.clone(),
+            tasks: 0..0,
+            bias: bias.map(|bias| &bias[member * matrix.rows..][..matrix.rows]),
+            out: out.clone(),
+            accumulate,
+        }));
     }
-    match tokens {
-        0 => {}
-        1..=MAX_STREAM_TOKENS => by_streams(cpu, input, tokens, &targets),
-        _ => by_panels(cpu, input, tokens, &targets),
-    }
-}
-
-/// A task takes one group from each quarter of a matrix, and the next task the groups that follow.
-/// Several distant streams keep more memory requests in flight than one does.
-fn by_streams(cpu: &Cpu, input: &Input, tokens: usize, targets: &[Target]) {
     let groups: usize = targets.iter().map(|target| target.matrix.groups()).sum();
     let streams = (groups / (4 * cpu.pool.threads())).clamp(1, MAX_STREAMS);
-    let tasks = |target: &Target| target.matrix.groups().div_ceil(streams);
-    cpu.pool.run(targets.iter().map(tasks).sum(), |task, _| {
-        let (target, first) = locate(targets, task, tasks);
-        let groups: SmallVec<[usize; MAX_STREAMS]> =
-            (first..target.matrix.groups()).step_by(tasks(target)).collect();
-        let sums = &mut [Sums::ZERO; MAX_STREAMS * MAX_STREAM_TOKENS][..groups.len() * tokens];
-        cpu.kernels.multiply_streams(target.matrix, &groups, input, sums);
-        for (&group, sums) in groups.iter().zip(sums.chunks(tokens)) {
-            for (token, sums) in sums.iter().enumerate() {
-                // SAFETY: each group belongs to one task.
-                unsafe { target.write(group, token, *sums) };
-            }
-        }
-    });
-}
-
-fn by_panels(cpu: &Cpu, input: &Input, tokens: usize, targets: &[Target]) {
-    let panel_groups = cpu.kernels.panel_groups();
-    let tasks = |target: &Target| target.matrix.groups().div_ceil(panel_groups);
-    let panels: usize = targets.iter().map(tasks).sum();
-    let passes = tokens.div_ceil(PANEL_TOKENS);
-    cpu.pool.run(passes * panels, |task, _| {
-        let (pass, (target, panel)) = (task / panels, locate(targets, task % panels, tasks));
-        let groups = panel * panel_groups..target.matrix.groups().min((panel + 1) * panel_groups);
-        let tokens = tokens * pass / passes..tokens * (pass + 1) / passes;
-        // SAFETY: each group of each pass belongs to one task.
-        unsafe { cpu.kernels.multiply_panel(target, groups, input, tokens) };
-    });
-}
-
-/// The target that a task belongs to, and the task's number within it.
-fn locate<'t, 'a>(
-    targets: &'t [Target<'a>],
-    mut task: usize,
-    tasks: impl Fn(&Target) -> usize,
-) -> (&'t Target<'a>, usize) {
-    for target in targets {
-        match task.checked_sub(tasks(target)) {
-            Some(later) => task = later,
-            None => return (target, task),
-        }
+    let mut tasks = 0;
+    for target in &mut targets {
+        let count = match target.tokens.len() {
+            ..=MAX_STREAM_TOKENS => target.matrix.groups().div_ceil(streams),
+            tokens => tokens.div_ceil(PANEL_TOKENS) * target.panels(cpu),
+        };
+        (target.tasks, tasks) = (tasks..tasks + count, tasks + count);
     }
-    unreachable!("tasks were counted over these targets")
+    cpu.pool.run(tasks, |task, _| {
+        let target = &targets[targets.partition_point(|target| target.tasks.end <= task)];
+        match target.tokens.len() {
+            ..=MAX_STREAM_TOKENS => target.by_streams(cpu, input, task - target.tasks.start),
+            _ => target.by_panel(cpu, input, task - target.tasks.start),
+        }
+    });
 }
 
 impl Target<'_> {
+    /// A task takes one group from each quarter of a matrix, and the next task the groups that
+    /// follow. Several distant streams keep more memory requests in flight than one does.
+    fn by_streams(&self, cpu: &Cpu, input: &Input, task: usize) {
+        let groups = (task..self.matrix.groups()).step_by(self.tasks.len());
+        let groups =
+            SmallVec::<[_; MAX_STREAMS]>::from_iter(groups.map(|it| self.first_group + it));
+        let tokens = self.tokens.len();
+        let sums = &mut [Sums::ZERO; MAX_STREAMS * MAX_STREAM_TOKENS][..groups.len() * tokens];
+        cpu.kernels.multiply_streams(self.matrix, &groups, input, self.tokens.clone(), sums);
+        for (&group, sums) in groups.iter().zip(sums.chunks(tokens)) {
+            for (token, sums) in self.tokens.clone().zip(sums) {
+                // SAFETY: each group of a target belongs to one task, and each token to one target.
+                unsafe { self.write(group, token, *sums) };
+            }
+        }
+    }
+
+    fn panels(&self, cpu: &Cpu) -> usize {
+        self.matrix.groups().div_ceil(cpu.kernels.panel_groups())
+    }
+
+    fn by_panel(&self, cpu: &Cpu, input: &Input, task: usize) {
+        let (panels, size) = (self.panels(cpu), cpu.kernels.panel_groups());
+        let (pass, passes, first) =
+            (task / panels, self.tasks.len() / panels, task % panels * size);
+        let end = self.matrix.groups().min(first + size);
+        let groups = self.first_group + first..self.first_group + end;
+        let start_of = |pass| self.tokens.start + self.tokens.len() * pass / passes;
+        // SAFETY: each group of each pass belongs to one task.
+        unsafe {
+            cpu.kernels.multiply_panel(self, groups, input, start_of(pass)..start_of(pass + 1))
+        };
+    }
+
     /// Only for prefetching.
     #[cfg(target_arch = "x86_64")]
     pub fn address(&self, group: usize, token: usize) -> *const f32 {
-        self.out.start().wrapping_add(token * self.matrix.rows + group * GROUP)
+        self.out.start().wrapping_add(token * self.matrix.rows + (group - self.first_group) * GROUP)
     }
 
     /// # Safety
     /// Nobody else may write this group for this token meanwhile.
     #[inline(always)]
     pub unsafe fn write(&self, group: usize, token: usize, sums: Sums) {
-        let (first, width) = (group * GROUP, self.matrix.rows);
+        let (first, width) = ((group - self.first_group) * GROUP, self.matrix.rows);
         // SAFETY: by the caller's word.
         unsafe {
             // The known length makes each step of the usual case one vector operation.

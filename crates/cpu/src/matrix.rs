@@ -3,17 +3,18 @@
 use std::sync::OnceLock;
 
 use smallvec::SmallVec;
-use tokenmill_backend::BackendError;
-use tokenmill_formats::{FormatError, WeightType, dequantize};
+use tokenmill_backend::{BackendError, MatrixSource};
+use tokenmill_formats::{WeightType, dequantize};
 
 use crate::layout::{BLOCK, GROUP, Layout};
-use crate::pool::Pool;
+use crate::pool::{Disjoint, Pool};
 use crate::region::Region;
 
 /// Roughly what one thread reads and packs at a time.
 const LOAD_BYTES: usize = 128 << 10;
 
-/// Rows are padded with zeros to whole groups, and columns to whole slabs.
+/// Rows are padded with zeros to whole groups, and columns to whole slabs. In a stack, `rows` and
+/// `groups` count one matrix, and group numbers run on through the others.
 pub(crate) struct PackedMatrix {
     pub weight_type: WeightType,
     pub layout: Layout,
@@ -24,25 +25,25 @@ pub(crate) struct PackedMatrix {
 }
 
 impl PackedMatrix {
-    /// `read` fills a buffer with whole rows from the given one on. The file is read a piece at a
-    /// time rather than mapped, so the weights are in memory only once.
-    pub fn load(
-        weight_type: WeightType,
-        (rows, columns): (usize, usize),
-        pool: &Pool,
-        read: impl Fn(usize, &mut [u8]) -> Result<(), FormatError> + Sync,
-    ) -> Result<Self, BackendError> {
-        let layout = Layout::of(weight_type);
+    /// The file is read a piece at a time rather than mapped, so the weights are in memory only once.
+    pub fn load(source: &MatrixSource, pool: &Pool) -> Result<Self, BackendError> {
+        let MatrixSource { count, rows, columns, weight_type, read } = *source;
+        let (layout, groups) = (Layout::of(weight_type), rows.div_ceil(GROUP));
         let group_bytes = columns.div_ceil(layout.columns) * layout.slab_bytes();
-        let mut data = Region::dense(rows.div_ceil(GROUP) * group_bytes, "weights")?;
+        let mut data = Region::dense(count * groups * group_bytes, "weights")?;
         let (row_bytes, stride) = (weight_type.row_bytes(columns), group_bytes / GROUP);
-        let groups = LOAD_BYTES.div_ceil(group_bytes);
+        let piece_groups = LOAD_BYTES.div_ceil(group_bytes);
+        let (pieces, all) = (groups.div_ceil(piece_groups), Disjoint::new(&mut data));
         let failure = OnceLock::new();
-        pool.for_each_chunk(&mut data, groups * group_bytes, |index, packed| {
-            let first = index * groups * GROUP;
-            let count = (rows - first).min(groups * GROUP);
+        pool.run(count * pieces, |task, _| {
+            let (member, first) = (task / pieces, task % pieces * piece_groups);
+            let count = (rows - first * GROUP).min(piece_groups * GROUP);
+            let start = (member * groups + first) * group_bytes;
+            // SAFETY: each task takes its own groups.
+            let packed = unsafe { all.slice(start..start + count.div_ceil(GROUP) * group_bytes) };
             let mut plain = vec![0; packed.len()];
-            if let Err(error) = read(first, &mut plain[..count * row_bytes]) {
+            if let Err(error) = read(member * rows + first * GROUP, &mut plain[..count * row_bytes])
+            {
                 return drop(failure.set(error));
             }
             if row_bytes < stride {

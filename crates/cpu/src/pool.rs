@@ -207,6 +207,12 @@ pub(crate) struct Disjoint<'a, T> {
 // SAFETY: sharing it only hands out parts, and `slice` makes callers keep them apart.
 unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 
+impl<T> Clone for Disjoint<'_, T> {
+    fn clone(&self) -> Self {
+        Self { ..*self }
+    }
+}
+
 impl<'a, T> Disjoint<'a, T> {
     pub fn new(items: &'a mut [T]) -> Self {
         Self { start: items.as_mut_ptr(), len: items.len(), borrow: PhantomData }

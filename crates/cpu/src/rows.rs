@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::pool::Pool;
+use crate::rowwise::for_each_row;
+
 /// Keeps the buffer aligned, so that threads writing neighbouring columns share no cache line.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -39,6 +42,16 @@ impl Rows {
 
     pub fn values_mut(&mut self) -> &mut [f32] {
         &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.count * self.width]
+    }
+
+    pub fn for_each(&mut self, pool: &Pool, task: impl Fn(usize, &mut [f32]) + Sync) {
+        let width = self.width;
+        for_each_row(pool, self.values_mut(), width, width, task);
+    }
+
+    pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
+        let width = self.width;
+        &mut self.values_mut()[index * width..][..width]
     }
 
     pub fn row(&self, index: usize) -> &[f32] {

@@ -3,6 +3,7 @@
 use tokenmill_backend::{Pairing, Rotary};
 
 use crate::pool::Pool;
+use crate::rows::Rows;
 
 /// Floats that make a task worth handing to another thread.
 const TASK_FLOATS: usize = 4096;
@@ -21,6 +22,23 @@ pub(crate) fn for_each_row<T: Send>(
     });
 }
 
+pub(crate) fn gather(pool: &Pool, input: &Rows, rows: &[u32], out: &mut Rows) {
+    out.reshape(rows.len(), input.width());
+    out.for_each(pool, |index, row| row.copy_from_slice(input.row(rows[index] as usize)));
+}
+
+pub(crate) fn add(sums: &mut [f32], values: &[f32], factor: f32) {
+    assert_eq!(sums.len(), values.len());
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value * factor);
+}
+
+#[inline(always)]
+pub(crate) fn add_products(sums: &mut [f32], a: &[f32], b: &[f32]) {
+    for ((sum, a), b) in sums.iter_mut().zip(a).zip(b) {
+        *sum += a * b;
+    }
+}
+
 pub(crate) struct Norm<'a> {
     /// Whether the mean is taken away first.
     pub is_centred: bool,
@@ -33,6 +51,14 @@ impl Norm<'_> {
     /// Inlined, so that each instruction set vectorises it in its own way.
     #[inline(always)]
     pub fn apply(&self, input: &[f32], out: &mut [f32]) {
+        let len = self.weight.len();
+        for (input, out) in input.chunks(len).zip(out.chunks_mut(len)) {
+            self.apply_to_run(input, out);
+        }
+    }
+
+    #[inline(always)]
+    fn apply_to_run(&self, input: &[f32], out: &mut [f32]) {
         let centre = if self.is_centred { mean(input, |value| value) } else { 0.0 };
         let variance = mean(input, |value| (value - centre) * (value - centre));
         let scale = 1.0 / (variance + self.epsilon).sqrt();

@@ -8,11 +8,11 @@ use half::f16;
 use tokenmill_backend::{Activation, CacheType, PAGE_TOKENS};
 
 use crate::input::{Input, NarrowBlock, WideBlock, first_blocks};
-use crate::kernels::{Kernels, Segment, Sums, partial_len};
+use crate::kernels::{DeltaRow, Kernels, STRIP, Segment, Strip, Sums, partial_len};
 use crate::layout::{BLOCK, Form, GROUP};
 use crate::matmul::Target;
 use crate::matrix::PackedMatrix;
-use crate::rowwise::Norm;
+use crate::rowwise::{self, Norm};
 
 pub(crate) struct Scalar;
 
@@ -61,6 +61,11 @@ pub(crate) fn activation_of(activation: Activation, x: f64) -> f64 {
         Activation::Relu if x < 0.0 => 0.0,
         Activation::Relu => x,
         Activation::Tanh => x.tanh(),
+        Activation::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        Activation::ClampedSwish { slope, limit } => {
+            let x = x.clamp(f64::NEG_INFINITY, limit.into());
+            x / (1.0 + (-f64::from(slope) * x).exp())
+        }
     }
 }
 
@@ -108,11 +113,11 @@ impl Kernels for Scalar {
         matrix: &PackedMatrix,
         groups: &[usize],
         input: &Input,
+        tokens: Range<usize>,
         sums: &mut [Sums],
     ) {
-        let tokens = sums.len() / groups.len();
-        for (&group, sums) in groups.iter().zip(sums.chunks_mut(tokens)) {
-            multiply(matrix, group, input, 0..tokens, sums);
+        for (&group, sums) in groups.iter().zip(sums.chunks_mut(tokens.len())) {
+            multiply(matrix, group, input, tokens.clone(), sums);
         }
     }
 
@@ -141,22 +146,50 @@ impl Kernels for Scalar {
 
     fn activate(&self, activation: Activation, row: &mut [f32], times: Option<&[f32]>) {
         for (index, value) in row.iter_mut().enumerate() {
-            let factor = times.map_or(1.0, |times| times[index]);
+            let factor = times.map_or(1.0, |times| match activation {
+                Activation::ClampedSwish { limit, .. } => times[index].clamp(-limit, limit) + 1.0,
+                _ => times[index],
+            });
             *value = activation_of(activation, f64::from(*value)) as f32 * factor;
         }
     }
 
-    fn attend(&self, segment: &Segment, queries: &[f32], visible: &[usize], partials: &mut [f32]) {
+    fn add_products(&self, sums: &mut [f32], a: &[f32], b: &[f32]) {
+        rowwise::add_products(sums, a, b);
+    }
+
+    fn delta_rule(&self, state: &mut [Strip], rows: &[DeltaRow], out: &mut [Strip]) {
+        for (row, out) in rows.iter().zip(out) {
+            for column in 0..STRIP {
+                let read = |state: &[Strip], by: &[f32]| -> f32 {
+                    state.iter().zip(by).map(|(values, by)| values[column] * by).sum()
+                };
+                let change = (row.value[column] - read(state, row.key) * row.fade) * row.strength;
+                for (values, key) in state.iter_mut().zip(row.key) {
+                    values[column] = values[column] * row.fade + key * change;
+                }
+                out[column] = read(state, row.query);
+            }
+        }
+    }
+
+    fn attend(
+        &self,
+        segment: &Segment,
+        queries: &[f32],
+        visible: &[Range<usize>],
+        partials: &mut [f32],
+    ) {
         let size = segment.head_size;
         let key = |slot, at| stored(segment, slot, 0, at * PAGE_TOKENS + slot % PAGE_TOKENS);
         let value = |slot, at| stored(segment, slot, 1, slot % PAGE_TOKENS * size + at);
         let results = partials.chunks_mut(partial_len(size));
-        for ((query, &visible), partial) in queries.chunks(size).zip(visible).zip(results) {
+        for ((query, visible), partial) in queries.chunks(size).zip(visible).zip(results) {
             let score = |slot| (0..size).map(|at| query[at] * key(slot, at)).sum();
-            let scores: Vec<f32> = (0..visible).map(score).collect();
+            let scores: Vec<f32> = visible.clone().map(score).collect();
             partial.fill(0.0);
             partial[size] = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            for (slot, score) in scores.iter().enumerate() {
+            for (slot, score) in visible.clone().zip(&scores) {
                 let weight = (score - partial[size]).exp();
                 partial[size + 1] += weight;
                 (0..size).for_each(|at: usize| partial[at] += weight * value(slot, at));

@@ -38,6 +38,7 @@ struct Unit {
 #[derive(Default)]
 struct Scratch {
     queries: Vec<f32>,
+    visible: Vec<Range<usize>>,
     pages: Rows,
     partials: Vec<f32>,
     merged: Vec<f32>,
@@ -85,7 +86,7 @@ impl Within {
                 for (row, partial) in unit.rows.clone().zip(partials) {
                     let start = row * width + unit.columns.start;
                     // SAFETY: each head of each row belongs to one unit.
-                    finish(partial, unsafe { out.slice(start..start + heads.size) });
+                    finish(partial, None, unsafe { out.slice(start..start + heads.size) });
                 }
             });
         }
@@ -99,7 +100,7 @@ impl Heads<'_> {
 
     /// Leaves the unit's results in `scratch.merged`.
     fn attend(&self, cpu: &Cpu, unit: &Unit, scratch: &mut Scratch) {
-        let Scratch { queries, pages, partials, merged } = scratch;
+        let Scratch { queries, visible, pages, partials, merged } = scratch;
         let size = self.padded_size();
         queries.clear();
         for row in unit.rows.clone() {
@@ -111,7 +112,8 @@ impl Heads<'_> {
         merged.resize(partials.len(), 0.0);
         for first in unit.span.clone().step_by(SEGMENT) {
             let slots = first..unit.span.end.min(first + SEGMENT);
-            let visible = &[slots.len(); UNIT_ROWS][..unit.rows.len()];
+            visible.clear();
+            visible.resize(unit.rows.len(), 0..slots.len());
             self.lay_out(slots, &unit.columns, pages);
             let pages: SmallVec<[&[u8]; SEGMENT / PAGE_TOKENS]> =
                 (0..pages.count()).map(|page| bytemuck::cast_slice(pages.row(page))).collect();

@@ -169,6 +169,7 @@ impl Context {
                 rows: span.rows.clone(),
                 past: memory.len(span.sequence),
                 pages: first_page..placement.pages.len(),
+                dropped_pages: 0,
             });
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use tokenmill_backend::{Backend, Matrix, MatrixSource, Vector};
-use tokenmill_formats::{Checkpoint, Tensor, WeightType};
+use tokenmill_formats::{Checkpoint, FormatError, Tensor, WeightType, dequantize, quantize};
 
 use crate::config::Names;
 use crate::{LoadError, LoadOptions};
@@ -119,7 +119,8 @@ impl<'a> Weights<'a> {
         };
         let weight_type = self.quantize.filter(shrinks).unwrap_or(stored);
         self.count(weight_type, rows, columns);
-        Ok(self.backend.matrix(&MatrixSource { tensor, weight_type })?)
+        let read = &|first, out: &mut [u8]| read_rows(&tensor, columns, weight_type, first, out);
+        Ok(self.backend.matrix(&MatrixSource { count: 1, rows, columns, weight_type, read })?)
     }
 
     pub fn vector(&self, names: Names, suffix: &str, len: usize) -> Result<Vector, LoadError> {
@@ -178,4 +179,27 @@ impl<'a> Weights<'a> {
         *tally.parameters.entry(weight_type).or_default() += rows * columns;
         tally.bytes += rows * weight_type.row_bytes(columns);
     }
+}
+
+/// Fills `out` with whole rows from `first` on, encoded as `weight_type`.
+fn read_rows(
+    tensor: &Tensor,
+    columns: usize,
+    weight_type: WeightType,
+    first: usize,
+    out: &mut [u8],
+) -> Result<(), FormatError> {
+    let stored_type = tensor.weight_type();
+    let (stored_row, row) = (stored_type.row_bytes(columns), weight_type.row_bytes(columns));
+    if stored_type == weight_type {
+        return tensor.read_at(first * stored_row, out);
+    }
+    let mut stored = vec![0; out.len() / row * stored_row];
+    tensor.read_at(first * stored_row, &mut stored)?;
+    let mut values = vec![0.0; columns];
+    for (from, to) in stored.chunks(stored_row).zip(out.chunks_mut(row)) {
+        dequantize(stored_type, from, &mut values);
+        quantize(weight_type, &values, to)?;
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use half::f16;
-use tokenmill_backend::{Backend, CacheShape, CacheType, PAGE_TOKENS, Placement, Span};
+use tokenmill_backend::{Backend, CacheShape, CacheType, PAGE_TOKENS, Placement, Scoring, Span};
 
 use super::{assert_close, buffer, cpus, noise, values};
 use crate::Cpu;
@@ -12,6 +12,8 @@ struct Case {
     shape: CacheShape,
     cache_type: CacheType,
     group: usize,
+    window: Option<usize>,
+    sinks: Option<Vec<f32>>,
     queries: Vec<f32>,
     keys: Vec<f32>,
     values: Vec<f32>,
@@ -21,20 +23,30 @@ struct Case {
 impl Case {
     fn all() -> Vec<Self> {
         let rng = &mut Rng::with_seed(7);
-        let case = |((heads, group, head_size), cache_type)| {
+        let case = |((heads, group, head_size, window), cache_type)| {
             let mut pages: Vec<u32> = (0..SLOTS.div_ceil(PAGE_TOKENS) as u32).collect();
             rng.shuffle(&mut pages);
             Self {
                 shape: CacheShape { heads, head_size },
                 cache_type,
                 group,
+                window,
+                sinks: (group == 2).then(|| noise(rng, heads * group)),
                 queries: noise(rng, SLOTS * heads * group * head_size),
                 keys: noise(rng, SLOTS * heads * head_size),
                 values: noise(rng, SLOTS * heads * head_size),
                 pages,
             }
         };
-        let shapes = [(2, 1, 64), (1, 3, 48), (2, 2, 20), (1, 7, 16)].into_iter();
+        let shapes = [
+            (2, 1, 64, None),
+            (1, 3, 48, None),
+            (2, 2, 20, None),
+            (1, 7, 16, None),
+            (1, 1, 32, Some(5)),
+            (2, 2, 16, Some(270)),
+        ]
+        .into_iter();
         shapes
             .flat_map(|shape| [(shape, CacheType::F16), (shape, CacheType::Int8)])
             .map(case)
@@ -46,10 +58,17 @@ impl Case {
         let width = self.shape.heads * self.shape.head_size;
         let mut executor = cpu.executor();
         let mut cache = executor.cache(self.shape, self.cache_type, self.pages.len()).unwrap();
-        let place = |past, rows| Placement {
-            spans: vec![Span { rows: 0..rows, past, pages: 0..self.pages.len() }],
-            pages: self.pages.clone(),
+        let place = |past: usize, rows| {
+            let dropped_pages =
+                (past + 1).saturating_sub(self.window.unwrap_or(SLOTS)) / PAGE_TOKENS;
+            let pages = dropped_pages..self.pages.len();
+            Placement {
+                spans: vec![Span { rows: 0..rows, past, pages, dropped_pages }],
+                pages: self.pages.clone(),
+            }
         };
+        let sinks = self.sinks.clone().map(|sinks| cpu.vector(sinks));
+        let scoring = Scoring { scale: SCALE, window: self.window, sinks };
         let junk = buffer(&vec![f32::NAN; self.pages.len() * PAGE_TOKENS * width], width);
         executor.store(&junk, &junk, &place(0, self.pages.len() * PAGE_TOKENS), &mut cache);
 
@@ -68,7 +87,7 @@ impl Case {
                 &part(&self.queries, width * self.group),
                 &cache,
                 &placement,
-                SCALE,
+                &scoring,
                 &mut out,
             );
             all.extend(values(&out));
@@ -93,8 +112,12 @@ impl Case {
                     (0..head_size).map(|at| f64::from(query[at]) * stored(&self.keys, slot, at));
                 (terms.sum::<f64>() * f64::from(SCALE)).exp()
             };
-            let weights: Vec<f64> = (0..=row).map(weight).collect();
-            let total: f64 = weights.iter().sum();
+            let is_seen = |slot| row - slot < self.window.unwrap_or(SLOTS);
+            let weights = Vec::from_iter(
+                (0..=row).map(|slot| if is_seen(slot) { weight(slot) } else { 0.0 }),
+            );
+            let sink = self.sinks.as_ref().map_or(0.0, |sinks| sinks[index % sinks.len()].exp());
+            let total = weights.iter().sum::<f64>() + f64::from(sink);
             out.extend((0..head_size).map(|at| {
                 let terms = (0..=row).map(|slot| weights[slot] * stored(&self.values, slot, at));
                 (terms.sum::<f64>() / total) as f32

@@ -1,12 +1,11 @@
 use fastrand::Rng;
 use half::f16;
-use tokenmill_backend::{Backend, Matrix, Product};
+use tokenmill_backend::{Backend, Matrix, MatrixSource, Product};
 use tokenmill_formats::{WeightType, dequantize, quantize};
 
 use super::{assert_close, buffer, cpus, noise, values};
 use crate::Cpu;
 use crate::layout::{Form, Layout};
-use crate::matrix::PackedMatrix;
 
 /// File bytes for a matrix. Quantised blocks are `fill`, or random bits, under a sane scale.
 fn encoded(
@@ -50,10 +49,10 @@ impl Case {
             out.copy_from_slice(&bytes[first * ty.row_bytes(columns)..][..out.len()]);
             Ok(())
         };
-        let packed = PackedMatrix::load(ty, (rows, columns), &Cpu::new(2).pool, read).unwrap();
+        let source = MatrixSource { count: 1, rows, columns, weight_type: ty, read: &read };
         let mut weights = vec![0.0; rows * columns];
         dequantize(ty, &bytes, &mut weights);
-        Self { matrix: Matrix::new(packed), weights, rows, columns }
+        Self { matrix: Cpu::new(2).matrix(&source).unwrap(), weights, rows, columns }
     }
 
     fn multiply(&self, cpu: &Cpu, input: &[f32]) -> Vec<f32> {

@@ -1,6 +1,8 @@
 //! Every instruction set against the scalar reference, and the reference against exact arithmetic.
 
 mod attention;
+mod delta;
+mod experts;
 mod matmul;
 mod pool;
 mod rowwise;

@@ -1,6 +1,6 @@
 use bytemuck::Zeroable;
 use fastrand::Rng;
-use tokenmill_backend::Activation::{Gelu, GeluTanh, Relu, Silu, Tanh};
+use tokenmill_backend::Activation::{Gelu, GeluTanh, Relu, Sigmoid, Silu, Tanh};
 use tokenmill_backend::{Backend, Pairing, Rotary};
 
 use super::{assert_close, buffer, cpus, noise, values};
@@ -31,7 +31,14 @@ fn activations_are_accurate_over_the_whole_range() {
     let mut gate: Vec<f32> = (-2000..=2000).map(|step| step as f32 / 50.0).collect();
     gate.extend([-1e4, 1e4, -100.0, 100.0]);
     let up = noise(&mut Rng::with_seed(9), gate.len());
-    let kinds = [(Silu, 1e-20), (Gelu, 4e-7), (GeluTanh, 1e-7), (Relu, 0.0), (Tanh, 2e-7)];
+    let kinds = [
+        (Silu, 1e-20),
+        (Gelu, 4e-7),
+        (GeluTanh, 1e-7),
+        (Relu, 0.0),
+        (Tanh, 2e-7),
+        (Sigmoid, 1e-20),
+    ];
     for [cpu, _] in cpus() {
         for (kind, floor) in kinds {
             let [mut gated, mut plain] = [(); 2].map(|()| buffer(&gate, gate.len()));

@@ -4,6 +4,7 @@
 //! so the shape of a tile does not affect them.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use half::f16;
 use tokenmill_backend::PAGE_TOKENS;
@@ -52,14 +53,17 @@ impl Stored for i8 {
 pub(super) unsafe fn attend<L: Lanes, S: Stored>(
     segment: &Segment,
     queries: &[f32],
-    visible: &[usize],
+    visible: &[Range<usize>],
     partials: &mut [f32],
 ) {
     let (size, most) = (segment.head_size, L::QUERY_TILE);
     assert!(size.is_multiple_of(16) && segment.pages.len() * PAGE_TOKENS <= SEGMENT);
     let slot_bytes = size * size_of::<S>() + usize::from(S::IS_SCALED) * size_of::<f32>();
-    assert!(segment.pages.iter().all(|page| page.len() == 2 * PAGE_TOKENS * slot_bytes));
-    assert!(visible.is_sorted() && visible.last() <= Some(&(segment.pages.len() * PAGE_TOKENS)));
+    let (Some(first), Some(last)) = (visible.first(), visible.last()) else { return };
+    let seen = &segment.pages[first.start / PAGE_TOKENS..last.end.div_ceil(PAGE_TOKENS)];
+    assert!(seen.iter().all(|page| page.len() == 2 * PAGE_TOKENS * slot_bytes));
+    assert!(visible.is_sorted_by(|a, b| a.start <= b.start && a.end <= b.end));
+    assert!(visible.iter().all(|slots| !slots.is_empty()));
     let results = partials.chunks_mut(most * partial_len(size));
     for ((queries, visible), partials) in
         queries.chunks(most * size).zip(visible.chunks(most)).zip(results)
@@ -89,14 +93,15 @@ pub(super) unsafe fn attend<L: Lanes, S: Stored>(
 unsafe fn tile<L: Lanes, S: Stored, const T: usize, const W: usize>(
     segment: &Segment,
     queries: &[f32],
-    visible: &[usize],
+    visible: &[Range<usize>],
     partials: &mut [f32],
 ) {
-    let (size, slots) = (segment.head_size, visible[T - 1]);
+    let (size, slots) =
+        (segment.head_size, &(visible[0].start / PAGE_TOKENS * PAGE_TOKENS..visible[T - 1].end));
     let mut storage = MaybeUninit::<Scores<T>>::uninit();
     let scores = (&raw mut (*storage.as_mut_ptr()).0).cast::<f32>();
 
-    for first in (0..slots).step_by(16 * W) {
+    for first in slots.clone().step_by(16 * W) {
         let page = segment.pages[first / PAGE_TOKENS].as_ptr().cast::<S>();
         let keys = page.add(first % PAGE_TOKENS);
         let mut sums = [[L::splat(0); W]; T];
@@ -108,7 +113,7 @@ unsafe fn tile<L: Lanes, S: Stored, const T: usize, const W: usize>(
         let results = &mut partials[query * partial_len(size) + size..];
         let scores = scores.add(query * SEGMENT);
         apply_scales::<L, S>(segment, 0, scores, slots);
-        (results[0], results[1]) = softmax::<L>(scores, visible[query], slots);
+        (results[0], results[1]) = softmax::<L>(scores, &visible[query], slots);
         apply_scales::<L, S>(segment, 1, scores, slots);
     }
     let mut first = 0;
@@ -127,10 +132,10 @@ unsafe fn apply_scales<L: Lanes, S: Stored>(
     segment: &Segment,
     part: usize,
     numbers: *mut f32,
-    slots: usize,
+    slots: &Range<usize>,
 ) {
     if S::IS_SCALED {
-        for first in (0..slots).step_by(16) {
+        for first in slots.clone().step_by(16) {
             let page = segment.pages[first / PAGE_TOKENS].as_ptr();
             let scales = page.add(2 * segment.head_size * PAGE_TOKENS).cast::<f32>();
             let scales = L::load(scales.add(part * PAGE_TOKENS + first % PAGE_TOKENS).cast());
@@ -145,17 +150,24 @@ unsafe fn apply_scales<L: Lanes, S: Stored>(
 unsafe fn weigh<L: Lanes, S: Stored, const T: usize, const W: usize>(
     segment: &Segment,
     weights: *const f32,
-    slots: usize,
+    slots: &Range<usize>,
     first: usize,
     partials: &mut [f32],
 ) {
     let size = segment.head_size;
     let mut sums = [[L::splat(0); W]; T];
-    for (index, slot) in (0..slots).step_by(PAGE_TOKENS).enumerate() {
+    for slot in slots.clone().step_by(PAGE_TOKENS) {
+        let index = slot / PAGE_TOKENS;
         let page = segment.pages[index];
         let values = page.as_ptr().cast::<S>().add(size * PAGE_TOKENS + first);
-        let upcoming = segment.upcoming.get(index).unwrap_or(&page).as_ptr().cast::<S>();
-        let count = PAGE_TOKENS.min(slots - slot);
+        let upcoming = segment
+            .upcoming
+            .get(index)
+            .filter(|next| !next.is_empty())
+            .unwrap_or(&page)
+            .as_ptr()
+            .cast::<S>();
+        let count = PAGE_TOKENS.min(slots.end - slot);
         let fetch = upcoming.add(first * PAGE_TOKENS);
         accumulate(&mut sums, (weights.add(slot), SEGMENT), (values, size), count, fetch);
     }
@@ -217,15 +229,21 @@ unsafe fn store<L: Lanes, const T: usize, const W: usize>(
     }
 }
 
-/// Turns the first `visible` scores into weights and the rest of `slots` into zeros. Gives the
+/// Turns the `visible` scores into weights and the rest of `slots` into zeros. Gives the
 /// highest score and the weights' sum.
 #[inline(always)]
-unsafe fn softmax<L: Lanes>(scores: *mut f32, visible: usize, slots: usize) -> (f32, f32) {
-    let vectors = slots.div_ceil(16);
-    for slot in visible..16 * vectors {
-        scores.add(slot).write(f32::NEG_INFINITY);
+unsafe fn softmax<L: Lanes>(
+    scores: *mut f32,
+    visible: &Range<usize>,
+    slots: &Range<usize>,
+) -> (f32, f32) {
+    let vectors = slots.len().div_ceil(16);
+    for hidden in [slots.start..visible.start, visible.end..slots.start + 16 * vectors] {
+        for slot in hidden {
+            scores.add(slot).write(f32::NEG_INFINITY);
+        }
     }
-    let scores = std::slice::from_raw_parts_mut(scores.cast::<L>(), vectors);
+    let scores = std::slice::from_raw_parts_mut(scores.add(slots.start).cast::<L>(), vectors);
     let mut peaks = L::splat_float(f32::NEG_INFINITY);
     for scores in &*scores {
         peaks = scores.max(peaks);

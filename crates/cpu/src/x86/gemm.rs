@@ -44,19 +44,20 @@ pub(super) unsafe fn streams<L: Lanes, W: Packed>(
     matrix: &PackedMatrix,
     groups: &[usize],
     input: &Input,
+    tokens: Range<usize>,
     sums: &mut [Sums],
 ) {
     let mut starts = [std::ptr::null(); MAX_STREAMS];
     starts.iter_mut().zip(groups).for_each(|(start, &group)| *start = matrix.group(group).as_ptr());
-    let (starts, tokens) = (&starts[..groups.len()], sums.len() / groups.len());
+    let starts = &starts[..groups.len()];
     let (blocks, stride) = (matrix.blocks(), input.stride);
-    let input = &W::Form::blocks(input)[..blocks * stride];
-    assert!(tokens <= stride);
-    match tokens {
-        1 => enabled!(stream_tile::<L, W, 1>(starts, blocks, input, sums)),
-        2 => enabled!(stream_tile::<L, W, 2>(starts, blocks, input, sums)),
-        3 => enabled!(stream_tile::<L, W, 3>(starts, blocks, input, sums)),
-        4 => enabled!(stream_tile::<L, W, 4>(starts, blocks, input, sums)),
+    let input = &W::Form::blocks(input)[tokens.start..blocks * stride];
+    assert!(tokens.end <= stride && sums.len() == groups.len() * tokens.len());
+    match tokens.len() {
+        1 => enabled!(stream_tile::<L, W, 1>(starts, blocks, (input, stride), sums)),
+        2 => enabled!(stream_tile::<L, W, 2>(starts, blocks, (input, stride), sums)),
+        3 => enabled!(stream_tile::<L, W, 3>(starts, blocks, (input, stride), sums)),
+        4 => enabled!(stream_tile::<L, W, 4>(starts, blocks, (input, stride), sums)),
         _ => unreachable!("more tokens take the panel"),
     }
 }
@@ -65,10 +66,9 @@ pub(super) unsafe fn streams<L: Lanes, W: Packed>(
 unsafe fn stream_tile<L: Lanes, W: Packed, const T: usize>(
     groups: &[*const u8],
     blocks: usize,
-    input: &[Block<W>],
+    (input, stride): (&[Block<W>], usize),
     sums: &mut [Sums],
 ) {
-    let stride = input.len() / blocks;
     for slab in 0..blocks / W::BLOCKS {
         for_each_block!(W, slab * W::BLOCKS, |block| {
             let input = &*input.as_ptr().add(block * stride).cast();

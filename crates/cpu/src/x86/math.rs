@@ -89,6 +89,11 @@ unsafe fn activation_of<L: Lanes>(activation: Activation, x: L) -> L {
             logistic(x, x.times(polynomial(x.times(x), [0.044715 * SLOPE, SLOPE])))
         }
         Activation::Relu => L::splat(0).max(x),
+        Activation::Sigmoid => logistic(L::splat_float(1.0), L::splat(0).minus(x)),
+        Activation::ClampedSwish { slope, limit } => {
+            let x = L::splat_float(limit).min(x);
+            logistic(x, x.times(L::splat_float(-slope)))
+        }
         Activation::Tanh => {
             logistic(L::splat_float(2.0), x.times(L::splat_float(-2.0))).minus(L::splat_float(1.0))
         }
@@ -100,10 +105,10 @@ pub(super) unsafe fn activate<L: Lanes>(kind: Activation, row: &mut [f32], times
     let (factors, other_factors) = times.unwrap_or_default().as_chunks::<16>();
     activate_vectors::<L>(kind, whole, factors);
     if !rest.is_empty() {
-        let (mut last, mut factors) = ([[0.0; 16]], [[1.0; 16]]);
+        let (mut last, mut factors) = ([[0.0; 16]], [[0.0; 16]]);
         last[0][..rest.len()].copy_from_slice(rest);
         factors[0][..other_factors.len()].copy_from_slice(other_factors);
-        activate_vectors::<L>(kind, &mut last, &factors);
+        activate_vectors::<L>(kind, &mut last, &factors[..usize::from(times.is_some())]);
         rest.copy_from_slice(&last[0][..rest.len()]);
     }
 }
@@ -112,7 +117,12 @@ unsafe fn activate_vectors<L: Lanes>(kind: Activation, all: &mut [[f32; 16]], ti
     enabled!(for (index, values) in all.iter_mut().enumerate() {
         let mut result = activation_of(kind, L::load(values.as_ptr().cast()));
         if let Some(factors) = times.get(index) {
-            result = result.times(L::load(factors.as_ptr().cast()));
+            let mut factors = L::load(factors.as_ptr().cast());
+            if let Activation::ClampedSwish { limit, .. } = kind {
+                let held = L::splat_float(-limit).max(L::splat_float(limit).min(factors));
+                factors = held.plus(L::splat_float(1.0));
+            }
+            result = result.times(factors);
         }
         values.as_mut_ptr().cast::<L>().write_unaligned(result);
     });

@@ -21,6 +21,7 @@ macro_rules! enabled {
 mod attention;
 mod avx2;
 mod avx512;
+mod delta;
 mod forms;
 mod gemm;
 mod lanes;
@@ -36,10 +37,10 @@ use tokenmill_backend::{Activation, CacheType};
 use tokenmill_formats::WeightType;
 
 use crate::input::{Input, NarrowBlock, WideBlock};
-use crate::kernels::{Kernels, Segment, Sums};
+use crate::kernels::{DeltaRow, Kernels, Segment, Strip, Sums};
 use crate::matmul::Target;
 use crate::matrix::PackedMatrix;
-use crate::rowwise::Norm;
+use crate::rowwise::{self, Norm};
 use avx2::Avx2;
 use avx512::Avx512;
 use lanes::Lanes;
@@ -90,10 +91,11 @@ impl<L: Lanes> Kernels for X86<L> {
         matrix: &PackedMatrix,
         groups: &[usize],
         input: &Input,
+        tokens: Range<usize>,
         sums: &mut [Sums],
     ) {
         // SAFETY: `detect` found the instructions, and the unpacker is the matrix's own.
-        unsafe { with_unpacker!(streams(matrix, groups, input, sums)) }
+        unsafe { with_unpacker!(streams(matrix, groups, input, tokens, sums)) }
     }
 
     fn panel_groups(&self) -> usize {
@@ -120,7 +122,23 @@ impl<L: Lanes> Kernels for X86<L> {
         unsafe { math::activate::<L>(activation, row, times) }
     }
 
-    fn attend(&self, segment: &Segment, queries: &[f32], visible: &[usize], partials: &mut [f32]) {
+    fn add_products(&self, sums: &mut [f32], a: &[f32], b: &[f32]) {
+        // SAFETY: `detect` found the instructions.
+        unsafe { enabled!(rowwise::add_products(sums, a, b)) }
+    }
+
+    fn delta_rule(&self, state: &mut [Strip], rows: &[DeltaRow], out: &mut [Strip]) {
+        // SAFETY: `detect` found the instructions.
+        unsafe { enabled!(delta::delta_rule::<L>(state, rows, out)) }
+    }
+
+    fn attend(
+        &self,
+        segment: &Segment,
+        queries: &[f32],
+        visible: &[Range<usize>],
+        partials: &mut [f32],
+    ) {
         let attend = match segment.cache_type {
             None => attention::attend::<L, f32>,
             Some(CacheType::F16) => attention::attend::<L, f16>,

@@ -1,6 +1,6 @@
 //! Grouped-query attention over the paged cache.
 
-use tokenmill_backend::{CacheShape, Rotary};
+use tokenmill_backend::{CacheShape, Rotary, Scoring};
 
 use super::Workspace;
 use super::dense::Linear;
@@ -79,7 +79,8 @@ impl Attention {
         executor.rotate(rotary, &work.angles, keys);
         executor.store(keys, values, &work.placement, cache);
         let scale = 1.0 / (self.heads.size as f32).sqrt();
-        executor.attend(queries, cache, &work.placement, scale, mixed);
+        let scoring = Scoring { scale, window: None, sinks: None };
+        executor.attend(queries, cache, &work.placement, &scoring, mixed);
         executor.matmul(mixed, &mut [self.output.adding_to(&mut work.hidden)]);
     }
 }
