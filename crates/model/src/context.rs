@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Page, Span};
+use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Page, Span, StateSpan};
 
 use crate::blocks::Workspace;
-use crate::{Batch, Head, Memory, Model, ModelInfo, NoRoom, Pooler, StepError};
+use crate::{Batch, Head, LayerState, Memory, Model, ModelInfo, NoRoom, Pooler, StepError};
 
 pub struct Context {
     pub(crate) model: Arc<Model>,
@@ -29,12 +29,17 @@ impl Context {
         let pages = cache_tokens.div_ceil(PAGE_TOKENS).min(u32::MAX as usize);
         let mut executor = model.backend.executor();
         let shapes = model.architecture.caches();
-        let caches = shapes.iter().map(|&shape| executor.cache(shape, cache_type, pages));
+        let caches = shapes.iter().map(|&state| match state {
+            LayerState::Paged(shape) | LayerState::Windowed(shape, _) => {
+                executor.cache(shape, cache_type, pages)
+            }
+            LayerState::Recurrent(shape) => executor.states(shape, 64),
+        });
         let caches = caches.collect::<Result<_, _>>()?;
         Ok(Self {
             model,
             cache_type,
-            page_bytes: shapes.iter().map(|shape| shape.page_bytes(cache_type)).collect(),
+            page_bytes: shapes.iter().map(|shape| shape.bytes(cache_type)).collect(),
             memory: Memory::new(pages),
             workspace: Workspace::new(executor, caches),
             states: Vec::new(),
@@ -172,6 +177,17 @@ impl Context {
                 dropped_pages: 0,
             });
         }
+        let Workspace { placement, window_placement, state_spans, .. } = &mut self.workspace;
+        window_placement.spans.clone_from(&placement.spans);
+        window_placement.pages.clone_from(&placement.pages);
+        state_spans.clear();
+        state_spans.extend(batch.spans().iter().map(|span| StateSpan {
+            rows: span.rows.clone(),
+            slot: span.sequence.0 as Page,
+            is_new: memory.len(span.sequence) == 0,
+            kept: 0,
+            revocable: 0,
+        }));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use slab::Slab;
 use tokenmill_backend::{PAGE_TOKENS, Page};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SequenceId(usize);
+pub struct SequenceId(pub(crate) usize);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the cache has no free page")]

@@ -115,7 +115,7 @@ impl Model {
 
     pub fn cache_bytes_per_token(&self, cache_type: CacheType) -> usize {
         let caches = self.architecture.caches();
-        caches.iter().map(|shape| shape.page_bytes(cache_type)).sum::<usize>() / PAGE_TOKENS
+        caches.iter().map(|shape| shape.bytes(cache_type)).sum::<usize>() / PAGE_TOKENS
     }
 
     pub(crate) fn readout(&self, head: Head) -> Option<&Readout> {

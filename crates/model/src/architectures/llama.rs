@@ -1,12 +1,12 @@
 //! Llama 2 and 3, SmolLM2 and the other models that call themselves `llama`.
 
-use tokenmill_backend::{CacheShape, Pairing, Rotary};
+use tokenmill_backend::{Pairing, Rotary};
 
 use super::Architecture;
 use crate::blocks::{Attention, Embeddings, Heads, Mlp, RmsNorm, Workspace, rotary};
 use crate::config::Config;
 use crate::weights::Weights;
-use crate::{Batch, LoadError};
+use crate::{Batch, LayerState, LoadError};
 
 struct Layer {
     attention_norm: RmsNorm,
@@ -56,8 +56,8 @@ impl Architecture for Llama {
         &self.embeddings
     }
 
-    fn caches(&self) -> Vec<CacheShape> {
-        self.layers.iter().map(|layer| layer.attention.cache_shape()).collect()
+    fn caches(&self) -> Vec<LayerState> {
+        self.layers.iter().map(|layer| LayerState::Paged(layer.attention.cache_shape())).collect()
     }
 
     fn forward(&self, batch: &Batch, work: &mut Workspace) {

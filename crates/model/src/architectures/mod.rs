@@ -5,13 +5,12 @@ mod bert;
 mod llama;
 mod nomic_bert;
 
-use tokenmill_backend::CacheShape;
 use tokenmill_formats::Checkpoint;
 
 use crate::blocks::{Embeddings, Workspace};
 use crate::config::Config;
 use crate::weights::Weights;
-use crate::{Batch, LoadError};
+use crate::{Batch, LayerState, LoadError};
 
 type Load = fn(Config, Weights) -> Result<Box<dyn Architecture>, LoadError>;
 
@@ -28,8 +27,8 @@ const ENCODERS: &[(&str, Load)] = &[
 pub(crate) trait Architecture: Send + Sync {
     fn embeddings(&self) -> &Embeddings;
 
-    /// What each layer keeps per token.
-    fn caches(&self) -> Vec<CacheShape> {
+    /// What each layer keeps of a sequence.
+    fn caches(&self) -> Vec<LayerState> {
         Vec::new()
     }
 

@@ -70,7 +70,7 @@ impl Attention {
 
     pub fn apply(&self, rotary: &Rotary, layer: usize, work: &mut Workspace) {
         let (executor, cache) = (&mut work.executor, &mut work.caches[layer]);
-        let [queries, keys, values, mixed] = &mut work.scratch;
+        let [queries, keys, values, mixed, ..] = &mut work.scratch;
         executor.matmul(
             &work.normed,
             &mut [self.query.writing(queries), self.key.writing(keys), self.value.writing(values)],

@@ -127,7 +127,8 @@ impl Encoder {
 
     fn attend(&self, layer: &EncoderLayer, rotary: Option<&Rotary>, work: &mut Workspace) {
         let Workspace { executor, normed, angles, inputs, scratch, .. } = work;
-        let ([queries, keys, values, mixed], [query, key, value]) = (scratch, &layer.projections);
+        let [queries, keys, values, mixed, ..] = scratch;
+        let [query, key, value] = &layer.projections;
         executor.matmul(
             normed,
             &mut [query.writing(queries), key.writing(keys), value.writing(values)],

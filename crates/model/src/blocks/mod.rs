@@ -9,7 +9,7 @@ mod rope;
 
 use std::ops::Range;
 
-use tokenmill_backend::{Buffer, Cache, Executor, Placement};
+use tokenmill_backend::{Buffer, Cache, Executor, Placement, StateSpan};
 
 pub(crate) use attention::{Attention, Heads};
 pub(crate) use dense::{Embeddings, Linear, Mlp, RmsNorm};
@@ -20,19 +20,26 @@ pub(crate) use rope::{rotary, unscaled_rotary};
 /// Everything that a step writes. It is kept between steps, so that none has to allocate.
 pub(crate) struct Workspace {
     pub executor: Box<dyn Executor>,
+    /// One for each of the architecture's layer states.
     pub caches: Vec<Cache>,
     pub placement: Placement,
+    pub window_placement: Placement,
+    pub state_spans: Vec<StateSpan>,
     /// The rows of each of an encoder's inputs.
     inputs: Vec<Range<usize>>,
     /// Rows to look up in a table.
     pub ids: Vec<u32>,
     pub angles: Buffer,
+    /// For a model whose windowed layers rotate differently.
+    pub local_angles: Buffer,
     /// The residual stream.
     pub hidden: Buffer,
     pub logits: Buffer,
     pub normed: Buffer,
     /// A mixer's own, until it is done.
-    scratch: [Buffer; 4],
+    pub scratch: [Buffer; 8],
+    /// An architecture's own: no block touches them.
+    pub spare: [Buffer; 4],
 }
 
 impl Workspace {
@@ -40,13 +47,17 @@ impl Workspace {
         Self {
             caches,
             placement: Placement::default(),
+            window_placement: Placement::default(),
+            state_spans: Vec::new(),
             inputs: Vec::new(),
             ids: Vec::new(),
             angles: executor.buffer(),
+            local_angles: executor.buffer(),
             hidden: executor.buffer(),
             logits: executor.buffer(),
             normed: executor.buffer(),
             scratch: std::array::from_fn(|_| executor.buffer()),
+            spare: std::array::from_fn(|_| executor.buffer()),
             executor,
         }
     }
