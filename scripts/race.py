@@ -40,6 +40,9 @@ ROWS = {
     "q8_0": alone("360M-Q8_0", 512, prefill=1.6, decode=1.4),
     "bf16": alone("360M-bf16", 512, prefill=1.1, decode=1.3),
     "long": alone("135M-Q8_0", 4096, prefill=1.4, decode=1.8),
+    "qwen3": alone("Qwen3-0.6B-Q4_K_M", 512, prefill=1.5, decode=1.3),
+    "qwen3.5": alone("Qwen3.5-0.8B-Q4_K_M", 512, prefill=1.5, decode=1.3),
+    "experts": alone("Qwen3-MoE-Q4_K_M", 512, prefill=1.5, decode=1.3),
     "crowd": Row("360M-Q8_0", 16, partial(crowd, users=16), {"output": 1.8}),
     "agents": Row("135M-Q8_0", 8, partial(agents, users=8), {"output": 2.5}),
 }

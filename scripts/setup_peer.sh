@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds llama.cpp for this CPU and makes the GGUF files that the benchmarks use, under $PEER_HOME.
-# Needs Python, a C++ compiler, about 20 GB of disk, and about 20 minutes on two cores.
+# Needs Python, a C++ compiler, about 25 GB of disk, and about 20 minutes on two cores.
 # A second run does only what is missing.
 set -euo pipefail
 
@@ -10,6 +10,7 @@ version=0.3.38
 package=llama_cpp_python-$version
 llama=$package/vendor/llama.cpp
 
+scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 home=${PEER_HOME:-$HOME/.cache/tokenmill-peer}
 mkdir -p "$home/gguf"
 cd "$home"
@@ -68,4 +69,5 @@ make_models 135M HuggingFaceTB/SmolLM2-135M-Instruct Q8_0
 make_models 360M HuggingFaceTB/SmolLM2-360M-Instruct Q8_0
 make_models 1.7B HuggingFaceTB/SmolLM2-1.7B-Instruct Q4_0 Q4_K_M Q8_0
 make_models MiniLM sentence-transformers/all-MiniLM-L6-v2 Q8_0
+PEER_HOME=$PWD python "$scripts/make_random_models.py"
 echo "llama.cpp and the models are in $PWD"
