@@ -14,7 +14,8 @@ from gguf import GGUFValueType as ValueType
 
 OUTPUT = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / "codecs.gguf"
 ENCODED = [Type.F32, Type.F16, Type.BF16, Type.Q8_0, Type.Q4_0]
-DECODED = [*ENCODED, Type.Q4_K, Type.Q6_K]
+DECODED = [*ENCODED, Type.Q4_K, Type.Q6_K, Type.Q2_K, Type.Q3_K, Type.Q5_K]
+DECODED += [Type.Q4_1, Type.Q5_0, Type.Q5_1, Type.IQ4_NL, Type.IQ4_XS, Type.MXFP4]
 SCALARS = {
     ValueType.UINT8: 200,
     ValueType.INT8: -100,
@@ -53,7 +54,9 @@ def random_blocks(random: np.random.Generator, kind: Type) -> np.ndarray:
     blocks: list[np.ndarray] = []
     while len(blocks) * block_len < 1024:
         block = random.integers(256, size=block_bytes, dtype=np.uint8)
-        with np.errstate(invalid="ignore"):
+        if kind == Type.MXFP4 and len(blocks) < 3:
+            block[0] = len(blocks)  # Both subnormal scales, and the smallest normal one.
+        with np.errstate(invalid="ignore", over="ignore"):
             if np.isfinite(gguf.dequantize(block, kind)).all():
                 blocks.append(block)
     return np.concatenate(blocks).reshape(2, -1)

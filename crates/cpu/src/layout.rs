@@ -2,7 +2,7 @@
 //!
 //! Sixteen rows make a *group*. Their file blocks for one run of columns make a *slab*, in which
 //! each field is interleaved a few bytes at a time. One vector then holds the same columns of eight
-//! rows, and no kernel needs a horizontal sum. Packing only moves bytes, so it is exact, it keeps
+//! rows, and no kernel needs a horizontal sum. Packing only moves bits, so it is exact, it keeps
 //! the file's size, and it can be undone.
 
 use tokenmill_formats::WeightType;
@@ -16,7 +16,7 @@ pub(crate) const BLOCK: usize = 32;
 /// The arithmetic that a weight type unpacks into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Form {
-    /// Small unsigned integers, times 8-bit input.
+    /// Integers of up to a byte, times 8-bit input.
     Narrow,
     /// Signed 8-bit integers, times 16-bit input: 8-bit input would saturate, and is no faster.
     Wide,
@@ -30,6 +30,9 @@ struct Field {
     /// Bytes taken from one row before the next row's turn.
     unit: usize,
 }
+
+/// The unit of a word with one bit for each of a block's values. It is packed as [`spread`] says.
+const BITS: usize = 0;
 
 pub(crate) struct Layout {
     pub form: Form,
@@ -54,13 +57,21 @@ impl Layout {
             WeightType::F16 => (Form::Float, fields![0..64 => 2]),
             WeightType::BF16 => (Form::Float, fields![0..64 => 4]),
             WeightType::Q8_0 => (Form::Wide, fields![0..34 => 2]),
-            WeightType::Q4_0 => (Form::Narrow, fields![0..2 => 2, 2..18 => 4]),
+            WeightType::Q4_0 | WeightType::Iq4Nl => (Form::Narrow, fields![0..2 => 2, 2..18 => 4]),
+            WeightType::Q4_1 => (Form::Narrow, fields![0..4 => 2, 4..20 => 4]),
+            WeightType::Q5_0 => (Form::Narrow, fields![0..2 => 2, 2..6 => BITS, 6..22 => 4]),
+            WeightType::Q5_1 => (Form::Narrow, fields![0..4 => 2, 4..8 => BITS, 8..24 => 4]),
+            WeightType::Q2K => (Form::Narrow, fields![80..84 => 2, 0..16 => 1, 16..80 => 4]),
+            WeightType::Q3K => (Form::Narrow, fields![108..110 => 2, 96..108 => 1, 0..96 => 4]),
             WeightType::Q4K => (Form::Narrow, fields![0..4 => 2, 4..16 => 1, 16..144 => 4]),
+            WeightType::Q5K => (Form::Narrow, fields![0..4 => 2, 4..16 => 1, 16..176 => 4]),
             // Scales first, then each half's high and low bits, in the order of their use.
             WeightType::Q6K => (
                 Form::Narrow,
                 fields![208..210 => 2, 192..208 => 1, 128..160 => 4, 0..64 => 4, 160..192 => 4, 64..128 => 4],
             ),
+            WeightType::Iq4Xs => (Form::Narrow, fields![0..2 => 2, 2..8 => 1, 8..136 => 4]),
+            WeightType::Mxfp4 => (Form::Narrow, fields![0..1 => 1, 1..17 => 4]),
         };
         let columns = weight_type.block_len().max(BLOCK);
         Self { form, columns, row_bytes: weight_type.row_bytes(columns), fields }
@@ -83,6 +94,9 @@ impl Layout {
                     2 => interleave::<2>(from, stride, to),
                     _ => interleave::<4>(from, stride, to),
                 }
+                if field.unit == BITS {
+                    map_words(to, spread);
+                }
             }
         }
     }
@@ -96,6 +110,9 @@ impl Layout {
                     1 => pick::<1>(slab, row, to),
                     2 => pick::<2>(slab, row, to),
                     _ => pick::<4>(slab, row, to),
+                }
+                if field.unit == BITS {
+                    map_words(to, gather);
                 }
                 slab = &slab[GROUP * field.len..];
             }
@@ -117,4 +134,19 @@ fn pick<const UNIT: usize>(field: &[u8], row: usize, out: &mut [u8]) {
     for (unit, units) in out.as_chunks_mut::<UNIT>().0.iter_mut().zip(all) {
         *unit = units[row];
     }
+}
+
+fn map_words(bytes: &mut [u8], map: impl Fn(u32) -> u32) {
+    for word in bytes.as_chunks_mut().0 {
+        *word = map(u32::from_le_bytes(*word)).to_le_bytes();
+    }
+}
+
+/// Moves bit `4 * i + j` to bit `i` of byte `j`, so that one shift lines up four values' bits.
+fn spread(word: u32) -> u32 {
+    (0..32).fold(0, |out, bit| out | (word >> bit & 1) << (bit % 4 * 8 + bit / 4))
+}
+
+fn gather(word: u32) -> u32 {
+    (0..32).fold(0, |out, bit| out | (word >> (bit % 4 * 8 + bit / 4) & 1) << bit)
 }

@@ -16,7 +16,7 @@ mod tensor;
 mod weight_type;
 
 pub use checkpoint::Checkpoint;
-pub use codec::{dequantize, quantize};
+pub use codec::{IQ4_LEVELS, MXFP4_LEVELS, dequantize, quantize};
 pub use error::FormatError;
 pub use folder::Folder;
 pub use gguf::{Gguf, Metadata, Value};

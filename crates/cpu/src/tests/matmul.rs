@@ -21,12 +21,19 @@ fn encoded(
             quantize(ty, &noise(rng, rows * columns), &mut bytes).unwrap();
             return bytes;
         }
-        WeightType::Q8_0 | WeightType::Q4_0 => &[0],
-        WeightType::Q4K => &[0, 2],
+        WeightType::Q8_0 | WeightType::Q4_0 | WeightType::Q5_0 => &[0],
+        WeightType::Iq4Nl | WeightType::Iq4Xs => &[0],
+        WeightType::Q4_1 | WeightType::Q5_1 | WeightType::Q4K | WeightType::Q5K => &[0, 2],
+        WeightType::Q2K => &[80, 82],
+        WeightType::Q3K => &[108],
         WeightType::Q6K => &[208],
+        WeightType::Mxfp4 => &[],
     };
     bytes.fill_with(|| fill.unwrap_or_else(|| rng.u8(..)));
     for block in bytes.chunks_mut(ty.block_bytes()) {
+        if ty == WeightType::Mxfp4 {
+            block[0] = rng.u8(118..124);
+        }
         for &at in scales {
             block[at..at + 2]
                 .copy_from_slice(&f16::from_f32(rng.f32() * 0.02 - 0.005).to_le_bytes());
@@ -44,14 +51,18 @@ struct Case {
 
 impl Case {
     fn new(rng: &mut Rng, ty: WeightType, rows: usize, columns: usize, fill: Option<u8>) -> Self {
-        let bytes = encoded(rng, ty, rows, columns, fill);
+        Self::from_bytes(ty, &encoded(rng, ty, rows, columns, fill), columns)
+    }
+
+    fn from_bytes(ty: WeightType, bytes: &[u8], columns: usize) -> Self {
+        let rows = bytes.len() / ty.row_bytes(columns);
         let read = |first: usize, out: &mut [u8]| {
             out.copy_from_slice(&bytes[first * ty.row_bytes(columns)..][..out.len()]);
             Ok(())
         };
         let source = MatrixSource { count: 1, rows, columns, weight_type: ty, read: &read };
         let mut weights = vec![0.0; rows * columns];
-        dequantize(ty, &bytes, &mut weights);
+        dequantize(ty, bytes, &mut weights);
         Self { matrix: Cpu::new(2).matrix(&source).unwrap(), weights, rows, columns }
     }
 
@@ -107,13 +118,31 @@ fn products_match_the_reference_and_the_reference_matches_exact_sums() {
 fn the_largest_weights_and_inputs_do_not_saturate() {
     let mut rng = Rng::with_seed(2);
     for ty in WeightType::ALL {
-        for fill in [0xff, 0x80, 0x7f] {
+        // The nibbles 0 and 8 are both zero in MXFP4, whose largest is 7.
+        let fills =
+            if ty == WeightType::Mxfp4 { &[0xff, 0x77][..] } else { &[0xff, 0x80, 0x7f, 0] };
+        for &fill in fills {
             let case = Case::new(&mut rng, ty, 16, 256, Some(fill));
             let input = [[1.0; 256], [-1.0; 256]].concat();
             for [cpu, _] in cpus() {
                 let what = format!("{} {ty} {fill}", cpu.description());
                 assert_close(&case.multiply(&cpu, &input), &case.exact(&input), 1e-4, &what);
             }
+        }
+    }
+}
+
+#[test]
+fn every_mxfp4_exponent_gives_its_scale() {
+    let cpus = cpus();
+    // Beyond these, a block's sum in units of the input's scale is not finite.
+    for exponent in 0..240 {
+        let case =
+            Case::from_bytes(WeightType::Mxfp4, &[&[exponent][..], &[0x77; 16]].concat(), 32);
+        let input = [if exponent < 128 { 1e10 } else { 1e-10 }; 32];
+        for [cpu, _] in &cpus {
+            let what = format!("{} {exponent}", cpu.description());
+            assert_close(&case.multiply(cpu, &input), &case.exact(&input), 1e-5, &what);
         }
     }
 }

@@ -45,6 +45,7 @@ impl Lanes for Avx2 {
     const PANEL_GROUPS: usize = 1;
     const QUERY_TILE: usize = 6;
     const WIDE_QUERY_TILE: usize = 3;
+    const HAS_BYTE_DOTS: bool = false;
 
     #[target_feature(enable = "avx2,fma,f16c")]
     #[inline(never)]
@@ -119,6 +120,11 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn look_up(self, table: [i8; 16]) -> Self {
+        halves!(a = self => _mm256_shuffle_epi8(bytemuck::cast([table; 2]), a))
+    }
+
+    #[inline(always)]
     unsafe fn add_byte_products(self, unsigned: Self, signed: Self) -> Self {
         halves!(sum = self, a = unsigned, b = signed =>
             in_order(_mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b))))
@@ -127,6 +133,14 @@ impl Lanes for Avx2 {
     #[inline(always)]
     unsafe fn byte_products_total(self) -> Self {
         halves!(sum = self => _mm256_madd_epi16(sum, _mm256_set1_epi16(1)))
+    }
+
+    /// With the weights' signs moved to the other side, two products just fit a word.
+    #[inline(always)]
+    unsafe fn add_full_byte_products(self, weights: Self, signed: Self) -> Self {
+        let pairs = halves!(a = weights, b = signed =>
+            _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)));
+        self.add_word_products(pairs, Self::splat(0x0001_0001))
     }
 
     #[inline(always)]

@@ -46,6 +46,7 @@ impl Lanes for Avx512 {
     const PANEL_GROUPS: usize = 2;
     const QUERY_TILE: usize = 8;
     const WIDE_QUERY_TILE: usize = 8;
+    const HAS_BYTE_DOTS: bool = true;
 
     #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
     #[inline(never)]
@@ -120,6 +121,11 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn look_up(self, table: [i8; 16]) -> Self {
+        Self(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(bytemuck::cast(table)), self.0))
+    }
+
+    #[inline(always)]
     unsafe fn add_byte_products(self, unsigned: Self, signed: Self) -> Self {
         Self(_mm512_dpbusd_epi32(self.0, unsigned.0, signed.0))
     }
@@ -127,6 +133,11 @@ impl Lanes for Avx512 {
     #[inline(always)]
     unsafe fn byte_products_total(self) -> Self {
         self
+    }
+
+    #[inline(always)]
+    unsafe fn add_full_byte_products(self, weights: Self, signed: Self) -> Self {
+        self.add_byte_products(weights, signed)
     }
 
     #[inline(always)]

@@ -65,13 +65,14 @@ impl<const RUN: usize, const PARTS: usize> Form for Narrow<RUN, PARTS> {
         input: &[NarrowBlock; T],
         sums: &mut [[L; G]; T],
     ) {
-        let runs = Self::STEPS / PARTS / RUN;
+        let run_steps = if L::HAS_BYTE_DOTS { Self::STEPS / PARTS } else { RUN };
+        let runs = Self::STEPS / PARTS / run_steps;
         for part in 0..PARTS {
             let mut dots = [[L::splat(0); G]; T];
             for run in 0..runs {
                 let mut short = [[L::splat(0); G]; T];
-                for index in 0..RUN {
-                    let step = (part * runs + run) * RUN + index;
+                for index in 0..run_steps {
+                    let step = (part * runs + run) * run_steps + index;
                     let values = values_of(weights, step);
                     for token in 0..T {
                         let x = broadcast(&raw const input[token].values, step);
@@ -99,6 +100,57 @@ impl<const RUN: usize, const PARTS: usize> Form for Narrow<RUN, PARTS> {
                         L::splat_float(block.scale),
                     );
                 }
+            }
+        }
+    }
+}
+
+/// `weight = scale * value`, with values that fill a byte, biased as
+/// [`Lanes::add_full_byte_products`] asks.
+pub(super) struct Full;
+
+impl Full {
+    pub const fn bias<L: Lanes>() -> u8 {
+        if L::HAS_BYTE_DOTS { 128 } else { 0 }
+    }
+}
+
+impl Form for Full {
+    type Block = NarrowBlock;
+    const STEPS: usize = 8;
+    const FACTORS: usize = 1;
+
+    fn blocks(input: &Input) -> &[NarrowBlock] {
+        &input.narrow
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
+        weights: [W; G],
+        input: &[NarrowBlock; T],
+        sums: &mut [[L; G]; T],
+    ) {
+        let mut dots = [[L::splat(0); G]; T];
+        for step in 0..Self::STEPS {
+            let values = values_of(weights, step);
+            for token in 0..T {
+                let x = broadcast(&raw const input[token].values, step);
+                for group in 0..G {
+                    let dot = &mut dots[token][group];
+                    *dot = dot.add_full_byte_products(values[group], x);
+                }
+            }
+        }
+        for group in 0..G {
+            let scales: L = weights[group].factors(0);
+            let offsets = scales.times(L::splat_float(-f32::from(Self::bias::<L>())));
+            for token in 0..T {
+                let (block, sum) = (&input[token], &mut sums[token][group]);
+                if L::HAS_BYTE_DOTS {
+                    *sum = sum.add_product(offsets, L::splat_float(block.sum));
+                }
+                let products = dots[token][group].to_floats().times(scales);
+                *sum = sum.add_product(products, L::splat_float(block.scale));
             }
         }
     }

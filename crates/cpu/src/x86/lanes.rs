@@ -16,6 +16,9 @@ pub(super) trait Lanes: Copy + 'static {
     const QUERY_TILE: usize;
     const WIDE_QUERY_TILE: usize;
 
+    /// Whether [`Self::add_byte_products`] sums in 32 bits, and so takes any bytes.
+    const HAS_BYTE_DOTS: bool;
+
     /// Runs `work`, which must be inlined, as a function of its own with these instructions on.
     unsafe fn enable(work: impl FnOnce());
 
@@ -41,12 +44,17 @@ pub(super) trait Lanes: Copy + 'static {
     unsafe fn shift_left(self, bits: usize) -> Self;
     unsafe fn shift_right(self, bits: usize) -> Self;
     unsafe fn add_integers(self, other: Self) -> Self;
+    /// Replaces each byte, which must be under 16, by that entry of the table.
+    unsafe fn look_up(self, table: [i8; 16]) -> Self;
 
     /// Adds four products of bytes to a running sum, which may be kept as two words and so must
     /// stay within 16 bits.
     unsafe fn add_byte_products(self, unsigned: Self, signed: Self) -> Self;
     /// That running sum as an integer.
     unsafe fn byte_products_total(self) -> Self;
+    /// Adds four products of bytes from -127 to 127 to an integer. Where there are byte dots,
+    /// `weights` come with 128 added, which the caller takes out of the result.
+    unsafe fn add_full_byte_products(self, weights: Self, signed: Self) -> Self;
     /// Adds two products of signed words to an integer.
     unsafe fn add_word_products(self, a: Self, b: Self) -> Self;
 

@@ -28,6 +28,7 @@ mod lanes;
 mod math;
 mod quantize;
 mod unpack;
+mod unpackers;
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -58,15 +59,13 @@ pub(crate) fn detect() -> impl Iterator<Item = &'static dyn Kernels> {
 
 /// Calls a function of `gemm` with the unpacker for the matrix's type.
 macro_rules! with_unpacker {
-    ($function:ident($matrix:expr $(, $argument:expr)*)) => {
+    ($function:ident $arguments:tt for $matrix:expr) => {
+        with_unpacker!($function $arguments for $matrix,
+            F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K Iq4Nl Iq4Xs Mxfp4)
+    };
+    ($function:ident $arguments:tt for $matrix:expr, $($name:ident)+) => {
         match $matrix.weight_type {
-            WeightType::F32 => gemm::$function::<L, unpack::F32>($matrix $(, $argument)*),
-            WeightType::F16 => gemm::$function::<L, unpack::F16>($matrix $(, $argument)*),
-            WeightType::BF16 => gemm::$function::<L, unpack::Bf16>($matrix $(, $argument)*),
-            WeightType::Q8_0 => gemm::$function::<L, unpack::Q8_0>($matrix $(, $argument)*),
-            WeightType::Q4_0 => gemm::$function::<L, unpack::Q4_0>($matrix $(, $argument)*),
-            WeightType::Q4K => gemm::$function::<L, unpack::Q4K>($matrix $(, $argument)*),
-            WeightType::Q6K => gemm::$function::<L, unpack::Q6K>($matrix $(, $argument)*),
+            $(WeightType::$name => gemm::$function::<L, unpackers::$name> $arguments,)+
         }
     };
 }
@@ -95,7 +94,7 @@ impl<L: Lanes> Kernels for X86<L> {
         sums: &mut [Sums],
     ) {
         // SAFETY: `detect` found the instructions, and the unpacker is the matrix's own.
-        unsafe { with_unpacker!(streams(matrix, groups, input, tokens, sums)) }
+        unsafe { with_unpacker!(streams(matrix, groups, input, tokens, sums) for matrix) }
     }
 
     fn panel_groups(&self) -> usize {
@@ -109,7 +108,7 @@ impl<L: Lanes> Kernels for X86<L> {
         input: &Input,
         tokens: Range<usize>,
     ) {
-        with_unpacker!(panel(target.matrix, target, groups, input, tokens))
+        with_unpacker!(panel(target.matrix, target, groups, input, tokens) for target.matrix)
     }
 
     fn normalize(&self, norm: &Norm, input: &[f32], out: &mut [f32]) {

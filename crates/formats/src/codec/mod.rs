@@ -3,6 +3,9 @@
 mod float;
 mod k_quants;
 mod small_blocks;
+mod tables;
+
+pub use tables::{IQ4_LEVELS, MXFP4_LEVELS};
 
 use crate::WeightType;
 use crate::error::{FormatError, Result};
@@ -21,8 +24,17 @@ pub fn dequantize(ty: WeightType, bytes: &[u8], out: &mut [f32]) {
         WeightType::BF16 => decode(bytes, out, float::decode_bf16),
         WeightType::Q8_0 => decode(bytes, out, small_blocks::decode_q8_0),
         WeightType::Q4_0 => decode(bytes, out, small_blocks::decode_q4_0),
+        WeightType::Q4_1 => decode(bytes, out, small_blocks::decode_q4_1),
+        WeightType::Q5_0 => decode(bytes, out, small_blocks::decode_q5_0),
+        WeightType::Q5_1 => decode(bytes, out, small_blocks::decode_q5_1),
+        WeightType::Q2K => decode(bytes, out, k_quants::decode_q2_k),
+        WeightType::Q3K => decode(bytes, out, k_quants::decode_q3_k),
         WeightType::Q4K => decode(bytes, out, k_quants::decode_q4_k),
+        WeightType::Q5K => decode(bytes, out, k_quants::decode_q5_k),
         WeightType::Q6K => decode(bytes, out, k_quants::decode_q6_k),
+        WeightType::Iq4Nl => decode(bytes, out, tables::decode_iq4_nl),
+        WeightType::Iq4Xs => decode(bytes, out, tables::decode_iq4_xs),
+        WeightType::Mxfp4 => decode(bytes, out, tables::decode_mxfp4),
     }
 }
 
@@ -37,7 +49,7 @@ pub fn quantize(ty: WeightType, values: &[f32], out: &mut [u8]) -> Result<()> {
         WeightType::BF16 => encode(values, out, float::encode_bf16),
         WeightType::Q8_0 => encode(values, out, small_blocks::encode_q8_0),
         WeightType::Q4_0 => encode(values, out, small_blocks::encode_q4_0),
-        WeightType::Q4K | WeightType::Q6K => {
+        _ => {
             let problem = "only F32, F16, BF16, Q8_0 and Q4_0 can be written".into();
             return Err(FormatError::Quantize { ty, problem });
         }
@@ -76,4 +88,9 @@ fn encode<const BYTES: usize, const LEN: usize>(
 /// The f16 scale stored at `offset` in a block.
 fn scale_at(block: &[u8], offset: usize) -> f32 {
     half::f16::from_le_bytes([block[offset], block[offset + 1]]).to_f32()
+}
+
+/// Value `index` of 32: byte `i` holds value `i` in its low half and value `i + 16` in its high half.
+fn nibble(bytes: &[u8], index: usize) -> u8 {
+    bytes[index % 16] >> (index / 16 * 4) & 15
 }

@@ -1,11 +1,13 @@
-//! Q8_0 and Q4_0: an f16 scale, then 32 integers.
+//! Q8_0 and Q4_0 to Q5_1: an f16 scale, in the `_1` types an f16 offset, then 32 integers.
 //!
 //! The encoders run over whole models at load. Baseline x86-64 has no vector instruction for
 //! `round`, `floor`, `max` or `as` with Rust's semantics, so they work on the bits instead.
 
+use std::array::from_fn;
+
 use half::f16;
 
-use super::scale_at;
+use super::{nibble, scale_at};
 
 const SIGN: u32 = 1 << 31;
 
@@ -16,13 +18,29 @@ pub fn decode_q8_0(block: &[u8; 34], out: &mut [f32; 32]) {
     }
 }
 
-/// Byte `i` holds value `i` in its low half and value `i + 16` in its high half, offset by 8.
 pub fn decode_q4_0(block: &[u8; 18], out: &mut [f32; 32]) {
     let scale = scale_at(block, 0);
-    for (i, &byte) in block[2..].iter().enumerate() {
-        out[i] = scale * (f32::from(byte & 15) - 8.0);
-        out[i + 16] = scale * (f32::from(byte >> 4) - 8.0);
-    }
+    *out = from_fn(|i| scale * (f32::from(nibble(&block[2..], i)) - 8.0));
+}
+
+pub fn decode_q4_1(block: &[u8; 20], out: &mut [f32; 32]) {
+    let (scale, offset) = (scale_at(block, 0), scale_at(block, 2));
+    *out = from_fn(|i| scale * f32::from(nibble(&block[4..], i)) + offset);
+}
+
+pub fn decode_q5_0(block: &[u8; 22], out: &mut [f32; 32]) {
+    let scale = scale_at(block, 0);
+    *out = from_fn(|i| scale * (five_bits(&block[2..], i) - 16.0));
+}
+
+pub fn decode_q5_1(block: &[u8; 24], out: &mut [f32; 32]) {
+    let (scale, offset) = (scale_at(block, 0), scale_at(block, 2));
+    *out = from_fn(|i| scale * five_bits(&block[4..], i) + offset);
+}
+
+/// Four bytes of high bits come before the nibbles.
+fn five_bits(bytes: &[u8], index: usize) -> f32 {
+    f32::from(nibble(&bytes[4..], index) | (bytes[index / 8] >> (index % 8) & 1) << 4)
 }
 
 pub fn encode_q8_0(values: &[f32; 32], block: &mut [u8; 34]) {
