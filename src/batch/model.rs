@@ -4,10 +4,11 @@ use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::Result;
+use serde_json::json;
 use tokenmill_chat::reply::Generator;
 use tokenmill_engine::{EngineOptions, PAGE_TOKENS};
 use tokenmill_formats::Checkpoint;
-use tokenmill_server::{Listing, Models, Unavailable};
+use tokenmill_server::{Listing, Models, Settings, Unavailable};
 
 use super::row::ModelDigest;
 use crate::config::RequestDefaults;
@@ -37,8 +38,9 @@ pub struct ModelArgs {
 }
 
 impl ModelArgs {
-    /// Part of the output's format. It covers the files' content, so they may be moved or renamed.
-    pub fn digest(&self, checkpoint: &Checkpoint) -> Result<ModelDigest> {
+    /// Part of the output's format. It covers the files' content, so they may be moved or renamed,
+    /// and the flags that say what a request means. Those for speed and memory may change.
+    pub fn digest(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<ModelDigest> {
         let mut hasher = blake3::Hasher::new();
         hasher.update(match self.load.quant {
             None => b"none",
@@ -50,6 +52,26 @@ impl ModelArgs {
         }
         for path in checkpoint.weight_files() {
             hasher.update_reader(File::open(path)?)?;
+        }
+        let sampling = self.defaults.sampling();
+        let flags = [
+            ("max_tokens", json!(self.defaults.max_tokens)),
+            ("temperature", json!(sampling.temperature)),
+            ("top_k", json!(sampling.top_k)),
+            ("top_p", json!(sampling.top_p)),
+            ("min_p", json!(sampling.min_p)),
+            ("repetition_penalty", json!(sampling.repetition_penalty)),
+            ("frequency_penalty", json!(sampling.frequency_penalty)),
+            ("presence_penalty", json!(sampling.presence_penalty)),
+            ("seed", json!(sampling.seed)),
+            ("split_completions", json!(settings.split_completions.then_some(true))),
+            ("cl100k_input", json!(settings.cl100k_input.then_some(true))),
+        ];
+        // One that is not given adds nothing, so a new flag leaves older outputs valid.
+        for (name, value) in flags.into_iter().chain(self.extras.template.choices()) {
+            if !value.is_null() {
+                hasher.update(format!("\n{name}={value}").as_bytes());
+            }
         }
         let start = *hasher.finalize().as_bytes().first_chunk().expect("a digest has 32 bytes");
         Ok(ModelDigest(u64::from_be_bytes(start)))
@@ -75,14 +97,14 @@ impl ModelArgs {
 }
 
 pub struct OneModel {
-    id: String,
-    generator: Arc<Generator>,
+    pub id: String,
+    pub generator: Arc<Generator>,
 }
 
 impl Models for OneModel {
     fn list(&self) -> Vec<Listing> {
         let context = Some(self.generator.engine().context());
-        vec![Listing { id: self.id.clone(), aliases: Vec::new(), context }]
+        vec![Listing { id: self.id.clone(), aliases: Vec::new(), adapters: Vec::new(), context }]
     }
 
     fn loaded(&self, _id: &str) -> Option<Arc<Generator>> {

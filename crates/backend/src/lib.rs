@@ -101,6 +101,9 @@ pub trait Executor: Send {
     /// Fills `out` with rows of `width` values.
     fn write(&mut self, values: &[f32], width: usize, out: &mut Buffer);
 
+    /// How many rows it has, once the recorded work is done.
+    fn height(&self, buffer: &Buffer) -> usize;
+
     /// Drops all but `rows`, which ascend.
     fn keep_rows(&mut self, buffer: &mut Buffer, rows: &[u32]);
 
@@ -127,11 +130,12 @@ pub trait Executor: Send {
     /// Multiplies one input by several weights, preparing it once.
     fn matmul(&mut self, input: &Buffer, products: &mut [Product<'_>]);
 
-    /// Adds `input x down^T x up^T` to `out`, for `rows` only. They ascend.
+    /// Adds `scale * input x down^T x up^T` to `out`, for `rows` only. They ascend.
     fn add_low_rank(
         &mut self,
         input: &Buffer,
         down_up: [&Matrix; 2],
+        scale: f32,
         rows: &[u32],
         out: &mut Buffer,
     );

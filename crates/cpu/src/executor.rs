@@ -124,6 +124,10 @@ impl Executor for CpuExecutor {
         shaped(out, values.len() / width, width).values_mut().copy_from_slice(values);
     }
 
+    fn height(&self, buffer: &Buffer) -> usize {
+        buffer.get::<Rows>().count()
+    }
+
     fn keep_rows(&mut self, buffer: &mut Buffer, kept: &[u32]) {
         let rows: &mut Rows = buffer.get_mut();
         let width = rows.width();
@@ -185,6 +189,7 @@ impl Executor for CpuExecutor {
         &mut self,
         input: &Buffer,
         [down, up]: [&Matrix; 2],
+        scale: f32,
         rows: &[u32],
         out: &mut Buffer,
     ) {
@@ -196,7 +201,7 @@ impl Executor for CpuExecutor {
         multiply(cpu, prepared, thin, all, [Part::new(up, None, wide, false)]);
         out.get_mut::<Rows>().for_each(&cpu.pool, |index, row| {
             if let Ok(place) = rows.binary_search(&(index as u32)) {
-                rowwise::add(row, wide.row(place), 1.0);
+                rowwise::add(row, wide.row(place), scale);
             }
         });
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokenmill_model::{Abilities, Head};
+use tokenmill_model::{Abilities, Adapter, Head};
 use tokenmill_sampling::{Constraint, Report, SamplingParams};
 
 use crate::{DiskCache, Drafting};
@@ -46,6 +46,8 @@ pub struct Job {
     /// Jobs share cached prefixes only if their salts are equal.
     pub cache_salt: Option<Arc<str>>,
     pub pooling: Option<Pooling>,
+    /// An activated one applies from the prompt's last trigger on, and not at all without one.
+    pub adapter: Option<Arc<Adapter>>,
 }
 
 impl Job {
@@ -65,6 +67,7 @@ impl Job {
             priority: 0,
             cache_salt: None,
             pooling: None,
+            adapter: None,
         }
     }
 

@@ -23,4 +23,4 @@ pub use handle::{Engine, StartError};
 pub use job::{EngineOptions, Job, Pooling, SubmitError};
 pub use scheduler::Scheduler;
 pub use stats::Stats;
-pub use tokenmill_model::{Abilities, Batch, Head, Memory, PAGE_TOKENS, Page, Pooler};
+pub use tokenmill_model::{Abilities, Adapter, Batch, Head, Memory, PAGE_TOKENS, Page, Pooler};

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use crate::catalog::Catalog;
 use crate::error::{FormatError, Result};
-use crate::folder::{INDEX, WEIGHTS};
+use crate::folder::{ADAPTER_CONFIG, INDEX, WEIGHTS};
 use crate::{Folder, Gguf, Tensor, gguf};
 
 /// A model on disk. Opening it reads and checks the headers, not the weights.
@@ -26,6 +26,20 @@ impl Checkpoint {
         } else if has_extension(path, "safetensors") {
             let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
             Folder::open(parent.unwrap_or(Path::new("."))).map(Self::Folder)
+        } else {
+            Gguf::open(path).map(Self::Gguf)
+        }
+    }
+
+    /// Opens a LoRA adapter: a GGUF file, or a PEFT folder or a file in it. A folder's `config` is
+    /// then its `adapter_config.json`.
+    pub fn open_adapter(path: &Path) -> Result<Self> {
+        let metadata = fs::metadata(path).map_err(|cause| FormatError::io(path, cause))?;
+        if metadata.is_dir() {
+            Folder::open_adapter(path).map(Self::Folder)
+        } else if has_extension(path, "safetensors") || path.ends_with(ADAPTER_CONFIG) {
+            let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+            Folder::open_adapter(parent.unwrap_or(Path::new("."))).map(Self::Folder)
         } else {
             Gguf::open(path).map(Self::Gguf)
         }
@@ -87,7 +101,9 @@ fn gguf_models(files: &[PathBuf]) -> Vec<&PathBuf> {
 
 fn why_no_weights(files: &[PathBuf]) -> String {
     let holds = |extension| files.iter().any(|file| has_extension(file, extension));
-    if holds("safetensors") {
+    if files.iter().any(|file| file.ends_with(ADAPTER_CONFIG)) {
+        "the folder holds an adapter; name its base model, and give this to --lora".into()
+    } else if holds("safetensors") {
         format!("the folder has safetensors files, but neither {WEIGHTS} nor {INDEX}")
     } else if holds("bin") || holds("pt") || holds("pth") {
         "the folder has only PyTorch weights, which are not supported; \

@@ -138,7 +138,8 @@ mod tests {
     ];
 
     fn pick(files: &[&str], tag: Option<&str>) -> Result<Vec<String>, FetchError> {
-        choose(&RepoName { id: "o/r", tag }, &files.iter().map(|&file| file.into()).collect())
+        let repo = RepoName { id: "o/r", tag, is_adapter: false };
+        choose(&repo, &files.iter().map(|&file| file.into()).collect())
     }
 
     #[test]

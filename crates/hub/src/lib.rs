@@ -46,7 +46,12 @@ impl Progress for () {}
 
 /// Finds `model`: a file, a folder, `org/repo` or `org/repo:QUANT`. A path that exists wins.
 pub fn resolve(model: &str, progress: &dyn Progress) -> Result<Resolved, HubError> {
-    resolve_with(model, &Settings::from_env(), progress)
+    resolve_with(model, false, &Settings::from_env(), progress)
+}
+
+/// Like [`resolve`], for a LoRA adapter: a PEFT folder or a GGUF file.
+pub fn resolve_adapter(adapter: &str, progress: &dyn Progress) -> Result<PathBuf, HubError> {
+    Ok(resolve_with(adapter, true, &Settings::from_env(), progress)?.path)
 }
 
 /// Whether [`resolve`] takes `model` for a path, and so downloads nothing.
@@ -56,6 +61,7 @@ pub fn is_local(model: &str) -> bool {
 
 fn resolve_with(
     model: &str,
+    is_adapter: bool,
     settings: &Settings,
     progress: &dyn Progress,
 ) -> Result<Resolved, HubError> {
@@ -66,7 +72,7 @@ fn resolve_with(
             let Some(repo) = RepoName::parse(&model) else {
                 return Err(HubError::Path { model, cause });
             };
-            repository::fetch(&repo, settings, progress)
+            repository::fetch(&RepoName { is_adapter, ..repo }, settings, progress)
                 .map_err(|cause| HubError::Fetch { model, cause })?
         }
     };

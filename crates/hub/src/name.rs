@@ -8,6 +8,8 @@ use crate::gguf;
 pub(crate) struct RepoName<'a> {
     pub id: &'a str,
     pub tag: Option<&'a str>,
+    /// Whether its adapter is wanted, rather than its model.
+    pub is_adapter: bool,
 }
 
 impl<'a> RepoName<'a> {
@@ -22,7 +24,7 @@ impl<'a> RepoName<'a> {
                 && !part.contains("--")
         };
         let is_file = tag.is_none() && (repo.ends_with(".gguf") || repo.ends_with(".safetensors"));
-        (valid(org) && valid(repo) && !is_file).then_some(Self { id, tag })
+        (valid(org) && valid(repo) && !is_file).then_some(Self { id, tag, is_adapter: false })
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{FetchError, gguf};
 
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+const ADAPTER: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
 const MODULES: &str = "modules.json";
 /// One file of each group. Older BERT models have only a `vocab.txt`.
 const REQUIRED: [&[&str]; 2] = [&["config.json"], &["tokenizer.json", "vocab.txt"]];
@@ -37,12 +38,20 @@ pub(crate) fn assemble(
     snapshot: &Path,
     ensure: impl Fn(&str) -> Result<(), FetchError>,
 ) -> Result<PathBuf, FetchError> {
+    if repo.is_adapter && repo.tag.is_none() {
+        let Some(missing) = ADAPTER.into_iter().find(|&file| !files.contains(file)) else {
+            return ADAPTER.into_iter().try_for_each(ensure).map(|()| snapshot.into());
+        };
+        if !files.iter().any(|file| gguf::stem(file).is_some()) {
+            return Err(FetchError::MissingFile(missing.into()));
+        }
+    }
     let first_of =
         |group: &[&'static str]| group.iter().copied().find(|&file| files.contains(file));
     let missing =
         REQUIRED.into_iter().find(|group| first_of(group).is_none()).map(|group| group[0]);
     let has_safetensors = files.contains(WEIGHTS) || files.contains(INDEX);
-    if repo.tag.is_some() || !has_safetensors || missing.is_some() {
+    if repo.tag.is_some() || repo.is_adapter || !has_safetensors || missing.is_some() {
         let parts = gguf::choose(repo, files).map_err(|error| match (error, missing) {
             (FetchError::NoModel, Some(file)) if has_safetensors => {
                 FetchError::MissingFile(file.into())

@@ -1,8 +1,10 @@
 //! The input of one step: rows of several sequences, prefill and decode alike.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::SequenceId;
+use crate::adapter::Adapted;
+use crate::{Adapter, SequenceId};
 
 /// Consecutive rows that continue one sequence.
 #[derive(Clone, Debug)]
@@ -20,6 +22,7 @@ pub struct Batch {
     logit_rows: Vec<u32>,
     state_rows: Vec<u32>,
     wanted_rows: Vec<u32>,
+    adapted: Vec<Adapted>,
 }
 
 impl Batch {
@@ -31,6 +34,7 @@ impl Batch {
         self.logit_rows.clear();
         self.state_rows.clear();
         self.wanted_rows.clear();
+        self.adapted.clear();
     }
 
     /// Continues `sequence` with `tokens` from `position` on, asking for the logits of the last
@@ -58,6 +62,26 @@ impl Batch {
     ) {
         let wanted = self.extend(sequence, position, tokens, states, second_segment);
         self.state_rows.extend(wanted);
+    }
+
+    /// Adds `adapter` times `scale` to the latest span's rows from position `start` on. A span may
+    /// have several adapters, each once.
+    pub fn adapt(&mut self, adapter: &Arc<Adapter>, scale: f32, start: usize) {
+        // A row's terms are summed in this order, which must not depend on the other spans.
+        let order = |adapter: &Adapter, scale: f32| (*adapter.digest(), scale.to_bits());
+        let own = order(adapter, scale);
+        let found = self.adapted.binary_search_by_key(&own, |it| order(&it.adapter, it.scale));
+        let place = found.unwrap_or_else(|place| {
+            self.adapted.insert(place, Adapted { adapter: adapter.clone(), scale, rows: vec![] });
+            place
+        });
+        let rows = self.spans.last().map(|span| span.rows.clone()).unwrap_or_default();
+        let rows = rows.filter(|&row| self.positions[row] as usize >= start);
+        self.adapted[place].rows.extend(rows.map(|row| row as u32));
+    }
+
+    pub(crate) fn adapted(&self) -> &[Adapted] {
+        &self.adapted
     }
 
     fn extend<'a>(

@@ -3,6 +3,7 @@
 //! A [`Model`] is weights, shared and read-only. A [`Context`] adds a cache and computes one
 //! ragged [`Batch`] per step.
 
+mod adapter;
 mod architectures;
 mod batch;
 mod blocks;
@@ -17,6 +18,7 @@ mod pooler;
 mod readout;
 mod weights;
 
+pub use adapter::Adapter;
 pub use architectures::is_encoder;
 pub use batch::{Batch, BatchSpan};
 pub use blocks::RopeSettings;

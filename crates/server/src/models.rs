@@ -32,8 +32,17 @@ pub trait Models: Send + Sync {
 pub struct Listing {
     pub id: String,
     pub aliases: Vec<String>,
+    /// The names that mean the model with one of its generator's adapters.
+    pub adapters: Vec<String>,
     /// The served context, if it is known.
     pub context: Option<usize>,
+}
+
+impl Listing {
+    /// `name`, if it is that of one of its adapters.
+    pub(crate) fn adapter(&self, name: Option<&str>) -> Option<&String> {
+        self.adapters.iter().find(|adapter| Some(adapter.as_str()) == name)
+    }
 }
 
 /// Why a model cannot serve now, in words for the client.
@@ -54,16 +63,20 @@ pub fn find(models: &dyn Models, name: Option<&str>) -> Result<Listing, ApiError
     let mut listings = offered(models)?;
     let Some(name) = name else { return Ok(listings.swap_remove(0)) };
     let by_id = listings.iter().position(|listing| listing.id == name);
-    let by_alias = || listings.iter().position(|it| it.aliases.iter().any(|alias| alias == name));
+    let has_name = |it: &Listing| it.aliases.iter().chain(&it.adapters).any(|own| own == name);
+    let by_alias = || listings.iter().position(has_name);
     let by_unlisted = || {
         let id = models.id_by_unlisted_name(name)?;
         listings.iter().position(|listing| listing.id == id)
     };
-    let first = (listings.len() == 1 || name == "default").then_some(0);
+    // A misspelt adapter must not quietly mean the model without it.
+    let has_no_choice = matches!(&listings[..], [only] if only.adapters.is_empty());
+    let first = (has_no_choice || name == "default").then_some(0);
     match by_id.or_else(by_alias).or_else(by_unlisted).or(first) {
         Some(index) => Ok(listings.swap_remove(index)),
         None => {
-            let ids = listings.iter().map(|it| it.id.as_str()).collect::<Vec<_>>().join(", ");
+            let ids = listings.iter().flat_map(|it| [&it.id].into_iter().chain(&it.adapters));
+            let ids = ids.map(String::as_str).collect::<Vec<_>>().join(", ");
             let message = format!("The model `{name}` does not exist. This server has: {ids}.");
             let error = ApiError::new(StatusCode::NOT_FOUND, message);
             Err(error.param("model").code("model_not_found"))

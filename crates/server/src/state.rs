@@ -8,7 +8,8 @@ use std::time::{Instant, SystemTime};
 
 use axum::body::Body;
 use serde::Deserialize;
-use tokenmill_chat::reply::Generator;
+use tokenmill_chat::pooling::{self, Pending, PoolError};
+use tokenmill_chat::reply::{Adapter, GenerateError, Generator, Reply, Request};
 
 use crate::error::ApiError;
 use crate::familiar::Familiar;
@@ -25,8 +26,20 @@ use crate::wire::Allowances;
 
 /// A model in use. It stays in memory for as long as this does.
 pub struct Model {
+    /// Its adapter's name, if it was asked for by that.
     pub id: String,
     pub generator: Arc<Generator>,
+    adapter: Option<Arc<Adapter>>,
+}
+
+impl Model {
+    pub fn generate(&self, request: Request) -> Result<Reply, GenerateError> {
+        self.generator.generate(Request { adapter: self.adapter.clone(), ..request })
+    }
+
+    pub fn pool(&self, request: pooling::Request) -> Result<Pending, PoolError> {
+        self.generator.pool(pooling::Request { adapter: self.adapter.clone(), ..request })
+    }
 }
 
 /// What the server keeps for a model, loaded or not.
@@ -115,7 +128,8 @@ impl State {
 
     /// The model that `name` means. This can wait for a load, so call it outside the intake lanes.
     pub async fn model(&self, name: Option<&str>) -> Result<Arc<Model>, ApiError> {
-        let id = models::find(&*self.models, name)?.id;
+        let listing = models::find(&*self.models, name)?;
+        let (adapter_name, id) = (listing.adapter(name).cloned(), listing.id);
         let turn = Arc::clone(&self.slot(&id).acquiring).lock_owned().await;
         if self.models.loaded(&id).is_none() {
             // Another model may have to leave, and its totals with it.
@@ -125,7 +139,8 @@ impl State {
         let task = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             let generator = models.acquire(&id).map_err(ApiError::unavailable)?;
-            Ok(Arc::new(Model { id, generator }))
+            let adapter = generator.adapter(adapter_name.as_deref());
+            Ok(Arc::new(Model { id: adapter_name.unwrap_or(id), generator, adapter }))
         });
         task.await.map_err(ApiError::internal)?
     }

@@ -47,7 +47,8 @@ impl Generator {
         };
         let jobs = Vec::from_iter(encoder.encode(input)?.into_iter().map(|(framed, skipped)| {
             let pooling = Pooling { head, second_segment: framed.second_segment, skipped };
-            Job { priority, cache_salt: cache_salt.clone(), ..Job::pooled(framed.tokens, pooling) }
+            let (cache_salt, adapter) = (cache_salt.clone(), request.adapter.clone());
+            Job { priority, cache_salt, adapter, ..Job::pooled(framed.tokens, pooling) }
         }));
         let (items, tokens) = (jobs.len(), jobs.iter().map(|job| job.prompt.len()).sum());
         let by_default = output == Output::Embedding && self.sentences().normalize;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokenmill_engine::Adapter;
+
 use super::error::{Place, PoolError, Problem};
 use crate::prompt::Conversation;
 use crate::reply::{check_salt, ensure};
@@ -65,6 +67,7 @@ pub struct Request {
     pub priority: i64,
     /// Requests share cached prefixes only if their salts are equal.
     pub cache_salt: Option<Arc<str>>,
+    pub adapter: Option<Arc<Adapter>>,
     /// When the caller first heard of the request, which its timings count from.
     pub arrival: Instant,
 }
@@ -81,6 +84,7 @@ impl Request {
             normalize: None,
             priority: 0,
             cache_salt: None,
+            adapter: None,
             arrival: Instant::now(),
         }
     }

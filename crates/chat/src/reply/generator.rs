@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokenmill_engine::{Engine, Job, SubmitError};
+use tokenmill_engine::{Adapter, Engine, Job, SubmitError};
 use tokenmill_formats::SentenceFiles;
 use tokenmill_grammar::{Compiler, Grammar};
 use tokenmill_sampling::{Constraint, Report, SamplingParams};
@@ -36,6 +36,7 @@ pub struct Generator {
     grammars: Compiler,
     defaults: SamplingOverrides,
     default_max_tokens: Option<usize>,
+    adapters: Vec<(Option<String>, Arc<Adapter>)>,
     observer: Option<Observer>,
 }
 
@@ -55,6 +56,7 @@ impl Generator {
             dialect: Dialect::new(template, TemplateSettings::default()),
             defaults,
             default_max_tokens: None,
+            adapters: Vec::new(),
             observer: None,
         }
     }
@@ -71,6 +73,17 @@ impl Generator {
     /// Has text that is pooled prepared, and its embedding normalised, as these files say.
     pub fn with_sentence_files(self, files: Option<SentenceFiles>) -> Self {
         Self { sentences: Sentences::new(files, &self.tokenizer), ..self }
+    }
+
+    /// Keeps the model's adapters by name, for callers to put in their requests.
+    pub fn with_adapters(self, adapters: Vec<(Option<String>, Arc<Adapter>)>) -> Self {
+        Self { adapters, ..self }
+    }
+
+    /// Without a name, the one for requests that ask for the model itself, if there is one.
+    pub fn adapter(&self, name: Option<&str>) -> Option<Arc<Adapter>> {
+        let (_, adapter) = self.adapters.iter().find(|(own, _)| own.as_deref() == name)?;
+        Some(Arc::clone(adapter))
     }
 
     /// Has `observer` called once for every reply, as it ends, on the thread that reads or drops it.
@@ -204,6 +217,7 @@ impl Generator {
             prompt_logprobs: scoring.prompt_logprobs.max(scoring.logprobs.filter(|_| request.echo)),
             priority: request.priority,
             cache_salt: request.cache_salt.clone(),
+            adapter: request.adapter.clone(),
             sampling,
             ..Job::new([])
         })

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::Value;
+use tokenmill_engine::Adapter;
 use tokenmill_grammar::Grammar;
 use tokenmill_sampling::Mirostat;
 
@@ -83,6 +84,7 @@ pub struct Request {
     pub priority: i64,
     /// Requests share cached prefixes only if their salts are equal.
     pub cache_salt: Option<Arc<str>>,
+    pub adapter: Option<Arc<Adapter>>,
     /// When the caller first heard of the request, which its timings count from.
     pub arrival: Instant,
 }
@@ -181,6 +183,7 @@ impl Request {
             tokens_per_delta: 1,
             priority: 0,
             cache_salt: None,
+            adapter: None,
             arrival: Instant::now(),
         }
     }

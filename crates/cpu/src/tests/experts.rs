@@ -99,6 +99,6 @@ fn a_low_rank_product_reaches_only_its_rows() {
     }
     let (matrices, mut out) =
         ([&matrix(&down, 3, WIDTH), &matrix(&up, INNER, 3)], buffer(&before, INNER));
-    Cpu::new(2).executor().add_low_rank(&buffer(&input, WIDTH), matrices, &[1, 3], &mut out);
+    Cpu::new(2).executor().add_low_rank(&buffer(&input, WIDTH), matrices, 1.0, &[1, 3], &mut out);
     assert_close(&values(&out), &expected, 1e-5, "low rank");
 }

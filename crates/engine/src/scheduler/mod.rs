@@ -1,5 +1,6 @@
 //! Continuous batching: every step plans rows, computes them and hands out the results.
 
+mod adapters;
 mod execute;
 mod fairness;
 mod grammars;
@@ -180,10 +181,10 @@ impl<C: Core> Scheduler<C> {
         self.publish(index, true);
         let task = &mut self.tasks[index];
         let Some(sequence) = task.sequence.take() else { return };
-        let computed = &task.tokens[..self.core.memory().len(sequence)];
-        self.core.memory().remove(sequence);
         // From the first page again, in case the disk has lost some since they were offered.
         task.offered_pages = 0;
+        let computed = &task.keys()[..self.core.memory().len(sequence)];
+        self.core.memory().remove(sequence);
         if let Some(disk) = &mut self.options.disk_cache {
             disk.offer(task.root, computed, 0, self.index.tree());
         }
@@ -198,7 +199,7 @@ impl<C: Core> Scheduler<C> {
     fn publish(&mut self, index: usize, with_partial_page: bool) {
         let (task, memory) = (&mut self.tasks[index], self.core.memory());
         let Some(sequence) = task.sequence.filter(|_| !task.is_indivisible()) else { return };
-        let all = &task.tokens[..memory.len(sequence)];
+        let all = &task.keys()[..memory.len(sequence)];
         let whole = &all[..all.len() / PAGE_TOKENS * PAGE_TOKENS];
         self.index.publish(
             task.root,

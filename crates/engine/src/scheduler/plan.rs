@@ -103,7 +103,7 @@ impl<C: Core> Scheduler<C> {
             work.rows.contains(&next)
                 && other.root == task.root
                 && other.generated() == 0
-                && common_len(&other.tokens, task.reusable()) > next
+                && common_len(other.keys(), task.reusable()) > next
         })
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokenmill_model::{Batch, SequenceId};
 use tokenmill_sampling::{Candidates, SampleError, Sampler, score};
 
+use super::adapters::Adaptation;
 use super::pooling::Pool;
 use crate::draft::{Draft, Reply};
 use crate::events::Outbox;
@@ -44,6 +45,7 @@ pub(super) struct Task {
     pub sequence: Option<SequenceId>,
     pub draft: Draft,
     pub pool: Option<Pool>,
+    adaptation: Option<Adaptation>,
     /// Made with the first token, so that a waiting task stays small.
     sampler: Option<Sampler>,
     /// Set while the sampler is away, working on its grammar.
@@ -66,6 +68,7 @@ impl Task {
         context: usize,
     ) -> Self {
         job.max_tokens = job.max_tokens.min(context - job.prompt.len());
+        let (adaptation, root) = (Adaptation::new(&job), Digest::root(job.cache_salt.as_deref()));
         Self {
             outbox,
             submission,
@@ -73,7 +76,8 @@ impl Task {
             overtaken: 0,
             stalled_since: None,
             offered_pages: 0,
-            root: Digest::root(job.cache_salt.as_deref()),
+            root: adaptation.as_ref().map_or(root, |adaptation| adaptation.root(root)),
+            adaptation,
             tokens: job.prompt.to_vec(),
             sequence: None,
             draft: Draft::default(),
@@ -160,11 +164,16 @@ impl Task {
         self.tokens.len() - self.job.prompt.len()
     }
 
-    /// The tokens that may come from the cache. Pages hold no logits or states, so the first row
+    /// Its tokens as the prefix index and the disk cache see them.
+    pub fn keys(&self) -> &[u32] {
+        self.adaptation.as_ref().and_then(Adaptation::keys).unwrap_or(&self.tokens)
+    }
+
+    /// The keys that may come from the cache. Pages hold no logits or states, so the first row
     /// whose own are needed ends them.
     pub fn reusable(&self) -> &[u32] {
         let last = self.tokens.len() - 1;
-        &self.tokens[..match &self.pool {
+        &self.keys()[..match &self.pool {
             Some(pool) => pool.reusable().min(last),
             None if self.is_scoring() => self.scored,
             None => last,
@@ -189,6 +198,7 @@ impl Task {
             }
             None => batch.push(sequence, rows.start, tokens, self.logit_rows(rows)),
         }
+        self.adaptation.iter().for_each(|adaptation| adaptation.apply(batch));
     }
 
     /// Tells the reader of the first step, which began at position `cached_tokens`.
@@ -258,6 +268,7 @@ impl Task {
         let draft_scores = self.draft.logits().map(score).transpose()?;
         sampler.accept(token);
         self.tokens.push(token);
+        self.adaptation.iter_mut().for_each(|adaptation| adaptation.push(token));
         self.needs_lookahead = job.constraint.is_some();
         self.outbox.send(Event::Token { token, scores, draft_scores });
         let may_stop = self.generated() > job.sampling.min_tokens;

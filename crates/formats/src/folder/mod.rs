@@ -15,6 +15,8 @@ use crate::file::ModelFile;
 const CONFIG: &str = "config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
+pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
+const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 
 /// The largest real `tokenizer.json` files are about 35 MB.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
@@ -43,6 +45,21 @@ impl Folder {
         } else {
             safetensors::add_file(&mut catalog, &weights)?;
         }
+        Ok(Self { path: path.to_owned(), config, catalog })
+    }
+
+    pub(crate) fn open_adapter(path: &Path) -> Result<Self> {
+        let lacks = |file| FormatError::invalid(path, format!("the folder has no {file}"));
+        let config = read_json(&path.join(ADAPTER_CONFIG))?.ok_or_else(|| lacks(ADAPTER_CONFIG))?;
+        if !config.is_object() {
+            let problem = "this is not a JSON object";
+            return Err(FormatError::invalid(&path.join(ADAPTER_CONFIG), problem));
+        }
+        if !path.join(ADAPTER_WEIGHTS).exists() {
+            return Err(lacks(ADAPTER_WEIGHTS));
+        }
+        let mut catalog = Catalog::default();
+        safetensors::add_file(&mut catalog, &path.join(ADAPTER_WEIGHTS))?;
         Ok(Self { path: path.to_owned(), config, catalog })
     }
 

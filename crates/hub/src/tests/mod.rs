@@ -38,7 +38,7 @@ impl World {
     }
 
     fn resolve(&self, model: &str) -> Result<Resolved, HubError> {
-        resolve_with(model, &self.settings, &self.notes)
+        resolve_with(model, false, &self.settings, &self.notes)
     }
 
     fn contents(&self, model: &str) -> Vec<u8> {

@@ -5,6 +5,7 @@ use std::fs;
 use super::World;
 use super::mock::{Fault, etag};
 use crate::cache::files;
+use crate::resolve_with;
 
 const INDEX: &[u8] =
     br#"{"weight_map": {"x": "a.safetensors", "y": "b.safetensors", "z": "a.safetensors"}}"#;
@@ -30,6 +31,22 @@ fn a_safetensors_repository_gives_only_the_files_needed() {
     assert_eq!(model.name, "repo");
     assert_eq!(Vec::from_iter(files(&model.path)), SHARDED.map(|(name, _)| name));
     assert_eq!(world.contents("org/repo:q8_0"), b"4");
+}
+
+#[test]
+fn an_adapters_repository_gives_the_adapter_and_never_a_merged_model() {
+    let fetch = |world: &World, name| resolve_with(name, true, &world.settings, &world.notes);
+    let adapter: [(&str, &[u8]); 2] =
+        [("adapter_config.json", b"1"), ("adapter_model.safetensors", b"2")];
+    let mut world = World::new(&[&SHARDED[..], &adapter, &[("a-f16.gguf", b"3")]].concat());
+    let folder = fetch(&world, "org/repo").unwrap().path;
+    assert_eq!(Vec::from_iter(files(&folder)), adapter.map(|(name, _)| name));
+    assert_eq!(fs::read(fetch(&world, "org/repo:f16").unwrap().path).unwrap(), b"3");
+    world.settings.offline = true;
+    assert_eq!(fetch(&world, "org/repo").unwrap().path, folder);
+
+    let error = fetch(&World::new(&SHARDED), "org/repo").unwrap_err().to_string();
+    assert!(error.contains("adapter_config.json"), "{error}");
 }
 
 #[test]

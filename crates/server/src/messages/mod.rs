@@ -47,7 +47,7 @@ pub async fn create(state: Shared, body: Body) -> Result<Response, ApiError> {
         let given = MessagesRequest::read(body, &shared.ignored)?;
         record.set_user(given.user());
         let (request, delivery) = given.translate(&shared.allowances(&model), &shared.ignored)?;
-        let reply = model.generator.generate(Request { arrival, ..request });
+        let reply = model.generate(Request { arrival, ..request });
         let reply = reply.map_err(|error| errors::refusal(error, &delivery.origins))?;
         Ok((delivery.stream, Answer::new(reply, model, delivery, record)))
     };

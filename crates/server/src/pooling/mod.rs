@@ -95,7 +95,7 @@ async fn answer<R: Route>(state: Shared, body: Body) -> Result<Response, ApiErro
         let id = common.reply_id(R::ID_PREFIX)?;
         let (request, names, style) = own.translate(conversation, &shared, &model)?;
         let request = common.complete(Request { arrival: clock.arrival, ..request })?;
-        let pending = model.generator.pool(request).map_err(|error| names.refusal(error))?;
+        let pending = model.pool(request).map_err(|error| names.refusal(error))?;
         Ok((pending, id, style, model))
     };
     let (pending, id, style, model) = state.process(body, start).await?;

@@ -99,7 +99,7 @@ fn submit(
         user,
         ..repeat(own, tools)
     };
-    let reply = model.generator.generate(Request { arrival: clock.arrival, ..request });
+    let reply = model.generate(Request { arrival: clock.arrival, ..request });
     let reply = reply.map_err(|error| word(error, names, &params));
     let mut run = Run {
         transcript: Transcript::begin(response, outbox, callables),

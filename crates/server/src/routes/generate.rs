@@ -84,7 +84,7 @@ fn start<P: Protocol>(
     let legacy_calls = own.has_legacy_calls();
     let (request, names) = own.into_request(shared, &allowances)?;
     let token_ids = request.verbatim;
-    let reply = model.generator.generate(Request { arrival: clock.arrival, ..request });
+    let reply = model.generate(Request { arrival: clock.arrival, ..request });
     let reply = reply.map_err(|error| refusal(error, names))?;
     let id = delivery.request_id.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
     let writer = Writer {

@@ -26,8 +26,9 @@ pub struct ModelInfo {
     /// When the server started, in Unix time.
     created: u64,
     owned_by: &'static str,
-    /// The id of the model, which for an alias differs from `id`.
+    /// The id of the model, which for an alias or an adapter differs from `id`.
     root: String,
+    /// For an adapter, the id of its model.
     parent: Option<String>,
     /// The served context. It can be null for a model that has not been loaded yet.
     max_model_len: Option<usize>,
@@ -78,7 +79,7 @@ impl ModelInfo {
             created: state.created,
             owned_by: "tokenmill",
             root: listing.id.clone(),
-            parent: None,
+            parent: listing.adapter(Some(name)).map(|_| listing.id.clone()),
             max_model_len: context,
             permission: vec![permission],
             permissions: Vec::new(),
@@ -87,14 +88,14 @@ impl ModelInfo {
     }
 }
 
-/// List the models, each followed by its aliases
+/// List the models, each followed by its aliases and adapters
 #[utoipa::path(get, path = "/v1/models", operation_id = "list_models", responses(
     (status = 200, description = "The first is the default", body = ModelList),
 ))]
 pub async fn list(state: Shared, headers: HeaderMap) -> Result<Json<ModelList>, ApiError> {
     let mut data = Vec::new();
     for listing in models::offered(&*state.models)? {
-        let names = std::iter::once(&listing.id).chain(&listing.aliases);
+        let names = std::iter::once(&listing.id).chain(&listing.aliases).chain(&listing.adapters);
         data.extend(names.map(|name| ModelInfo::new(&state, &listing, name, &headers)));
     }
     Ok(Json(ModelList { object: "list", data }))
@@ -102,7 +103,7 @@ pub async fn list(state: Shared, headers: HeaderMap) -> Result<Json<ModelList>, 
 
 /// Describe a model, without loading it
 #[utoipa::path(get, path = "/v1/models/{id}", operation_id = "describe_model",
-    params(("id" = String, Path, description = "An id or alias. With one model, any name works.")),
+    params(("id" = String, Path, description = "An id, alias or adapter.")),
     responses((status = 200, description = "The model", body = ModelInfo)),
 )]
 pub async fn describe(
@@ -112,6 +113,7 @@ pub async fn describe(
 ) -> Result<Json<ModelInfo>, ApiError> {
     let Path(name) = name.map_err(|error| ApiError::bad_request("id", error))?;
     let listing = models::find(&*state.models, Some(&name))?;
-    let name = if listing.aliases.contains(&name) { &name } else { &listing.id };
+    let is_listed = listing.aliases.contains(&name) || listing.adapters.contains(&name);
+    let name = if is_listed { &name } else { &listing.id };
     Ok(Json(ModelInfo::new(&state, &listing, name, &headers)))
 }

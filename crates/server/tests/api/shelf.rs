@@ -37,7 +37,8 @@ impl Shelf {
             Some((_, old)) => *old = stock,
             None => {
                 let aliases = aliases.iter().map(|&alias| alias.into()).collect();
-                models.push((Listing { id: id.into(), aliases, context: None }, stock));
+                let listing = Listing { id: id.into(), aliases, adapters: vec![], context: None };
+                models.push((listing, stock));
             }
         }
     }
