@@ -105,9 +105,7 @@ def run(command: Sequence[str | Path], stdin: str = "") -> str:
 
 
 class LlamaCpp:
-    """Scores prompts with llama_scores.c, compiled against a CMake build folder."""
-
-    PROGRAM = Path(__file__).with_name("llama_scores.c")
+    """Runs our C programs, compiled against a CMake build folder."""
 
     def __init__(self, build: Path) -> None:
         settings = (build / "CMakeCache.txt").read_text()
@@ -123,14 +121,18 @@ class LlamaCpp:
     def score(self, model: Path, prompts: Prompts) -> list[float]:
         has_affinity = hasattr(os, "sched_getaffinity")
         threads = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-        ids = " ".join(str(token) for prompt in prompts for token in prompt)
+        ids = [token for prompt in prompts for token in prompt]
+        output = self.run("llama_scores", [model, str(len(prompts[0])), str(threads)], ids)
+        return [float(line) for line in output.split()]
+
+    def run(self, name: str, arguments: Sequence[str | Path], ids: list[int]) -> str:
+        """Compiles one of the C programs beside this file, and feeds it `ids`."""
         flags = [f"-I{self.source}/include", f"-I{self.source}/ggml/include", "-O2"]
         flags += [f"-L{self.libraries}", f"-Wl,-rpath,{self.libraries}", "-lllama", "-lm"]
         with tempfile.TemporaryDirectory() as folder:
-            program = Path(folder) / "llama_scores"
-            run([os.environ.get("CC", "cc"), self.PROGRAM, "-o", program, *flags])
-            output = run([program, model, str(len(prompts[0])), str(threads)], ids)
-        return [float(line) for line in output.split()]
+            source, program = Path(__file__).with_name(f"{name}.c"), Path(folder) / name
+            run([os.environ.get("CC", "cc"), source, "-o", program, *flags])
+            return run([program, *arguments], " ".join(map(str, ids)))
 
 
 def is_quantised(model: Path) -> bool:
