@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use tokenmill_backend::BackendError;
-use tokenmill_formats::FormatError;
+use tokenmill_formats::{FormatError, WeightType};
 
 use crate::NoRoom;
 
@@ -19,6 +19,8 @@ pub enum LoadError {
     MissingTensor(String),
     #[error("tensor `{name}` has shape {found:?}, but the model's settings call for {expected:?}")]
     Shape { name: String, found: Vec<usize>, expected: Vec<usize> },
+    #[error("tensor `{name}` has the type {found}, where {expected} is needed")]
+    Type { name: String, found: WeightType, expected: WeightType },
     #[error(
         "tensor {name:?} has no place in the {architecture} architecture, so results would be wrong"
     )]

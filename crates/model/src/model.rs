@@ -65,10 +65,11 @@ impl Model {
     ) -> Result<Self, LoadError> {
         let config = Config::new(checkpoint)?;
         let (name, load) = architectures::find(config.architecture())?;
-        config.require(["quantization_config", ""], &[])?;
+        refuse_quantized(config)?;
         let sentence_files = SentenceFiles::read(checkpoint)?;
         let tally = RefCell::default();
         let weights = Weights::new(checkpoint, &*backend, options, &tally);
+        weights.ignore_towers();
         let architecture = load(config, weights)?;
         let Embeddings { vocab_size, hidden_size, gives_logits, .. } = *architecture.embeddings();
         let is_encoder = architectures::is_encoder(checkpoint);
@@ -124,6 +125,20 @@ impl Model {
             Head::Scores => self.scores.as_ref(),
         }
     }
+}
+
+fn refuse_quantized(config: Config) -> Result<(), LoadError> {
+    const SETTINGS: [&str; 2] = ["quantization_config|quantization|compression_config", ""];
+    let Some(settings) = config.value(SETTINGS) else { return Ok(()) };
+    let method = settings["quant_method"].as_str().unwrap_or("an unnamed method");
+    if method == "mxfp4" {
+        return Ok(());
+    }
+    let problem = format!(
+        "says that the weights are quantised with {method:.60?}, which is not supported; use a \
+         GGUF file, or the unquantised weights with --quant"
+    );
+    Err(config.invalid(SETTINGS, problem))
 }
 
 /// A chat model's tokenizer often states a limit that nothing observes, so it is left out.

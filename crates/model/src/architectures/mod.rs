@@ -2,6 +2,7 @@
 //! [`ENCODERS`].
 
 mod bert;
+mod decoder;
 mod llama;
 mod nomic_bert;
 

@@ -1,57 +1,13 @@
 //! Blocks that treat each row alone.
 
-use tokenmill_backend::{Activation, BackendError, Buffer, Matrix, Product, Vector};
+use std::mem;
 
-use super::Workspace;
+use tokenmill_backend::{Activation, Buffer, Matrix, Product, Vector};
+
+use super::{Linear, Runner, Workspace};
 use crate::config::{Config, Names};
 use crate::weights::Weights;
 use crate::{Batch, LoadError};
-
-pub(crate) struct Linear {
-    weight: Matrix,
-    bias: Option<Vector>,
-}
-
-impl Linear {
-    /// Where the settings do not say whether there is a bias, the file does.
-    pub fn load(
-        weights: Weights,
-        names: Names,
-        [outputs, inputs]: [usize; 2],
-        biased: Option<bool>,
-    ) -> Result<Self, LoadError> {
-        let weight = weights.matrix(names, outputs, inputs)?;
-        let biased = biased.map_or_else(|| weights.has(names, "bias"), Ok)?;
-        Ok(Self {
-            weight,
-            bias: biased.then(|| weights.vector(names, "bias", outputs)).transpose()?,
-        })
-    }
-
-    pub fn writing<'a>(&'a self, out: &'a mut Buffer) -> Product<'a> {
-        Product { weight: &self.weight, bias: self.bias.as_ref(), out, accumulate: false }
-    }
-
-    pub fn adding_to<'a>(&'a self, out: &'a mut Buffer) -> Product<'a> {
-        Product { accumulate: true, ..self.writing(out) }
-    }
-
-    /// For one row that is no part of a step.
-    pub fn apply_to_row<'a>(
-        &self,
-        row: &[f32],
-        activation: Option<Activation>,
-        work: &'a mut Workspace,
-    ) -> Result<&'a [f32], BackendError> {
-        let [input, out, ..] = &mut work.scratch;
-        work.executor.write(row, row.len(), input);
-        work.executor.matmul(input, &mut [self.writing(out)]);
-        if let Some(activation) = activation {
-            work.executor.activate(activation, out, None);
-        }
-        work.executor.read(out)
-    }
-}
 
 pub(crate) struct RmsNorm {
     weight: Vector,
@@ -65,11 +21,49 @@ impl RmsNorm {
         width: usize,
         epsilon: f64,
     ) -> Result<Self, LoadError> {
-        Ok(Self { weight: weights.vector(names, "weight", width)?, epsilon: epsilon as f32 })
+        Ok(Self::of(weights, weights.floats(names, "weight", &[width])?, epsilon))
+    }
+
+    /// For norms that multiply by `1 + weight`. GGUF has the sum already.
+    pub fn centered(
+        config: Config,
+        weights: Weights,
+        names: Names,
+        width: usize,
+        epsilon: f64,
+    ) -> Result<Self, LoadError> {
+        let mut values = weights.floats(names, "weight", &[width])?;
+        if !config.is_gguf() {
+            values.iter_mut().for_each(|value| *value += 1.0);
+        }
+        Ok(Self::of(weights, values, epsilon))
+    }
+
+    pub fn of(weights: Weights, values: Vec<f32>, epsilon: f64) -> Self {
+        Self { weight: weights.keep(values), epsilon: epsilon as f32 }
+    }
+
+    pub fn epsilon(config: Config) -> Result<f64, LoadError> {
+        Ok(config.positive(["rms_norm_eps", "attention.layer_norm_rms_epsilon"])?.unwrap_or(1e-6))
     }
 
     pub fn apply(&self, work: &mut Workspace) {
-        work.executor.rms_norm(&work.hidden, &self.weight, self.epsilon, &mut work.normed);
+        self.write(&mut work.executor, &work.hidden, &mut work.normed);
+    }
+
+    /// Adds the norm of `normed` to `hidden`: what follows a mixer's `apply_apart`.
+    pub fn add_to_hidden(&self, work: &mut Workspace) {
+        self.write(&mut work.executor, &work.normed, &mut work.scratch[0]);
+        work.executor.add(&work.scratch[0], None, &mut work.hidden);
+    }
+
+    pub fn write(&self, executor: &mut Runner, input: &Buffer, out: &mut Buffer) {
+        executor.rms_norm(input, &self.weight, self.epsilon, out);
+    }
+
+    pub fn in_place(&self, executor: &mut Runner, rows: &mut Buffer, spare: &mut Buffer) {
+        self.write(executor, rows, spare);
+        mem::swap(rows, spare);
     }
 }
 
@@ -82,35 +76,54 @@ pub(crate) struct Mlp {
 }
 
 impl Mlp {
+    pub const NAMES: [Names; 3] =
+        [["mlp.gate_proj", "ffn_gate"], ["mlp.up_proj", "ffn_up"], ["mlp.down_proj", "ffn_down"]];
+
     pub fn swiglu(config: Config, weights: Weights, hidden: usize) -> Result<Self, LoadError> {
         let inner = config.size(["intermediate_size", "feed_forward_length"])?;
-        let biased = config.flag(["mlp_bias", ""])?;
+        Self::gated(weights, Self::NAMES, [hidden, inner], config.flag(["mlp_bias", ""])?)
+    }
+
+    /// With SiLU, given the names of the gate, up and down projections.
+    pub fn gated(
+        weights: Weights,
+        [gate, up, down]: [Names; 3],
+        [hidden, inner]: [usize; 2],
+        biased: Option<bool>,
+    ) -> Result<Self, LoadError> {
         let linear = |names, shape| Linear::load(weights, names, shape, biased);
         Ok(Self {
             activation: Activation::Silu,
-            activated: linear(["mlp.gate_proj", "ffn_gate"], [inner, hidden])?,
-            factor: Some(linear(["mlp.up_proj", "ffn_up"], [inner, hidden])?),
-            down: linear(["mlp.down_proj", "ffn_down"], [hidden, inner])?,
+            activated: linear(gate, [inner, hidden])?,
+            factor: Some(linear(up, [inner, hidden])?),
+            down: linear(down, [hidden, inner])?,
         })
     }
 
     pub fn apply(&self, work: &mut Workspace) {
         self.expand(work);
-        work.executor.matmul(&work.scratch[0], &mut [self.down.adding_to(&mut work.hidden)]);
+        work.executor.project(&work.scratch[0], [self.down.adding_to(&mut work.hidden)]);
+    }
+
+    /// Replaces `normed` with the result.
+    pub fn apply_apart(&self, work: &mut Workspace) {
+        self.expand(work);
+        work.executor.project(&work.scratch[0], [self.down.writing(&mut work.normed)]);
     }
 
     /// Adds to `normed` instead of `hidden`.
     pub fn apply_in_place(&self, work: &mut Workspace) {
         self.expand(work);
-        work.executor.matmul(&work.scratch[0], &mut [self.down.adding_to(&mut work.normed)]);
+        work.executor.project(&work.scratch[0], [self.down.adding_to(&mut work.normed)]);
     }
 
-    fn expand(&self, work: &mut Workspace) {
+    /// Leaves the input of `down` in the first scratch buffer, and uses the second.
+    pub fn expand(&self, work: &mut Workspace) {
         let [inner, times, ..] = &mut work.scratch;
         let first = self.activated.writing(inner);
         match &self.factor {
-            Some(factor) => work.executor.matmul(&work.normed, &mut [first, factor.writing(times)]),
-            None => work.executor.matmul(&work.normed, &mut [first]),
+            Some(factor) => work.executor.project(&work.normed, [first, factor.writing(times)]),
+            None => work.executor.project(&work.normed, [first]),
         }
         work.executor.activate(self.activation, inner, self.factor.as_ref().map(|_| &*times));
     }
@@ -128,10 +141,11 @@ pub(crate) struct Embeddings {
 
 impl Embeddings {
     pub fn load(config: Config, weights: Weights, hidden: usize) -> Result<Self, LoadError> {
-        const HEAD: Names = ["lm_head", "output"];
+        const HEAD: Names = ["lm_head|language_model.lm_head", "output"];
         let mut embeddings = Self::table(config, weights, ["embed_tokens", "token_embd"], hidden)?;
         let is_for_text = !(weights.is_bare() || config.is_classifier());
-        let may_tie = config.flag(["tie_word_embeddings", ""])?.unwrap_or(config.is_gguf());
+        let may_tie = config.flag(["tie_word_embeddings", ""])?;
+        let may_tie = may_tie.unwrap_or(config.is_gguf() || config.is_wrapped());
         let weights = weights.outside().sensitive();
         if (is_for_text && !may_tie) || weights.has(HEAD, "weight")? {
             embeddings.head = Some(weights.matrix(HEAD, embeddings.vocab_size, hidden)?);

@@ -129,16 +129,14 @@ impl Encoder {
         let Workspace { executor, normed, angles, inputs, scratch, .. } = work;
         let [queries, keys, values, mixed, ..] = scratch;
         let [query, key, value] = &layer.projections;
-        executor.matmul(
-            normed,
-            &mut [query.writing(queries), key.writing(keys), value.writing(values)],
-        );
+        executor
+            .project(normed, [query.writing(queries), key.writing(keys), value.writing(values)]);
         if let Some(rotary) = rotary {
             executor.rotate(rotary, angles, queries);
             executor.rotate(rotary, angles, keys);
         }
         let scale = 1.0 / (self.head_size as f32).sqrt();
         executor.attend_within([queries, keys, values], self.head_size, inputs, scale, mixed);
-        executor.matmul(mixed, &mut [layer.output.adding_to(normed)]);
+        executor.project(mixed, [layer.output.adding_to(normed)]);
     }
 }

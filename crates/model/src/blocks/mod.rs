@@ -5,6 +5,8 @@
 mod attention;
 mod dense;
 mod encoder;
+mod experts;
+mod linear;
 mod rope;
 
 use std::ops::Range;
@@ -12,14 +14,16 @@ use std::ops::Range;
 use tokenmill_backend::{Buffer, Cache, Executor, Placement, StateSpan};
 
 pub(crate) use attention::{Attention, Heads};
-pub(crate) use dense::{Embeddings, Linear, Mlp, RmsNorm};
+pub(crate) use dense::{Embeddings, Mlp, RmsNorm};
 pub(crate) use encoder::{Encoder, EncoderLayer, LayerNorm};
+pub(crate) use experts::Moe;
+pub(crate) use linear::{Linear, Runner};
 pub use rope::RopeSettings;
-pub(crate) use rope::{rotary, unscaled_rotary};
+pub(crate) use rope::{local_rotary, rotary, unscaled_rotary};
 
 /// Everything that a step writes. It is kept between steps, so that none has to allocate.
 pub(crate) struct Workspace {
-    pub executor: Box<dyn Executor>,
+    pub executor: Runner,
     /// One for each of the architecture's layer states.
     pub caches: Vec<Cache>,
     pub placement: Placement,
@@ -58,7 +62,7 @@ impl Workspace {
             normed: executor.buffer(),
             scratch: std::array::from_fn(|_| executor.buffer()),
             spare: std::array::from_fn(|_| executor.buffer()),
-            executor,
+            executor: Runner::new(executor),
         }
     }
 }

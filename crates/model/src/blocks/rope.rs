@@ -9,20 +9,37 @@ use crate::LoadError;
 use crate::config::{Config, Names};
 use crate::weights::Weights;
 
-/// A setting that transformers keeps under either of two names.
+/// A setting that transformers keeps in one of three places.
 macro_rules! scaling {
     ($folder:literal, $gguf:literal) => {
-        [concat!("rope_scaling.", $folder, "|rope_parameters.", $folder), $gguf]
+        [
+            concat!(
+                "rope_scaling.",
+                $folder,
+                "|rope_parameters.full_attention.",
+                $folder,
+                "|rope_parameters.",
+                $folder,
+            ),
+            $gguf,
+        ]
     };
 }
 
 const KIND: Names = [
-    "rope_scaling.rope_type|rope_scaling.type|rope_parameters.rope_type|rope_parameters.type",
+    "rope_scaling.rope_type|rope_scaling.type|rope_parameters.full_attention.rope_type\
+     |rope_parameters.rope_type|rope_parameters.type",
     "rope.scaling.type",
 ];
 const BASE: Names = [
-    "rope_scaling.rope_theta|rope_parameters.rope_theta|rope_theta|rotary_emb_base",
+    "rope_scaling.rope_theta|rope_parameters.full_attention.rope_theta\
+     |rope_parameters.rope_theta|rope_theta|rotary_emb_base",
     "rope.freq_base",
+];
+const SHARE: Names = [
+    "rope_scaling.partial_rotary_factor|rope_parameters.full_attention.partial_rotary_factor\
+     |rope_parameters.partial_rotary_factor|partial_rotary_factor",
+    "",
 ];
 const FACTOR: Names = scaling!("factor", "rope.scaling.factor");
 const ORIGINAL_CONTEXT: Names =
@@ -60,13 +77,37 @@ fn scaling(config: Config) -> Result<(String, Option<f64>), LoadError> {
     Ok((config.text(KIND)?.unwrap_or(unnamed.into()), factor))
 }
 
-fn plain_frequencies(config: Config, base: f64, head_size: usize) -> Result<Vec<f64>, LoadError> {
-    let partial = "rope_parameters.partial_rotary_factor|partial_rotary_factor";
-    config.require([partial, ""], &[1.into()])?;
-    config.require(["", "rope.dimension_count"], &[head_size.into()])?;
-    config.require(["", "rope.scaling.attn_factor"], &[1.into()])?;
-    let pairs = head_size / 2;
-    Ok((0..pairs).map(|i| base.powf(-(i as f64) / pairs as f64)).collect())
+fn plain_frequencies(base: f64, pairs: usize) -> Vec<f64> {
+    (0..pairs).map(|i| base.powf(-(i as f64) / pairs as f64)).collect()
+}
+
+/// How many pairs of a head turn.
+fn turning_pairs(config: Config, head_size: usize) -> Result<usize, LoadError> {
+    const COUNT: Names = ["", "rope.dimension_count"];
+    let share = config.positive(SHARE)?.unwrap_or(1.0);
+    let count = config.optional_size(COUNT)?.unwrap_or((head_size as f64 * share) as usize);
+    if !(2..=head_size).contains(&count) || count % 2 == 1 {
+        let problem =
+            format!("turns {count} of a head's {head_size} values, which is not possible");
+        return Err(config.invalid([SHARE[0], COUNT[1]], problem));
+    }
+    Ok(count / 2)
+}
+
+fn finish(frequencies: Vec<f64>, magnitude: f64, head_size: usize, pairing: Pairing) -> Rotary {
+    let frequencies = frequencies.into_iter().map(|frequency| frequency as f32).collect();
+    Rotary { head_size, frequencies, magnitude: magnitude as f32, pairing }
+}
+
+/// For windowed layers that have a base of their own, and no scaling.
+pub(crate) fn local_rotary(config: Config, head_size: usize) -> Result<Rotary, LoadError> {
+    const BASE: Names =
+        ["rope_parameters.sliding_attention.rope_theta|rope_local_base_freq", "rope.freq_base_swa"];
+    config.require(["rope_parameters.sliding_attention.rope_type", ""], &["default".into()])?;
+    config.require(["rope_parameters.sliding_attention.partial_rotary_factor", ""], &[1.into()])?;
+    config.require(["", "rope.dimension_count_swa"], &[head_size.into()])?;
+    let base = config.positive(BASE)?.unwrap_or(10_000.0);
+    Ok(finish(plain_frequencies(base, head_size / 2), 1.0, head_size, Pairing::Halves))
 }
 
 /// For inputs within the trained length, where dynamic scaling has not yet set in.
@@ -81,9 +122,9 @@ pub(crate) fn unscaled_rotary(
         return Err(config.invalid(KIND, format!("is {kind:?}; supported: default, dynamic")));
     }
     let base = config.positive(BASE)?.unwrap_or(usual_base);
-    let frequencies = plain_frequencies(config, base, head_size)?;
-    let frequencies = frequencies.into_iter().map(|frequency| frequency as f32).collect();
-    Ok(Rotary { head_size, frequencies, magnitude: 1.0, pairing })
+    config.require([SHARE[0], ""], &[1.into()])?;
+    config.require(["", "rope.dimension_count"], &[head_size.into()])?;
+    Ok(finish(plain_frequencies(base, head_size / 2), 1.0, head_size, pairing))
 }
 
 pub(crate) fn rotary(
@@ -93,7 +134,8 @@ pub(crate) fn rotary(
     pairing: Pairing,
 ) -> Result<Rotary, LoadError> {
     let base = base(config)?;
-    let mut frequencies = plain_frequencies(config, base, head_size)?;
+    let mut frequencies = plain_frequencies(base, turning_pairs(config, head_size)?);
+    config.require(["", "rope.scaling.attn_factor"], &[1.into()])?;
 
     let (kind, factor) = scaling(config)?;
     let factor = factor.ok_or_else(|| config.invalid(FACTOR, "is missing"));
@@ -101,6 +143,13 @@ pub(crate) fn rotary(
     match kind.as_str() {
         "default" | "none" => {}
         "linear" => stretch(&mut frequencies, factor?, |_, _| 1.0),
+        // The pairs and their speeds are those of a whole head, and the slowest stand still.
+        "proportional" => {
+            let turning = frequencies.len();
+            frequencies = plain_frequencies(base, head_size / 2);
+            frequencies[turning..].fill(0.0);
+            stretch(&mut frequencies, factor.unwrap_or(1.0), |_, _| 1.0);
+        }
         "llama3" => llama3(config, &mut frequencies, factor?)?,
         "yarn" => magnitude = yarn(config, &mut frequencies, factor?, base)?,
         other => {
@@ -109,14 +158,13 @@ pub(crate) fn rotary(
         }
     }
     if weights.has(DIVISORS, "weight")? {
-        let divisors = weights.floats(DIVISORS, "weight", frequencies.len())?;
+        let divisors = weights.floats(DIVISORS, "weight", &[frequencies.len()])?;
         frequencies
             .iter_mut()
             .zip(divisors)
             .for_each(|(frequency, by)| *frequency /= f64::from(by));
     }
-    let frequencies = frequencies.into_iter().map(|frequency| frequency as f32).collect();
-    Ok(Rotary { head_size, frequencies, magnitude: magnitude as f32, pairing })
+    Ok(finish(frequencies, magnitude, head_size, pairing))
 }
 
 /// Slows each frequency by `factor`, to the extent (0 to 1) that `share` gives for it.
@@ -153,7 +201,7 @@ fn yarn(config: Config, frequencies: &mut [f64], factor: f64, base: f64) -> Resu
     let slow = config.positive(scaling!("beta_slow", "rope.scaling.yarn_beta_slow"))?;
     let mut low = pair_that_turns(fast.unwrap_or(32.0));
     let mut high = pair_that_turns(slow.unwrap_or(1.0));
-    if config.flag(scaling!("truncate", ""))?.unwrap_or(true) {
+    if config.flag(scaling!("truncate", "rope.scaling.yarn_truncate"))?.unwrap_or(true) {
         (low, high) = (low.floor(), high.ceil());
     }
     let (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));

@@ -1,16 +1,53 @@
 //! Looking weights up by name, checking their shapes and handing them to the back end.
 
+mod matrices;
+mod view;
+
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-use tokenmill_backend::{Backend, Matrix, MatrixSource, Vector};
-use tokenmill_formats::{Checkpoint, FormatError, Tensor, WeightType, dequantize, quantize};
+use tokenmill_backend::{Backend, Vector};
+use tokenmill_formats::{Checkpoint, Tensor, WeightType};
 
 use crate::config::Names;
 use crate::{LoadError, LoadOptions};
+use view::Cut;
+pub(crate) use view::View;
 
-/// What a folder's tensor names start with when a head is saved along with the base model.
-const BASE_PREFIXES: [&str; 4] = ["model.", "bert.", "roberta.", "nomic_bert."];
+/// What a folder's tensor names start with when more than the base model is saved.
+const BASE_PREFIXES: [&str; 7] = [
+    "model.language_model.",
+    "language_model.model.",
+    "language_model.",
+    "model.",
+    "bert.",
+    "roberta.",
+    "nomic_bert.",
+];
+
+/// The parts of a multimodal folder that text does not pass through.
+const TOWERS: [&str; 8] = [
+    "vision_tower.",
+    "vision_model.",
+    "vision_embedder.",
+    "visual.",
+    "embed_vision.",
+    "audio_tower.",
+    "embed_audio.",
+    "multi_modal_projector.",
+];
+
+/// Where a matrix came from.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub names: Names,
+    /// What a folder calls the list of layers, and the index in it.
+    pub layer: Option<(&'static str, usize)>,
+    /// The whole name in this checkpoint.
+    pub tensor: String,
+    pub shape: [usize; 2],
+    pub view: View,
+}
 
 /// What has been loaded so far.
 #[derive(Default)]
@@ -29,8 +66,7 @@ pub(crate) struct Weights<'a> {
     prefix: &'static str,
     /// What a folder calls the list of layers, and the index in it.
     layer: Option<(&'static str, usize)>,
-    /// Which of how many equal parts of a fused tensor is meant.
-    part: (usize, usize),
+    cut: Cut,
 }
 
 impl<'a> Weights<'a> {
@@ -44,7 +80,7 @@ impl<'a> Weights<'a> {
             |prefix: &&str| checkpoint.tensor_names().any(|name| name.starts_with(prefix));
         let prefix = BASE_PREFIXES.into_iter().find(is_used).unwrap_or_default();
         let quantize = options.quantize;
-        Self { checkpoint, backend, tally, quantize, prefix, layer: None, part: (0, 1) }
+        Self { checkpoint, backend, tally, quantize, prefix, layer: None, cut: Cut::WHOLE }
     }
 
     /// Names are then looked up within this layer.
@@ -68,7 +104,17 @@ impl<'a> Weights<'a> {
 
     /// Tensors are then `count` equal ones stacked, and the one at `index` is meant.
     pub fn part(self, index: usize, count: usize) -> Self {
-        Self { part: (index, count), ..self }
+        Self { cut: Cut::Part { index, count, run: None }, ..self }
+    }
+
+    /// As [`Self::part`], where the parts take turns every `run` rows.
+    pub fn interleaved(self, index: usize, count: usize, run: usize) -> Self {
+        Self { cut: Cut::Part { index, count, run: Some(run) }, ..self }
+    }
+
+    /// Tensors then have `total` rows, and those from `start` on are meant.
+    pub fn rows_from(self, start: usize, total: usize) -> Self {
+        Self { cut: Cut::Range { start, total }, ..self }
     }
 
     /// For small matrices, where quantising would cost accuracy and save nothing.
@@ -78,7 +124,8 @@ impl<'a> Weights<'a> {
 
     /// Whether the base model was saved without a head around it.
     pub fn is_bare(&self) -> bool {
-        matches!(self.checkpoint, Checkpoint::Folder(_)) && self.prefix.is_empty()
+        matches!(self.checkpoint, Checkpoint::Folder(_))
+            && ["", "language_model."].contains(&self.prefix)
     }
 
     /// Lets tensors whose names start like this go unused.
@@ -91,50 +138,67 @@ impl<'a> Weights<'a> {
         self.tally.borrow_mut().used.extend(names.map(String::from));
     }
 
+    /// Lets a tensor go unused, if it is there.
+    pub fn skip(&self, names: Names, suffix: &str) {
+        self.tally.borrow_mut().used.insert(self.name_of(names, suffix));
+    }
+
+    pub fn ignore_towers(&self) {
+        ["", "model."].into_iter().for_each(|prefix| Self { prefix, ..*self }.ignore(&TOWERS));
+    }
+
     /// For the embeddings and the output head, where four bits cost too much accuracy.
     pub fn sensitive(self) -> Self {
         Self { quantize: self.quantize.and(Some(WeightType::Q8_0)), ..self }
     }
 
     pub fn has(&self, names: Names, suffix: &str) -> Result<bool, LoadError> {
-        Ok(self.checkpoint.tensor(&self.name(names, suffix))?.is_some())
+        Ok(self.checkpoint.tensor(&self.name_of(names, suffix))?.is_some())
     }
 
     /// The rows of a matrix whose height the settings need not give.
     pub fn rows(&self, names: Names) -> Result<usize, LoadError> {
-        Ok(match self.find(names, "weight")?.shape() {
+        Ok(match self.find(self.name_of(names, "weight"))?.shape() {
             &[rows, _] => rows.max(1),
             _ => 1,
         })
     }
 
-    pub fn matrix(&self, names: Names, rows: usize, columns: usize) -> Result<Matrix, LoadError> {
-        let (index, count) = self.part;
-        let whole = self.take(names, "weight", &[count * rows, columns])?;
-        let tensor = whole.rows(index * rows..(index + 1) * rows);
-        let stored = tensor.weight_type();
-        let shrinks = |target: &WeightType| {
-            columns.is_multiple_of(target.block_len())
-                && target.row_bytes(columns) < stored.row_bytes(columns)
-        };
-        let weight_type = self.quantize.filter(shrinks).unwrap_or(stored);
-        self.count(weight_type, rows, columns);
-        let read = &|first, out: &mut [u8]| read_rows(&tensor, columns, weight_type, first, out);
-        Ok(self.backend.matrix(&MatrixSource { count: 1, rows, columns, weight_type, read })?)
+    pub fn view(&self, rows: usize) -> View {
+        self.cut.of(rows)
+    }
+
+    pub fn origin(&self, names: Names, shape: [usize; 2]) -> Origin {
+        let tensor = self.name_of(names, "weight");
+        Origin { names, layer: self.layer, tensor, shape, view: self.view(shape[0]) }
     }
 
     pub fn vector(&self, names: Names, suffix: &str, len: usize) -> Result<Vector, LoadError> {
-        self.count(WeightType::F32, 1, len);
-        Ok(self.backend.vector(self.floats(names, suffix, len)?))
+        Ok(self.keep(self.floats(names, suffix, &[len])?))
     }
 
-    pub fn floats(&self, names: Names, suffix: &str, len: usize) -> Result<Vec<f32>, LoadError> {
-        let (index, count) = self.part;
-        Ok(self.take(names, suffix, &[count * len])?.read_f32()?[index * len..][..len].into())
+    /// Hands values to the back end.
+    pub fn keep(&self, values: Vec<f32>) -> Vector {
+        self.count(WeightType::F32, 1, values.len());
+        self.backend.vector(values)
+    }
+
+    /// A small tensor's values. Of a fused tensor, the last dimension is the one that is cut.
+    pub fn floats(
+        &self,
+        names: Names,
+        suffix: &str,
+        shape: &[usize],
+    ) -> Result<Vec<f32>, LoadError> {
+        let (&len, outer) = shape.split_last().unwrap_or((&1, &[]));
+        let view = self.view(len);
+        let values = self.take(names, suffix, &[outer, &[view.total]].concat())?.read_f32()?;
+        let rows = values.chunks(view.total);
+        Ok(rows.flat_map(|row| (0..len).map(|index| row[view.row(index)])).collect())
     }
 
     /// The first of the alternatives that the checkpoint has, or else the very first.
-    fn name(&self, [folder_names, gguf_name]: Names, suffixes: &str) -> String {
+    fn name_of(&self, [folder_names, gguf_name]: [&str; 2], suffixes: &str) -> String {
         let prefix = self.prefix;
         let (scopes, names): (Vec<_>, _) = match (self.checkpoint, self.layer) {
             (Checkpoint::Folder(_), None) => (vec![prefix.into()], folder_names),
@@ -147,21 +211,27 @@ impl<'a> Weights<'a> {
         };
         let mut choices = scopes.iter().flat_map(|scope| {
             names.split('|').flat_map(move |name| {
-                suffixes.split('|').map(move |suffix| format!("{scope}{name}.{suffix}"))
+                suffixes.split('|').map(move |suffix| match suffix {
+                    "" => format!("{scope}{name}"),
+                    _ => format!("{scope}{name}.{suffix}"),
+                })
             })
         });
         let is_there = |name: &String| !matches!(self.checkpoint.tensor(name), Ok(None));
         choices.clone().find(is_there).or(choices.next()).unwrap_or_default()
     }
 
-    fn find(&self, names: Names, suffix: &str) -> Result<Tensor, LoadError> {
-        let name = self.name(names, suffix);
+    fn find(&self, name: String) -> Result<Tensor, LoadError> {
         self.checkpoint.tensor(&name)?.ok_or(LoadError::MissingTensor(name))
     }
 
-    fn take(&self, names: Names, suffix: &str, shape: &[usize]) -> Result<Tensor, LoadError> {
-        let tensor = self.find(names, suffix)?;
-        let name = tensor.name().to_owned();
+    /// Checks a tensor's shape and counts it as used. An empty suffix is none.
+    pub fn take(&self, names: Names, suffix: &str, shape: &[usize]) -> Result<Tensor, LoadError> {
+        self.take_named(self.name_of(names, suffix), shape)
+    }
+
+    fn take_named(&self, name: String, shape: &[usize]) -> Result<Tensor, LoadError> {
+        let tensor = self.find(name.clone())?;
         // llama.cpp's tools write a matrix of one row as a vector.
         if tensor.shape() != shape && shape.strip_prefix(&[1]) != Some(tensor.shape()) {
             return Err(LoadError::Shape {
@@ -179,27 +249,4 @@ impl<'a> Weights<'a> {
         *tally.parameters.entry(weight_type).or_default() += rows * columns;
         tally.bytes += rows * weight_type.row_bytes(columns);
     }
-}
-
-/// Fills `out` with whole rows from `first` on, encoded as `weight_type`.
-fn read_rows(
-    tensor: &Tensor,
-    columns: usize,
-    weight_type: WeightType,
-    first: usize,
-    out: &mut [u8],
-) -> Result<(), FormatError> {
-    let stored_type = tensor.weight_type();
-    let (stored_row, row) = (stored_type.row_bytes(columns), weight_type.row_bytes(columns));
-    if stored_type == weight_type {
-        return tensor.read_at(first * stored_row, out);
-    }
-    let mut stored = vec![0; out.len() / row * stored_row];
-    tensor.read_at(first * stored_row, &mut stored)?;
-    let mut values = vec![0.0; columns];
-    for (from, to) in stored.chunks(stored_row).zip(out.chunks_mut(row)) {
-        dequantize(stored_type, from, &mut values);
-        quantize(weight_type, &values, to)?;
-    }
-    Ok(())
 }

@@ -2,12 +2,15 @@
 
 use serde_json::Value;
 use tokenmill_backend::Activation;
-use tokenmill_formats::Checkpoint;
+use tokenmill_formats::{Checkpoint, Value as Stored};
 
 use crate::LoadError;
 
 /// Far above any real width, depth or context, and low enough that products cannot overflow.
 const MAX_SIZE: u64 = 1 << 26;
+
+/// Where a multimodal folder keeps the text model's settings.
+const TEXT: &str = "text_config";
 
 /// What something is called in a Hugging Face folder, and in GGUF. Empty where it does not exist.
 ///
@@ -19,6 +22,7 @@ pub(crate) type Names = [&'static str; 2];
 pub(crate) struct Config<'a> {
     checkpoint: &'a Checkpoint,
     architecture: &'a str,
+    defaults: &'a Value,
 }
 
 impl<'a> Config<'a> {
@@ -30,12 +34,27 @@ impl<'a> Config<'a> {
             }
         };
         let missing = || LoadError::Setting { key: key.into(), problem: "is missing".into() };
-        Ok(Self { checkpoint, architecture: architecture.ok_or_else(missing)? })
+        Ok(Self {
+            checkpoint,
+            architecture: architecture.ok_or_else(missing)?,
+            defaults: &Value::Null,
+        })
     }
 
     /// The settings of a further checkpoint that belongs to a model.
     pub fn of_module(checkpoint: &'a Checkpoint) -> Self {
-        Self { checkpoint, architecture: "" }
+        Self { checkpoint, architecture: "", defaults: &Value::Null }
+    }
+
+    /// What stands in for settings that the file leaves out, by a folder's or by GGUF's name. A
+    /// setting that is null is not left out.
+    pub fn with_defaults(self, defaults: &'a Value) -> Self {
+        Self { defaults, ..self }
+    }
+
+    /// Whether the text model is one part of a multimodal folder.
+    pub fn is_wrapped(&self) -> bool {
+        matches!(self.checkpoint, Checkpoint::Folder(folder) if folder.config()[TEXT].is_object())
     }
 
     /// Whether a folder was saved with a head that scores whole inputs.
@@ -98,6 +117,21 @@ impl<'a> Config<'a> {
         self.read(names, "text", |value| value.as_str().map(String::from))
     }
 
+    pub fn number(&self, names: Names) -> Result<Option<f64>, LoadError> {
+        self.read(names, "a number", Value::as_f64)
+    }
+
+    /// A list, each of whose items `convert` accepts. `expected` describes the items.
+    pub fn list<T>(
+        &self,
+        names: Names,
+        expected: &str,
+        convert: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Option<Vec<T>>, LoadError> {
+        let items = |value: &Value| value.as_array()?.iter().map(&convert).collect();
+        self.read(names, &format!("a list of {expected}"), items)
+    }
+
     /// Refuses a setting that would change the results, unless it has one of the `neutral` values.
     pub fn require(&self, names: Names, neutral: &[Value]) -> Result<(), LoadError> {
         let same = |a: &Value, b: &Value| a == b || (a.is_number() && a.as_f64() == b.as_f64());
@@ -109,7 +143,7 @@ impl<'a> Config<'a> {
         }
     }
 
-    fn read<T>(
+    pub fn read<T>(
         &self,
         names: Names,
         expected: &str,
@@ -123,38 +157,56 @@ impl<'a> Config<'a> {
             .transpose()
     }
 
-    fn key(&self, [folder_names, gguf_name]: Names) -> String {
-        match self.checkpoint {
-            Checkpoint::Gguf(_) => format!("{}.{gguf_name}", self.architecture),
-            Checkpoint::Folder(folder) => {
-                let mut paths = folder_names.split('|');
-                let present = paths.clone().find(|path| !nested(folder.config(), path).is_null());
-                present.or(paths.next()).unwrap_or_default().into()
-            }
-        }
+    fn key(&self, names: Names) -> String {
+        self.find(names).0
     }
 
-    fn value(&self, names: Names) -> Option<Value> {
-        use tokenmill_formats::Value as Stored;
-        let key = self.key(names);
-        match self.checkpoint {
-            Checkpoint::Folder(folder) => {
-                Some(nested(folder.config(), &key).clone()).filter(|value| !value.is_null())
+    /// For a setting that takes several forms.
+    pub fn value(&self, names: Names) -> Option<Value> {
+        self.find(names).1.filter(|value| !value.is_null())
+    }
+
+    /// A setting's whole name, and its value or default.
+    fn find(&self, [folder_names, gguf_name]: Names) -> (String, Option<Value>) {
+        let config = match self.checkpoint {
+            Checkpoint::Folder(folder) => folder.config(),
+            Checkpoint::Gguf(gguf) => {
+                let key = format!("{}.{gguf_name}", self.architecture);
+                let value = gguf.metadata().get(&key).map(to_json);
+                return (key, value.or_else(|| self.defaults.get(gguf_name).cloned()));
             }
-            Checkpoint::Gguf(gguf) => Some(match gguf.metadata().get(&key)? {
-                Stored::Uint(value) => (*value).into(),
-                Stored::Int(value) => (*value).into(),
-                Stored::Float(value) => (*value).into(),
-                Stored::Bool(value) => (*value).into(),
-                Stored::String(value) => value.as_str().into(),
-                _ => Value::Array(Vec::new()),
-            }),
+        };
+        let inner = if self.is_wrapped() { "text_config." } else { "" };
+        let names = || folder_names.split('|');
+        let paths = [inner, ""].map(|scope| names().map(move |name| format!("{scope}{name}")));
+        let stored = paths.into_iter().flatten().map(|path| (nested(config, &path), path));
+        let is_set = |value: Option<&Value>| value.is_some_and(|value| !value.is_null());
+        if let Some((value, path)) = stored.clone().find(|(value, _)| is_set(*value)) {
+            return (path, value.cloned());
         }
+        let is_left_out = |name: &&str| nested(config, &format!("{inner}{name}")).is_none();
+        let default = names().filter(is_left_out).find_map(|name| nested(self.defaults, name));
+        (format!("{inner}{}", names().next().unwrap_or_default()), default.cloned())
     }
 }
 
-fn nested<'a>(config: &'a Value, path: &str) -> &'a Value {
-    path.split('.').fold(config, |value, key| &value[key])
+fn nested<'a>(config: &'a Value, path: &str) -> Option<&'a Value> {
+    path.split('.').try_fold(config, |value, key| value.get(key))
+}
+
+fn to_json(value: &Stored) -> Value {
+    match value {
+        Stored::Uint(value) => (*value).into(),
+        Stored::Int(value) => (*value).into(),
+        Stored::Float(value) => (*value).into(),
+        Stored::Bool(value) => (*value).into(),
+        Stored::String(value) => value.as_str().into(),
+        Stored::Uints(values) => values.as_slice().into(),
+        Stored::Ints(values) => values.as_slice().into(),
+        Stored::Floats(values) => values.as_slice().into(),
+        Stored::Bools(values) => values.as_slice().into(),
+        Stored::Strings(values) => values.as_slice().into(),
+    }
 }
 
 fn brief(value: &Value) -> String {

@@ -1,0 +1,106 @@
+//! The plain decoder that most families share: a norm before attention, and one before the MLP.
+
+use tokenmill_backend::{Pairing, Rotary};
+
+use super::Architecture;
+use crate::blocks::{Attention, Embeddings, Heads, Mlp, Moe, RmsNorm, Workspace, rotary};
+use crate::config::Config;
+use crate::weights::Weights;
+use crate::{Batch, LayerState, LoadError};
+
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    pub hidden: usize,
+    pub depth: usize,
+    pub heads: Heads,
+    pub epsilon: f64,
+}
+
+pub(super) enum FeedForward {
+    Dense(Mlp),
+    Sparse(Moe),
+}
+
+struct Layer {
+    attention_norm: RmsNorm,
+    attention: Attention,
+    mlp_norm: RmsNorm,
+    feed_forward: FeedForward,
+}
+
+pub(super) struct Decoder {
+    embeddings: Embeddings,
+    pub rotary: Rotary,
+    layers: Vec<Layer>,
+    final_norm: RmsNorm,
+}
+
+impl Sizes {
+    pub fn read(config: Config) -> Result<Self, LoadError> {
+        let hidden = config.size(["hidden_size", "embedding_length"])?;
+        Ok(Self {
+            hidden,
+            heads: Heads::read(config, hidden)?,
+            depth: config.size(["num_hidden_layers", "block_count"])?,
+            epsilon: RmsNorm::epsilon(config)?,
+        })
+    }
+}
+
+impl Decoder {
+    /// `mixers` loads the parts of one layer in which families differ, given its index and weights.
+    pub fn load(
+        config: Config,
+        weights: Weights,
+        Sizes { hidden, depth, heads, epsilon }: Sizes,
+        pairing: Pairing,
+        mixers: impl Fn(usize, Weights) -> Result<(Attention, FeedForward), LoadError>,
+    ) -> Result<Self, LoadError> {
+        config.require(["hidden_act", "hidden_activation"], &["silu".into(), "swish".into()])?;
+        config.require(["is_causal", "attention.causal"], &[true.into()])?;
+        let norm = |weights, names| RmsNorm::load(weights, names, hidden, epsilon);
+        let layer = |index| {
+            let weights = weights.layer(index);
+            let attention_norm = norm(weights, ["input_layernorm", "attn_norm"])?;
+            let (attention, feed_forward) = mixers(index, weights)?;
+            let mlp_norm =
+                norm(weights, ["post_attention_layernorm", "ffn_norm|post_attention_norm"])?;
+            Ok(Layer { attention_norm, attention, mlp_norm, feed_forward })
+        };
+        Ok(Self {
+            layers: (0..depth).map(layer).collect::<Result<_, LoadError>>()?,
+            rotary: rotary(config, weights, heads.size, pairing)?,
+            embeddings: Embeddings::load(config, weights, hidden)?,
+            final_norm: norm(weights, ["norm", "output_norm"])?,
+        })
+    }
+}
+
+impl Architecture for Decoder {
+    fn embeddings(&self) -> &Embeddings {
+        &self.embeddings
+    }
+
+    fn caches(&self) -> Vec<LayerState> {
+        self.layers.iter().filter_map(|layer| layer.attention.state()).collect()
+    }
+
+    fn forward(&self, batch: &Batch, work: &mut Workspace) {
+        self.embeddings.embed(batch, work);
+        work.executor.rotary_angles(&self.rotary, batch.positions(), &mut work.angles);
+        for (index, layer) in self.layers.iter().enumerate() {
+            layer.attention_norm.apply(work);
+            layer.attention.apply(&self.rotary, index, work);
+            // Every cache is filled now, so only the wanted rows have anything left to do.
+            if index + 1 == self.layers.len() {
+                work.executor.keep_rows(&mut work.hidden, batch.wanted_rows());
+            }
+            layer.mlp_norm.apply(work);
+            match &layer.feed_forward {
+                FeedForward::Dense(mlp) => mlp.apply(work),
+                FeedForward::Sparse(moe) => moe.apply(work),
+            }
+        }
+        self.final_norm.apply(work);
+    }
+}
