@@ -51,7 +51,13 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(steps: Steps) -> Result<Self> {
         let ascii_words = AsciiWords::new(&steps);
-        let Steps { added, normalizer, pre_tokenizer, model } = steps;
+        let Steps { added, normalizer, pre_tokenizer, mut model } = steps;
+        // BPE would cache words once for each thread, and keep them after the model has gone.
+        if let Model::Library(model) = &mut model
+            && let ModelWrapper::BPE(bpe) = &mut **model
+        {
+            bpe.resize_cache(0);
+        }
         let control = added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect();
         let (mut normalized, raw): (Vec<_>, _) =
             added.into_iter().partition(|(_, token)| token.normalized);
