@@ -82,7 +82,13 @@ impl Config {
                  --api-key"
             ));
         }
-        let models = models.iter().map(|own| ModelConfig::new(&upper.over(&own.over(&top))));
+        let models = models.iter().map(|own| {
+            let mut model = ModelConfig::new(&upper.over(&own.over(&top)))?;
+            let is_shared = |key| models.len() > 1 && own.get(key).is_none();
+            model.settings.extras.shares_draft = is_shared("draft");
+            model.settings.extras.shares_disk_cache = is_shared("disk_cache");
+            Ok(model)
+        });
         let mut models = models.collect::<Result<Vec<_>>>()?;
         number_namesakes(&mut models, &mut warnings);
         check_names(&models)?;

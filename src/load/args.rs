@@ -41,11 +41,17 @@ pub struct LoadArgs {
 #[derive(Default, clap::Args)]
 pub struct Extras {
     #[command(flatten)]
-    pub(super) template: TemplateArgs,
+    pub template: TemplateArgs,
     #[command(flatten)]
     pub(super) disk: DiskArgs,
     #[command(flatten)]
     pub(super) draft: DraftArgs,
+    /// Whether `draft` was set for several models at once. If so, one that it cannot help skips it.
+    #[arg(skip)]
+    pub shares_draft: bool,
+    /// The same for `disk_cache`.
+    #[arg(skip)]
+    pub shares_disk_cache: bool,
 }
 
 impl Extras {
@@ -59,10 +65,17 @@ impl Extras {
     /// Refuses the flags that can do nothing for an encoder.
     pub(super) fn check_kind(&self, files: &Checkpoint) -> Result<()> {
         if is_encoder(files) {
-            self.draft.refuse()?;
-            self.disk.refuse()?;
+            self.refuse_draft()?;
+            if !self.shares_disk_cache {
+                self.disk.refuse()?;
+            }
         }
         Ok(())
+    }
+
+    /// For a model that generates nothing.
+    pub(super) fn refuse_draft(&self) -> Result<()> {
+        if self.shares_draft { Ok(()) } else { self.draft.refuse() }
     }
 }
 

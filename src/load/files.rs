@@ -58,7 +58,9 @@ impl<'a> Files<'a> {
         let checkpoint =
             Checkpoint::open(&path).with_context(|| format!("cannot load {source}"))?;
         extras.check_kind(&checkpoint)?;
-        Ok(Self { source, name, checkpoint, draft: extras.draft.open()?, folder, args, extras })
+        let (draft, folder) =
+            if is_encoder(&checkpoint) { (None, None) } else { (extras.draft.open()?, folder) };
+        Ok(Self { source, name, checkpoint, draft, folder, args, extras })
     }
 
     pub fn checkpoint(&self) -> &Checkpoint {
@@ -92,10 +94,11 @@ impl<'a> Files<'a> {
             read(checkpoint, &extras.template, cpu, &options)
                 .with_context(|| format!("cannot load {source}"))?;
         let ModelInfo { abilities, trained_context, max_context, .. } = *model.info();
-        if !abilities.generates {
-            extras.draft.refuse()?;
-        }
-        let draft = extras.draft.load(self.draft.as_ref(), &tokenizer, cpu, &options)?;
+        let draft = if abilities.generates {
+            extras.draft.load(self.draft.as_ref(), &tokenizer, cpu, &options)?
+        } else {
+            extras.refuse_draft().map(|()| None)?
+        };
 
         let cache_type = args.cache_type.into();
         let models = iter::once(&model).chain(draft.iter().flat_map(|draft| &draft.model));

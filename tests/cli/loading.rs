@@ -1,9 +1,6 @@
 use std::fs;
 
-use crate::support::{FOLDER, GGUF, Served, edited_checkpoint, outcome};
-
-const ENCODER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bert/hf");
-const REWARD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama-reward/hf");
+use crate::support::{ENCODER, FOLDER, GGUF, REWARD, Served, edited_checkpoint, outcome};
 
 #[test]
 fn bad_flags_are_refused_with_what_would_work() {

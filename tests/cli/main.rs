@@ -8,6 +8,7 @@ mod config_errors;
 mod config_sources;
 mod disk_cache;
 mod draft;
+mod embeddings;
 mod examples;
 mod llama_cpp_python;
 mod loading;

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama/hf");
 pub const GGUF: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama/model.gguf");
+pub const ENCODER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bert/hf");
+pub const REWARD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama-reward/hf");
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The binary, cut off from the hub and from the user's settings, cache, token and proxies.

@@ -128,11 +128,9 @@ impl Encoder<'_> {
         // Tokenizing can take 200 times a text's size in memory, so a huge one is read only until
         // it is far too long. A cut there does not change the tokens that are kept.
         let context = self.model.engine().context();
-        let may_cut = self.limit().is_none() || self.tokenizer().truncation_side() == Side::Right;
-        let ends = std::iter::successors(Some(FIRST_READ_BYTES), |end| Some(end * 4));
-        for end in ends.take_while(|&end| may_cut && 2 * end < text.len()) {
-            let end = (end..).find(|&end| text.is_char_boundary(end)).unwrap_or(text.len());
-            let ids = encode(&text[..end])?;
+        let sizes = std::iter::successors(Some(FIRST_READ_BYTES), |size| Some(size * 4));
+        for size in sizes.take_while(|&size| 2 * size < text.len()) {
+            let ids = encode(kept_part(text, size, self.tokenizer().truncation_side()))?;
             if ids.len() > context + READ_AHEAD_TOKENS {
                 return self.check_at_least(context + 1).map(|()| ids);
             }
@@ -199,6 +197,18 @@ impl Encoder<'_> {
     }
 }
 
+/// At most `bytes` of `text`, from the end that truncation keeps.
+fn kept_part(text: &str, bytes: usize, side: Side) -> &str {
+    let is_boundary = |&at: &usize| text.is_char_boundary(at);
+    if side == Side::Right {
+        return &text[..(0..=bytes).rfind(is_boundary).unwrap_or(0)];
+    }
+    // Tokens are counted off from the start of a run of letters, digits or spaces, so none is split.
+    let tail = &text[(text.len() - bytes..).find(is_boundary).unwrap_or(text.len())..];
+    let word = tail.trim_start_matches(|character: char| !character.is_alphanumeric());
+    word.trim_start_matches(char::is_alphanumeric)
+}
+
 fn gather<T>(
     items: Vec<T>,
     encode: impl Fn(T, Place) -> Result<Encoded, PoolError>,
@@ -215,4 +225,20 @@ fn gather<T>(
         Ok((framed, skipped))
     });
     encoded.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_splits_no_character_and_a_tail_no_run() {
+        assert_eq!(kept_part("a水車", 5, Side::Right), "a水");
+        for (text, tail) in
+            [("水車水。車", "。車"), ("1234567890 12", " 12"), ("          a b", " b")]
+        {
+            assert_eq!(kept_part(text, 10, Side::Left), tail);
+        }
+        assert_eq!(kept_part("123456", 4, Side::Left), "");
+    }
 }
