@@ -35,6 +35,7 @@ const TABLE: &[(&str, Neutral)] = &[
     ("enable_thinking", NULL),
     ("function_call", NO_TOOL),
     ("functions", Empty),
+    ("normalize", TRUE),
     ("reasoning_effort", NULL),
     ("suffix", Empty),
     ("tool_choice", NO_TOOL),
@@ -49,6 +50,7 @@ const TABLE: &[(&str, Neutral)] = &[
     ("skip_special_tokens", TRUE),
     ("structured_outputs", Empty),
     ("truncate_prompt_tokens", NULL),
+    ("truncation_side", NULL),
     ("typical_p", ONE),
     ("use_activation", NULL),
     ("use_beam_search", FALSE),
@@ -56,6 +58,9 @@ const TABLE: &[(&str, Neutral)] = &[
     ("max_chunks_per_doc", NULL),
     ("max_tokens_per_doc", NULL),
     ("rank_fields", OneOf(&["[]", r#"["text"]"#])),
+    // Hugging Face's Text Embeddings Inference.
+    ("prompt_name", Empty),
+    ("raw_scores", FALSE),
     // Media, and OpenAI's hosted features.
     ("audio", NULL),
     ("mm_processor_kwargs", Empty),

@@ -62,6 +62,8 @@ fn a_bad_field_is_named() {
         ("chat_template", json!("{{ 1 }}"), 400, "cannot be used with `input`"),
         ("mm_processor_kwargs", json!({"fps": 1}), 400, "does not support"),
         ("embed_dtype", json!("float16"), 400, "does not support"),
+        ("truncation_side", json!("left"), 400, "does not support"),
+        ("prompt_name", json!("query"), 400, "does not support"),
     ] {
         let body = json!({"input": "a", field: value});
         assert_refused(&client, EMBEDDINGS, &body, (status, field), says);
@@ -99,6 +101,8 @@ fn a_bad_query_or_document_is_named() {
         (json!({"documents": [7]}), (422, "documents[0]"), "a string or an object"),
         (json!({"top_n": -1}), (422, "top_n"), "0 or more"),
         (json!({"rank_fields": ["title"]}), (400, "rank_fields"), "does not support"),
+        (json!({"raw_scores": true}), (400, "raw_scores"), "does not support"),
+        (json!({"normalize": false}), (400, "normalize"), "does not support"),
     ] {
         let body = with(&json!({"query": "a", "documents": ["b"]}), more);
         assert_refused(&client, RERANK, &body, refusal, says);
