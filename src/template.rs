@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Detection, FORMATS, Format, Generator, TemplateSettings};
 use tokenmill_formats::Checkpoint;
@@ -93,6 +93,17 @@ impl TemplateArgs {
             None => (text_file::read(path).map(drop))
                 .with_context(|| format!("--chat-template {}", path.display())),
         }
+    }
+
+    /// Each flag's value, or null. A file stands as its text, unless reading would use it up.
+    pub fn choices(&self) -> [(&'static str, Value); 4] {
+        let text = |path: &PathBuf| path.is_file().then(|| text_file::read(path).ok());
+        [
+            ("chat_template", json!(self.chat_template.as_ref().and_then(text))),
+            ("chat_format", json!(self.chat_format)),
+            ("chat_template_kwargs", json!(self.chat_template_kwargs)),
+            ("tool_format", json!(self.tool_format.map(|format| format.name))),
+        ]
     }
 
     pub fn settings(&self) -> TemplateSettings {

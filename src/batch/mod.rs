@@ -7,6 +7,8 @@ mod output;
 mod progress;
 mod row;
 mod seen;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::io::{self, IsTerminal};
@@ -64,7 +66,9 @@ pub fn run_batch(args: &Args) -> Result<ExitCode> {
     let source = Source::named(&args.model.model);
     let files = Files::open(&source, &args.model.load, &args.model.extras)?;
     let mut output = Output::open(&args.output, input.handle.as_ref())?;
-    let digest = args.model.digest(files.checkpoint());
+    let Args { split_completions, cl100k_input, .. } = *args;
+    let settings = Settings { split_completions, cl100k_input, ..Settings::default() };
+    let digest = args.model.digest(files.checkpoint(), &settings);
     let total = input.rows;
     let mut entries = input.entries(digest.with_context(|| format!("cannot read {source}"))?)?;
     let (earlier, first) = match args.overwrite {
@@ -83,8 +87,6 @@ pub fn run_batch(args: &Args) -> Result<ExitCode> {
     // Nothing is dropped from the output until the model has proved that it loads.
     let model = Arc::new(args.model.start(files)?);
     output.continue_after(&earlier)?;
-    let Args { split_completions, cl100k_input, .. } = *args;
-    let settings = Settings { split_completions, cl100k_input, ..Settings::default() };
     let routes = Server::new(settings, model.clone()).in_process();
     let runtime = runtime()?;
     let stop = watch_signals()?;
@@ -107,8 +109,7 @@ pub fn run_batch(args: &Args) -> Result<ExitCode> {
     Ok(if let Ending::Complete = ending? { status(progress.tally) } else { INTERRUPTED.into() })
 }
 
-/// The cores belong to the kernels. Besides, each thread that tokenizes fills a cache of its own
-/// with words, so with no limit on those threads memory would grow far into a long file.
+/// The cores belong to the kernels.
 fn runtime() -> io::Result<Runtime> {
     let blocking = (tokenmill_platform::max_threads() / 4).clamp(2, 4);
     Builder::new_multi_thread()

@@ -81,6 +81,7 @@ impl Output {
                     self.name
                 )
             };
+            let gap = if number > 1 { skip_gap(&mut reader).with_context(unreadable)? } else { 0 };
             let Some(entry) = entry else {
                 let is_at_end = reader.fill_buf().with_context(unreadable)?.is_empty();
                 ensure!(is_at_end, refuse("is beyond the input's last request"));
@@ -95,7 +96,10 @@ impl Output {
                 return Err(refuse(&match entry.id.mismatch(&text) {
                     Mismatch::Foreign => "is not a row that run-batch wrote".into(),
                     Mismatch::Version => "is in the format of a later tokenmill".into(),
-                    Mismatch::Model => "came from another model, or another --quant".into(),
+                    Mismatch::Model => {
+                        "came from another model, or other flags for --quant, sampling or templates"
+                            .into()
+                    }
                     Mismatch::Line => format!("does not answer line {} of the input", entry.line),
                 }));
             }
@@ -104,7 +108,7 @@ impl Output {
                 return Ok((earlier, Some(entry)));
             }
             earlier.tally.count(Row::was_error(&text).ok_or_else(|| refuse("is damaged"))?);
-            earlier.bytes += text.len() as u64;
+            earlier.bytes += gap + text.len() as u64;
         }
     }
 
@@ -133,6 +137,19 @@ impl Output {
 
     fn unwritable(&self) -> String {
         format!("cannot write {}", self.name)
+    }
+}
+
+/// Passes over the blank lines that an editor adds, and the zeros that a power cut leaves.
+fn skip_gap(reader: &mut impl BufRead) -> io::Result<u64> {
+    let mut total = 0;
+    loop {
+        let count = reader.fill_buf()?.iter().take_while(|byte| b"\0\r\n".contains(byte)).count();
+        if count == 0 {
+            return Ok(total);
+        }
+        reader.consume(count);
+        total += count as u64;
     }
 }
 

@@ -20,6 +20,20 @@ fn an_output_cut_anywhere_is_completed() {
     }
 }
 
+#[test]
+fn blank_lines_or_zeros_after_the_last_row_are_dropped() {
+    let batch = Batch::new(completions(3));
+    batch.run(&[]).succeeds();
+    let (whole, expected) = (batch.written(), essence(&batch.rows()));
+    for kept in [whole.split_inclusive('\n').next().unwrap(), &whole] {
+        for tail in ["\r\n\n".into(), "\0".repeat(20_000)] {
+            fs::write(&batch.output, [kept, &tail].concat()).unwrap();
+            batch.run(&[]).succeeds();
+            assert!(batch.written().starts_with(kept) && essence(&batch.rows()) == expected);
+        }
+    }
+}
+
 /// Outputs that users have kept stop resuming if this changes.
 #[test]
 fn version_1_ids_are_as_documented() {
@@ -30,6 +44,11 @@ fn version_1_ids_are_as_documented() {
     let line = digest([&1u64.to_le_bytes(), completion(1, 3).trim_end().as_bytes()]);
     let opening = format!(r#"{{"id":"batch_req_v1_{model:.16}_{line:.32}","#);
     assert!(batch.written().lines().nth(1).unwrap().starts_with(&opening));
+
+    batch.run(&["--overwrite", "--chat-format=chatml", "--temperature=0.50"]).succeeds();
+    let flags = b"\ntemperature=0.5\nchat_format=\"chatml\"";
+    let model = digest([b"none", &[&fs::read(GGUF).unwrap(), &flags[..]].concat()]);
+    assert_has(&batch.written(), &format!("batch_req_v1_{model:.16}_{line:.32}"));
 }
 
 #[test]
@@ -65,7 +84,10 @@ fn an_output_that_is_not_this_runs_is_left_alone() {
     refuses(GGUF, &[], &input.replace("😀 1", "😀 7"), &own, "does not answer line 2");
     refuses(GGUF, &[], &completions(2), &own, "line 3 is beyond");
     refuses(FOLDER, &[], &input, &own, "another model");
-    refuses(GGUF, &["--quant=q8_0"], &input, &own, "another model");
+    for flag in [&["--quant=q8_0"], &["--top-k=1"], &["--chat-format=chatml"], &["--cl100k-input"]]
+    {
+        refuses(GGUF, flag, &input, &own, "another model, or other flags");
+    }
     refuses(GGUF, &["--overwrite", "--ctx=99999"], &input, &own, "99999");
 
     fs::write(&batch.output, own.repeat(2)).unwrap();
@@ -87,6 +109,7 @@ mod stopped {
 
     use nix::sys::signal::{Signal, kill};
     use nix::unistd::Pid;
+    use serde_json::json;
 
     use super::*;
     use crate::support::{Outcome, endless_checkpoint, eventually};
@@ -95,22 +118,22 @@ mod stopped {
     fn a_signal_leaves_only_finished_rows_and_a_running_batch_holds_its_output() {
         let model = endless_checkpoint();
         let model = text_of(model.path());
-        // The flag makes the third row endless for one run, and short for the next.
-        let body = serde_json::json!({"prompt": "hello", "ignore_eos": true});
+        // The context makes the third row endless for one run, and short for the next.
+        let body = json!({"prompt": "hello", "ignore_eos": true, "max_tokens": 400_000, "seed": 1});
         let open_ended = crate::batch::line("open", "/v1/completions", &body);
         let batch = Batch::new(completions(2) + &open_ended + &completion(3, 1));
-        batch.run_on(model, &["--max-tokens=2", "--seed=1"]).succeeds();
+        batch.run_on(model, &["--ctx=32"]).succeeds();
         let expected = essence(&batch.rows());
         for (signal, code) in [(Signal::SIGINT, Some(130)), (Signal::SIGKILL, None)] {
             fs::write(&batch.output, "").unwrap();
-            let child = batch.command(model).arg("--max-tokens=400000").spawn().unwrap();
+            let child = batch.command(model).spawn().unwrap();
             eventually(|| batch.written().matches('\n').count() == 2);
-            let second = batch.run_on(model, &["--overwrite", "--max-tokens=2"]);
+            let second = batch.run_on(model, &["--overwrite", "--ctx=32"]);
             kill(Pid::from_raw(child.id() as i32), signal).unwrap();
             assert_eq!(Outcome::of(child).code, code);
             second.fails_with("another run is writing it");
             assert_eq!(essence(&batch.rows()), expected[..2]);
-            batch.run_on(model, &["--max-tokens=2", "--seed=1"]).succeeds();
+            batch.run_on(model, &["--ctx=32"]).succeeds();
             assert_eq!(essence(&batch.rows()), expected);
         }
     }
