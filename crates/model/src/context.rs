@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Page, Span, StateSpan};
 
+use crate::adapter::ActiveAdapters;
 use crate::blocks::Workspace;
 use crate::{Batch, Head, LayerState, Memory, Model, ModelInfo, NoRoom, Pooler, StepError};
 
@@ -61,6 +62,7 @@ impl Context {
         self.check(batch)?;
         self.place(batch)?;
         self.make_copies();
+        self.workspace.executor.adapters = ActiveAdapters::new(batch);
         self.model.architecture.forward(batch, &mut self.workspace);
         self.take_states(batch)?;
         let logits = if batch.logit_rows().is_empty() {
@@ -135,6 +137,9 @@ impl Context {
         }
         if let Some(token) = batch.tokens().iter().find(|&&token| token as usize >= vocab_size) {
             return refuse(format!("token id {token} is outside the vocabulary of {vocab_size}"));
+        }
+        if batch.adapted().iter().any(|rows| !rows.adapter.is_for(&self.model)) {
+            return refuse("an adapter was loaded for another model".into());
         }
         for (index, span) in batch.spans().iter().enumerate() {
             if !self.memory.contains(span.sequence) {

@@ -18,10 +18,10 @@ mod pooler;
 mod readout;
 mod weights;
 
-pub use adapter::Adapter;
+pub use adapter::{Adapter, AdapterError};
 pub use architectures::is_encoder;
 pub use batch::{Batch, BatchSpan};
-pub use blocks::RopeSettings;
+pub use blocks::{RopeSettings, has_next_token_head};
 pub use context::Context;
 pub use error::{LoadError, StepError};
 pub(crate) use layer_state::LayerState;

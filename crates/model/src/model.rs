@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokenmill_backend::{Backend, CacheType, PAGE_TOKENS};
 use tokenmill_formats::{Checkpoint, PoolingMode, SentenceFiles, WeightType};
 
+use crate::adapter::Sites;
 use crate::architectures::{self, Architecture};
 use crate::blocks::Embeddings;
 use crate::config::Config;
@@ -18,6 +19,8 @@ pub struct LoadOptions {
     /// Converts each matrix that this type makes smaller. Embeddings and the output head keep
     /// at least eight bits.
     pub quantize: Option<WeightType>,
+    /// Loads the model's next-token (MTP) head too, for [`crate::Context::step_head`].
+    pub next_token_head: bool,
 }
 
 /// What a model can be asked for.
@@ -52,6 +55,7 @@ pub struct Model {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) architecture: Box<dyn Architecture>,
     pub(crate) options: LoadOptions,
+    pub(crate) sites: Arc<Sites>,
     embedding: Option<Readout>,
     scores: Option<Readout>,
     info: ModelInfo,
@@ -66,11 +70,15 @@ impl Model {
         let config = Config::new(checkpoint)?;
         let (name, load) = architectures::find(config.architecture())?;
         refuse_quantized(config)?;
+        if options.next_token_head && !crate::has_next_token_head(checkpoint) {
+            return Err(LoadError::NoNextTokenHead);
+        }
         let sentence_files = SentenceFiles::read(checkpoint)?;
         let tally = RefCell::default();
         let weights = Weights::new(checkpoint, &*backend, options, &tally);
         weights.ignore_towers();
         let architecture = load(config, weights)?;
+        let sites = Arc::new(Sites::new(config, &tally.borrow().origins)?);
         let Embeddings { vocab_size, hidden_size, gives_logits, .. } = *architecture.embeddings();
         let is_encoder = architectures::is_encoder(checkpoint);
         let context = || config.size(["max_position_embeddings", "context_length"]);
@@ -107,7 +115,7 @@ impl Model {
             weight_bytes: tally.bytes,
             weight_type: most_common.unwrap_or(WeightType::F32),
         };
-        Ok(Self { backend, architecture, options: options.clone(), embedding, scores, info })
+        Ok(Self { backend, architecture, options: options.clone(), sites, embedding, scores, info })
     }
 
     pub fn info(&self) -> &ModelInfo {

@@ -1,10 +1,20 @@
 //! LoRA adapters: low-rank terms that chosen rows of a step add to a model's projections.
 
 mod active;
+mod error;
+mod load;
+mod order;
+mod pairs;
+mod settings;
+
+use std::sync::Arc;
 
 use tokenmill_backend::Matrix;
 
+use crate::Model;
 pub(crate) use active::{ActiveAdapters, Adapted};
+pub use error::AdapterError;
+pub(crate) use load::Sites;
 
 /// `scale * input x down^T x up^T`
 struct Term {
@@ -15,7 +25,8 @@ struct Term {
 
 /// An adapter's weights, on the device of the model that it was loaded for.
 pub struct Adapter {
-    /// One place for each of the model's projections.
+    sites: Arc<Sites>,
+    /// One place for each of those.
     terms: Vec<Option<Term>>,
     trigger: Vec<u32>,
     digest: [u8; 32],
@@ -44,5 +55,9 @@ impl Adapter {
 
     pub fn weight_bytes(&self) -> usize {
         self.weight_bytes
+    }
+
+    pub(crate) fn is_for(&self, model: &Model) -> bool {
+        Arc::ptr_eq(&self.sites, &model.sites)
     }
 }

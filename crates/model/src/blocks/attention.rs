@@ -7,7 +7,9 @@ use crate::config::{Config, Names};
 use crate::weights::Weights;
 use crate::{LayerState, LoadError};
 
-#[derive(Clone, Copy)]
+const KEYS: Names = ["num_key_value_heads", "attention.head_count_kv"];
+
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Heads {
     pub queries: usize,
     pub keys: usize,
@@ -16,23 +18,26 @@ pub(crate) struct Heads {
 
 impl Heads {
     pub fn read(config: Config, hidden: usize) -> Result<Self, LoadError> {
-        const KEYS: Names = ["num_key_value_heads", "attention.head_count_kv"];
         const SIZE: Names = ["head_dim", "attention.key_length"];
         let queries = config.size(["num_attention_heads", "attention.head_count"])?;
         let keys = config.optional_size(KEYS)?.unwrap_or(queries);
+        let size = config.optional_size(SIZE)?.unwrap_or(hidden / queries);
+        config.require(["", "attention.value_length"], &[size.into()])?;
+        Self { queries, keys, size }.checked(config, SIZE)
+    }
+
+    pub fn checked(self, config: Config, size_names: Names) -> Result<Self, LoadError> {
+        let Self { queries, keys, size } = self;
         if !queries.is_multiple_of(keys) {
             return Err(
                 config.invalid(KEYS, format!("is {keys}, which does not divide {queries} heads"))
             );
         }
-        let size = config.optional_size(SIZE)?.unwrap_or(hidden / queries);
         if size == 0 || size % 2 == 1 {
-            return Err(
-                config.invalid(SIZE, format!("comes to {size}, but must be even and above 0"))
-            );
+            let problem = format!("comes to {size}, but must be even and above 0");
+            return Err(config.invalid(size_names, problem));
         }
-        config.require(["", "attention.value_length"], &[size.into()])?;
-        Ok(Self { queries, keys, size })
+        Ok(self)
     }
 }
 
@@ -101,7 +106,7 @@ impl Attention {
         let (queries, keys) = (heads.queries * heads.size, heads.keys * heads.size);
         let linear = |names, start, rows| match weights.has(FUSED, "weight")? {
             true => {
-                let weights = weights.rows_from(start, queries + 2 * keys);
+                let weights = weights.rows_from(start, queries + 2 * keys).unfused(names);
                 Linear::load(weights, FUSED, [rows, hidden], inward)
             }
             false => Linear::load(weights, names, [rows, hidden], inward),

@@ -134,6 +134,8 @@ pub(crate) struct Embeddings {
     table: Matrix,
     /// `None` if the table serves both ways, or there are no logits.
     head: Option<Matrix>,
+    /// The head's number, for adapters.
+    site: Option<usize>,
     pub gives_logits: bool,
     pub vocab_size: usize,
     pub hidden_size: usize,
@@ -151,6 +153,8 @@ impl Embeddings {
             embeddings.head = Some(weights.matrix(HEAD, embeddings.vocab_size, hidden)?);
         }
         embeddings.gives_logits = is_for_text || embeddings.head.is_some();
+        let shape = [embeddings.vocab_size, hidden];
+        embeddings.site = embeddings.gives_logits.then(|| weights.site(HEAD, shape));
         Ok(embeddings)
     }
 
@@ -167,7 +171,7 @@ impl Embeddings {
         let vocab_size = config.optional_size(["vocab_size", "vocab_size"])?;
         let vocab_size = vocab_size.map_or_else(|| weights.rows(names), Ok)?;
         let table = weights.sensitive().matrix(names, vocab_size, hidden_size)?;
-        Ok(Self { table, head: None, gives_logits: false, vocab_size, hidden_size })
+        Ok(Self { table, head: None, site: None, gives_logits: false, vocab_size, hidden_size })
     }
 
     pub fn embed(&self, batch: &Batch, work: &mut Workspace) {
@@ -178,5 +182,8 @@ impl Embeddings {
         let weight = self.head.as_ref().unwrap_or(&self.table);
         let product = Product { weight, bias: None, out: &mut work.logits, accumulate: false };
         work.executor.matmul(&work.normed, &mut [product]);
+        if let Some(site) = self.site {
+            work.executor.adapt(site, &work.normed, &mut work.logits);
+        }
     }
 }

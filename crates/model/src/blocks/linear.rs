@@ -6,13 +6,15 @@ use tokenmill_backend::{Activation, BackendError, Buffer, Executor, Matrix, Prod
 
 use super::Workspace;
 use crate::LoadError;
+use crate::adapter::ActiveAdapters;
 use crate::config::Names;
-use crate::weights::{Origin, Weights};
+use crate::weights::Weights;
 
 pub(crate) struct Linear {
     weight: Matrix,
     bias: Option<Vector>,
-    pub origin: Origin,
+    /// Its number, for adapters.
+    site: usize,
 }
 
 /// A projection and where its result goes.
@@ -25,6 +27,7 @@ pub(crate) struct Term<'a> {
 /// An executor that also computes [`Linear`]s.
 pub(crate) struct Runner {
     executor: Box<dyn Executor>,
+    pub adapters: ActiveAdapters,
 }
 
 impl Linear {
@@ -40,7 +43,7 @@ impl Linear {
         Ok(Self {
             weight,
             bias: biased.then(|| weights.vector(names, "bias", outputs)).transpose()?,
-            origin: weights.origin(names, [outputs, inputs]),
+            site: weights.site(names, [outputs, inputs]),
         })
     }
 
@@ -78,12 +81,18 @@ impl Term<'_> {
 
 impl Runner {
     pub fn new(executor: Box<dyn Executor>) -> Self {
-        Self { executor }
+        Self { executor, adapters: ActiveAdapters::default() }
     }
 
     /// Every projection of a step's rows goes through here.
     pub fn project<const N: usize>(&mut self, input: &Buffer, mut terms: [Term; N]) {
         self.executor.matmul(input, &mut terms.each_mut().map(Term::product));
+        terms.into_iter().for_each(|term| self.adapt(term.linear.site, input, term.out));
+    }
+
+    /// Adds the step's adapters to `out`, which the projection at `site` has made of `input`.
+    pub fn adapt(&mut self, site: usize, input: &Buffer, out: &mut Buffer) {
+        self.adapters.add(&mut *self.executor, site, input, out);
     }
 }
 

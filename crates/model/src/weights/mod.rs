@@ -15,7 +15,7 @@ use view::Cut;
 pub(crate) use view::View;
 
 /// What a folder's tensor names start with when more than the base model is saved.
-const BASE_PREFIXES: [&str; 7] = [
+pub(crate) const BASE_PREFIXES: [&str; 7] = [
     "model.language_model.",
     "language_model.model.",
     "language_model.",
@@ -26,7 +26,7 @@ const BASE_PREFIXES: [&str; 7] = [
 ];
 
 /// The parts of a multimodal folder that text does not pass through.
-const TOWERS: [&str; 8] = [
+pub(crate) const TOWERS: [&str; 8] = [
     "vision_tower.",
     "vision_model.",
     "vision_embedder.",
@@ -37,14 +37,14 @@ const TOWERS: [&str; 8] = [
     "multi_modal_projector.",
 ];
 
-/// Where a matrix came from.
+/// Where a projection came from, which is how adapters name it.
 #[derive(Clone, Debug)]
 pub(crate) struct Origin {
     pub names: Names,
     /// What a folder calls the list of layers, and the index in it.
     pub layer: Option<(&'static str, usize)>,
-    /// The whole name in this checkpoint.
-    pub tensor: String,
+    /// Its names in files that do not fuse it with others, as this one does.
+    pub unfused: Option<Names>,
     pub shape: [usize; 2],
     pub view: View,
 }
@@ -55,6 +55,7 @@ pub(crate) struct Tally {
     pub used: HashSet<String>,
     pub parameters: HashMap<WeightType, usize>,
     pub bytes: usize,
+    pub origins: Vec<Origin>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,10 +64,13 @@ pub(crate) struct Weights<'a> {
     backend: &'a dyn Backend,
     tally: &'a RefCell<Tally>,
     quantize: Option<WeightType>,
+    /// Whether the next-token head is to be loaded.
+    pub wants_head: bool,
     prefix: &'static str,
     /// What a folder calls the list of layers, and the index in it.
     layer: Option<(&'static str, usize)>,
     cut: Cut,
+    unfused: Option<Names>,
 }
 
 impl<'a> Weights<'a> {
@@ -79,8 +83,9 @@ impl<'a> Weights<'a> {
         let is_used =
             |prefix: &&str| checkpoint.tensor_names().any(|name| name.starts_with(prefix));
         let prefix = BASE_PREFIXES.into_iter().find(is_used).unwrap_or_default();
-        let quantize = options.quantize;
-        Self { checkpoint, backend, tally, quantize, prefix, layer: None, cut: Cut::WHOLE }
+        let LoadOptions { quantize, next_token_head: wants_head, .. } = *options;
+        let (layer, cut, unfused) = (None, Cut::WHOLE, None);
+        Self { checkpoint, backend, tally, quantize, wants_head, prefix, layer, cut, unfused }
     }
 
     /// Names are then looked up within this layer.
@@ -115,6 +120,11 @@ impl<'a> Weights<'a> {
     /// Tensors then have `total` rows, and those from `start` on are meant.
     pub fn rows_from(self, start: usize, total: usize) -> Self {
         Self { cut: Cut::Range { start, total }, ..self }
+    }
+
+    /// For a part of a fused tensor: its own names where it is not fused, which adapters may use.
+    pub fn unfused(self, names: Names) -> Self {
+        Self { unfused: Some(names), ..self }
     }
 
     /// For small matrices, where quantising would cost accuracy and save nothing.
@@ -168,9 +178,12 @@ impl<'a> Weights<'a> {
         self.cut.of(rows)
     }
 
-    pub fn origin(&self, names: Names, shape: [usize; 2]) -> Origin {
-        let tensor = self.name_of(names, "weight");
-        Origin { names, layer: self.layer, tensor, shape, view: self.view(shape[0]) }
+    /// Notes a projection that adapters may change, and gives its number.
+    pub fn site(&self, names: Names, shape: [usize; 2]) -> usize {
+        let (Self { layer, unfused, .. }, view) = (*self, self.view(shape[0]));
+        let origins = &mut self.tally.borrow_mut().origins;
+        origins.push(Origin { names, layer, unfused, shape, view });
+        origins.len() - 1
     }
 
     pub fn vector(&self, names: Names, suffix: &str, len: usize) -> Result<Vector, LoadError> {

@@ -39,6 +39,10 @@ impl Cut {
 }
 
 impl View {
+    pub fn whole(rows: usize) -> Self {
+        Cut::WHOLE.of(rows)
+    }
+
     /// Where a row of the weight lies in the tensor.
     pub fn row(&self, row: usize) -> usize {
         self.start + row / self.run * self.stride + row % self.run
