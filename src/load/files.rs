@@ -14,6 +14,7 @@ use tokenmill_model::{LoadOptions, Model, ModelInfo, is_encoder};
 use tokenmill_tokenizer::Tokenizer;
 
 use super::{Extras, LoadArgs, Loaded};
+use crate::adapters::{self, AdapterFiles};
 use crate::budget::{Allowance, Budget, Demand, Room};
 use crate::disk::Folder;
 use crate::source::Source;
@@ -46,6 +47,7 @@ pub struct Files<'a> {
     name: String,
     checkpoint: Checkpoint,
     draft: Option<Checkpoint>,
+    pub adapters: Vec<AdapterFiles<'a>>,
     folder: Option<Folder<'a>>,
     args: &'a LoadArgs,
     extras: &'a Extras,
@@ -60,14 +62,15 @@ impl<'a> Files<'a> {
         extras.check_kind(&checkpoint)?;
         let (draft, folder) =
             if is_encoder(&checkpoint) { (None, None) } else { (extras.draft.open()?, folder) };
-        Ok(Self { source, name, checkpoint, draft, folder, args, extras })
+        let adapters = extras.adapters.open()?;
+        Ok(Self { source, name, checkpoint, draft, adapters, folder, args, extras })
     }
 
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.checkpoint
     }
 
-    /// Roughly what the weights will take, the draft model's included.
+    /// Roughly what the weights will take, the draft model's and the adapters' included.
     pub fn weight_bytes(&self) -> u64 {
         let tensors = iter::once(&self.checkpoint).chain(&self.draft).flat_map(|checkpoint| {
             checkpoint.tensor_names().filter_map(|name| checkpoint.tensor(name).ok().flatten())
@@ -78,7 +81,7 @@ impl<'a> Files<'a> {
             });
             tensor.byte_len().min(quantised.unwrap_or(usize::MAX)) as u64
         });
-        bytes.sum()
+        bytes.sum::<u64>() + self.adapters.iter().map(AdapterFiles::bytes).sum::<u64>()
     }
 
     /// The cache's size, where it is settled already.
@@ -89,7 +92,7 @@ impl<'a> Files<'a> {
     pub fn load(self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
         let Self { source, args, extras, ref checkpoint, .. } = self;
         let cpu = &processor.cpu;
-        let options = LoadOptions { quantize: args.quant.map(Into::into) };
+        let options = LoadOptions { quantize: args.quant.map(Into::into), ..Default::default() };
         let (model, TextParts { tokenizer, template, sampling, sentence_files }) =
             read(checkpoint, &extras.template, cpu, &options)
                 .with_context(|| format!("cannot load {source}"))?;
@@ -100,9 +103,12 @@ impl<'a> Files<'a> {
             extras.refuse_draft().map(|()| None)?
         };
 
+        let adapters = adapters::load(&self.adapters, &model)?;
+
         let cache_type = args.cache_type.into();
         let models = iter::once(&model).chain(draft.iter().flat_map(|draft| &draft.model));
-        let weight_bytes = models.clone().map(|each| each.info().weight_bytes as u64).sum();
+        let weight_bytes = models.clone().map(|each| each.info().weight_bytes as u64).sum::<u64>()
+            + adapters::weight_bytes(&adapters);
         let bytes_per_token =
             models.map(|each| each.cache_bytes_per_token(cache_type) as u64).sum();
         let (context, cache_bytes) = (args.context(max_context), args.cache_memory);
@@ -134,6 +140,7 @@ impl<'a> Files<'a> {
             weight_bytes,
             bytes_per_token,
             draft,
+            adapters,
             tokenizer,
             template,
             template_settings: extras.template.settings(),

@@ -110,6 +110,9 @@ pub trait Executor: Send {
     /// Copies some columns of every row.
     fn columns(&mut self, input: &Buffer, columns: Range<usize>, out: &mut Buffer);
 
+    /// Puts the rows of two buffers side by side.
+    fn join(&mut self, left: &Buffer, right: &Buffer, out: &mut Buffer);
+
     /// Adds `rows` to `out`, each times its row of `factors`, which has one column.
     fn add(&mut self, rows: &Buffer, factors: Option<&Buffer>, out: &mut Buffer);
 

@@ -145,6 +145,15 @@ impl Executor for CpuExecutor {
         });
     }
 
+    fn join(&mut self, left: &Buffer, right: &Buffer, out: &mut Buffer) {
+        let (left, right): (&Rows, &Rows) = (left.get(), right.get());
+        let out = shaped(out, left.count(), left.width() + right.width());
+        out.for_each(&self.cpu.pool, |index, row| {
+            row[..left.width()].copy_from_slice(left.row(index));
+            row[left.width()..].copy_from_slice(right.row(index));
+        });
+    }
+
     fn add(&mut self, rows: &Buffer, factors: Option<&Buffer>, out: &mut Buffer) {
         let (rows, factors): (&Rows, _) = (rows.get(), factors.map(Buffer::get::<Rows>));
         out.get_mut::<Rows>().for_each(&self.cpu.pool, |index, row| {

@@ -33,6 +33,11 @@ pub enum LoadError {
          safetensors model"
     )]
     HalfAHead,
+    #[error(
+        "the model has no next-token (MTP) head: neither `mtp.*` nor `blk.N.nextn.*` tensors. Of \
+         the supported families only Qwen 3.5 and later have one, and some files leave it out"
+    )]
+    NoNextTokenHead,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -5,6 +5,7 @@ mod bert;
 mod decoder;
 mod llama;
 mod nomic_bert;
+mod qwen3_5;
 
 use tokenmill_formats::Checkpoint;
 
@@ -16,7 +17,15 @@ use crate::{Batch, LayerState, LoadError};
 type Load = fn(Config, Weights) -> Result<Box<dyn Architecture>, LoadError>;
 
 /// By `model_type`, or GGUF's `general.architecture`.
-const DECODERS: &[(&str, Load)] = &[("llama", llama::load)];
+const DECODERS: &[(&str, Load)] = &[
+    ("llama", llama::load),
+    ("qwen3_5", qwen3_5::load),
+    ("qwen3_5_text", qwen3_5::load),
+    ("qwen35", qwen3_5::load),
+    ("qwen3_5_moe", qwen3_5::load),
+    ("qwen3_5_moe_text", qwen3_5::load),
+    ("qwen35moe", qwen3_5::load),
+];
 const ENCODERS: &[(&str, Load)] = &[
     ("bert", bert::load),
     ("roberta", bert::load),
@@ -40,6 +49,9 @@ pub(crate) trait Architecture: Send + Sync {
 
     /// Fills the caches, and leaves the wanted rows' final states in the workspace's `normed`.
     fn forward(&self, batch: &Batch, work: &mut Workspace);
+
+    /// The same for a next-token head, if one is loaded. `normed` has each row's state before it.
+    fn forward_head(&self, _batch: &Batch, _work: &mut Workspace) {}
 }
 
 pub(crate) fn find(name: &str) -> Result<(&'static str, Load), LoadError> {

@@ -3,23 +3,30 @@
 //! A norm reads `hidden` and writes `normed`. A mixer reads `normed` and adds to `hidden`.
 
 mod attention;
+mod delta_net;
 mod dense;
 mod encoder;
 mod experts;
 mod linear;
+mod next_token;
 mod rope;
+mod shared_expert;
 
 use std::ops::Range;
 
 use tokenmill_backend::{Buffer, Cache, Executor, Placement, StateSpan};
 
 pub(crate) use attention::{Attention, Heads};
+pub(crate) use delta_net::GatedDeltaNet;
 pub(crate) use dense::{Embeddings, Mlp, RmsNorm};
 pub(crate) use encoder::{Encoder, EncoderLayer, LayerNorm};
 pub(crate) use experts::Moe;
 pub(crate) use linear::{Linear, Runner};
+pub(crate) use next_token::HeadInput;
+pub use next_token::has_next_token_head;
 pub use rope::RopeSettings;
 pub(crate) use rope::{local_rotary, rotary, unscaled_rotary};
+pub(crate) use shared_expert::SharedExpert;
 
 /// Everything that a step writes. It is kept between steps, so that none has to allocate.
 pub(crate) struct Workspace {

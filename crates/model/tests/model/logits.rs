@@ -9,7 +9,16 @@ use tokenmill_model::{Batch, CacheType, Context, LoadOptions, Model, SequenceId,
 
 use crate::support::{fixture, load};
 
-const FAMILIES: [&str; 4] = ["llama", "llama3", "llama-linear", "llama-yarn"];
+const FAMILIES: [&str; 8] = [
+    "llama",
+    "llama3",
+    "llama-linear",
+    "llama-yarn",
+    "qwen3_5",
+    "qwen3_5-moe",
+    "qwen3_5-options",
+    "qwen3_5-trained",
+];
 
 struct Expected {
     tokens: Vec<u32>,
@@ -26,7 +35,7 @@ fn expected(family: &str) -> Expected {
 }
 
 fn model(path: &str, cpu: Cpu, quantize: Option<WeightType>) -> Arc<Model> {
-    load(&fixture(path), cpu, &LoadOptions { quantize }).unwrap()
+    load(&fixture(path), cpu, &LoadOptions { quantize, ..Default::default() }).unwrap()
 }
 
 fn feed(context: &mut Context, sequence: SequenceId, tokens: &[u32]) -> Vec<f32> {

@@ -125,8 +125,10 @@ fn bits_do_not_depend_on_company_chunks_or_threads() {
     for family in FAMILIES {
         for quantize in [None, Some(WeightType::Q8_0)] {
             let path = fixture(family).join("hf");
-            let model =
-                |threads| load(&path, Cpu::new(threads), &LoadOptions { quantize }).unwrap();
+            let model = |threads| {
+                load(&path, Cpu::new(threads), &LoadOptions { quantize, ..Default::default() })
+                    .unwrap()
+            };
             let (cases, one, three) = (cases(family), model(1), model(3));
             let alone: Vec<_> = cases.chunks(1).flat_map(|case| pool(&one, case, 4096)).collect();
             let chunks: &[_] =
@@ -141,7 +143,7 @@ fn bits_do_not_depend_on_company_chunks_or_threads() {
 #[test]
 fn quantised_encoders_stay_close() {
     for family in &FAMILIES[..5] {
-        let options = LoadOptions { quantize: Some(WeightType::Q8_0) };
+        let options = LoadOptions { quantize: Some(WeightType::Q8_0), ..Default::default() };
         let model = load(&fixture(family).join("hf"), Cpu::new(2), &options).unwrap();
         assert_eq!(model.info().weight_type, WeightType::Q8_0);
         let error = largest_error(&model, &cases(family), "output");
