@@ -54,7 +54,7 @@ fn dying_model() -> Result<OneModel> {
     let engine = Engine::start(Dying { inner, has_stepped: false }, options)?;
     let tokenizer = Arc::new(Tokenizer::from_checkpoint(&checkpoint)?);
     let generator = Generator::new(engine, tokenizer, None, SamplingOverrides::default());
-    Ok(OneModel { id: "dying".into(), generator: Arc::new(generator) })
+    Ok(OneModel { id: "dying".into(), adapters: Vec::new(), generator: Arc::new(generator) })
 }
 
 #[test]
