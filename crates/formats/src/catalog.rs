@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::error::{FormatError, Result};
 use crate::file::ModelFile;
+use crate::split_blocks::{Opaque, SplitBlocks};
 use crate::{Tensor, WeightType};
 
 /// What a header claims about a tensor.
@@ -24,10 +25,7 @@ pub(crate) struct Declared {
 enum Entry {
     Readable(Tensor),
     /// Refused only when asked for: files also carry tensors that no model reads.
-    Unsupported {
-        file: Arc<ModelFile>,
-        type_name: String,
-    },
+    Unsupported(Opaque),
 }
 
 #[derive(Debug, Default)]
@@ -80,10 +78,30 @@ impl Catalog {
                     file,
                     start,
                     byte_len: byte_len as usize,
+                    split: None,
                 }),
-                None => Entry::Unsupported { file, type_name: declared.type_name },
+                None => {
+                    let Declared { type_name, shape, .. } = declared;
+                    Entry::Unsupported(Opaque { file, type_name, shape, start, byte_len })
+                }
             };
             self.entries.insert(declared.name, entry);
+        }
+        Ok(())
+    }
+
+    /// Call it after the last file: the halves of a pair may lie in two shards.
+    pub fn join_split_blocks(&mut self) -> Result<()> {
+        let stems = self.names().filter_map(|name| name.strip_suffix("_blocks"));
+        for stem in stems.map(String::from).collect::<Vec<_>>() {
+            let names = ["blocks", "scales"].map(|half| format!("{stem}_{half}"));
+            if let [Some(Entry::Unsupported(values)), Some(Entry::Unsupported(scales))] =
+                names.each_ref().map(|name| self.entries.get(name))
+            {
+                let tensor = SplitBlocks::join(&names[0], values.clone(), scales.clone())?;
+                self.entries.remove(&names[1]);
+                self.entries.insert(tensor.name.clone(), Entry::Readable(tensor));
+            }
         }
         Ok(())
     }
@@ -92,10 +110,10 @@ impl Catalog {
         match self.entries.get(name) {
             None => Ok(None),
             Some(Entry::Readable(tensor)) => Ok(Some(tensor.clone())),
-            Some(Entry::Unsupported { file, type_name }) => Err(FormatError::UnsupportedType {
-                path: file.path().to_owned(),
+            Some(Entry::Unsupported(opaque)) => Err(FormatError::UnsupportedType {
+                path: opaque.file.path().to_owned(),
                 tensor: name.to_owned(),
-                type_name: type_name.clone(),
+                type_name: opaque.type_name.clone(),
             }),
         }
     }

@@ -12,6 +12,7 @@ mod file;
 mod folder;
 mod gguf;
 mod sentence;
+mod split_blocks;
 mod tensor;
 mod weight_type;
 

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::file::ModelFile;
+use crate::split_blocks::SplitBlocks;
 use crate::{WeightType, dequantize};
 
 /// A tensor that is still in its file. Its bytes were checked to lie inside the file.
@@ -14,6 +15,8 @@ pub struct Tensor {
     pub(crate) file: Arc<ModelFile>,
     pub(crate) start: u64,
     pub(crate) byte_len: usize,
+    /// Where this is set, `start` counts within the bytes that it gives.
+    pub(crate) split: Option<Arc<SplitBlocks>>,
 }
 
 impl Tensor {
@@ -57,7 +60,10 @@ impl Tensor {
                 self.byte_len
             )));
         }
-        self.file.read_at(self.start + offset as u64, out)
+        match &self.split {
+            Some(split) => split.read_at(self.start as usize + offset, out),
+            None => self.file.read_at(self.start + offset as u64, out),
+        }
     }
 
     /// Reads and decodes the whole tensor.

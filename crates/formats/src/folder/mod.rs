@@ -45,6 +45,7 @@ impl Folder {
         } else {
             safetensors::add_file(&mut catalog, &weights)?;
         }
+        catalog.join_split_blocks()?;
         Ok(Self { path: path.to_owned(), config, catalog })
     }
 
@@ -88,6 +89,11 @@ impl Folder {
     pub fn text(&self, file: &str) -> Result<Option<String>> {
         read_text(&self.path.join(file))
     }
+
+    /// A small file in the folder, or `None` if there is no such file.
+    pub fn bytes(&self, file: &str) -> Result<Option<Vec<u8>>> {
+        read_bytes(&self.path.join(file))
+    }
 }
 
 fn add_shards(catalog: &mut Catalog, folder: &Path, index: &Value) -> Result<()> {
@@ -122,7 +128,7 @@ pub(crate) fn stays_inside(name: &str) -> bool {
         && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
 }
 
-fn read_text(path: &Path) -> Result<Option<String>> {
+fn read_bytes(path: &Path) -> Result<Option<Vec<u8>>> {
     let file = match ModelFile::open(path) {
         Err(FormatError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
             return Ok(None);
@@ -136,8 +142,13 @@ fn read_text(path: &Path) -> Result<Option<String>> {
     }
     let mut bytes = vec![0; file.len() as usize];
     file.read_at(0, &mut bytes)?;
+    Ok(Some(bytes))
+}
+
+fn read_text(path: &Path) -> Result<Option<String>> {
+    let Some(bytes) = read_bytes(path)? else { return Ok(None) };
     let mut text = String::from_utf8(bytes)
-        .map_err(|error| file.invalid(format!("this is not UTF-8 text: {error}")))?;
+        .map_err(|error| FormatError::invalid(path, format!("this is not UTF-8 text: {error}")))?;
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }

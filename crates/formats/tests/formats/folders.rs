@@ -186,3 +186,22 @@ fn a_file_cut_at_any_offset_is_refused() {
         assert_refused(&folder, &["model.safetensors", "cut short"]);
     }
 }
+
+#[test]
+fn mxfp4_pairs_read_as_the_converter_repacks_them() {
+    let folder = open(fixture("gpt-oss-mxfp4/hf"));
+    let ours = tensor(&folder, "model.layers.1.mlp.experts.down_proj_blocks");
+    let theirs = tensor(&open(fixture("gpt-oss-mxfp4/model.gguf")), "blk.1.ffn_down_exps.weight");
+    assert_eq!((ours.weight_type(), ours.shape()), (WeightType::Mxfp4, theirs.shape()));
+    assert_eq!(bytes_of(&ours), bytes_of(&theirs));
+    assert_eq!(bytes_of(&ours.rows(3..70)), bytes_of(&theirs.rows(3..70)));
+    let mut piece = [0; 40];
+    ours.read_at(5, &mut piece).unwrap();
+    assert_eq!(piece, bytes_of(&theirs)[5..45]);
+    assert!(!folder.tensor_names().any(|name| name.ends_with("_scales")));
+
+    let pair =
+        [entry("w_blocks", "U8", &[1, 15], [0, 15]), entry("w_scales", "U8", &[1], [15, 16])];
+    let folder = with_header(&format!("{{{}}}", pair.join(",")));
+    assert_refused(&folder, &["`w_blocks`", "[1, 15]", "MXFP4"]);
+}
