@@ -158,7 +158,7 @@ def chosen_types(path: Path, model: Model) -> dict[str, Any]:
     writer.close()
     with path.open("r+b") as file:
         file.truncate(path.stat().st_size + sum(4 * prod(shape) + 64 for shape in shapes.values()))
-    command = [harness.installed("build/bin/llama-quantize"), "--dry-run", path, Path("Q4_K_M")]
+    command = [str(harness.installed("build/bin/llama-quantize")), "--dry-run", str(path), "Q4_K_M"]
     plan = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     found = re.findall(r"\] +(\S+) +- \[.*->.*\((\w+)\)", plan)
     if not found:
