@@ -14,8 +14,9 @@ const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 const ADAPTER: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
 const MODULES: &str = "modules.json";
-/// One file of each group. Older BERT models have only a `vocab.txt`.
-const REQUIRED: [&[&str]; 2] = [&["config.json"], &["tokenizer.json", "vocab.txt"]];
+/// One file of each group. Older models have only their own kind of vocabulary.
+const REQUIRED: [&[&str]; 2] =
+    [&["config.json"], &["tokenizer.json", "tokenizer.model", "vocab.txt"]];
 const OPTIONAL: [&str; 11] = [
     "generation_config.json",
     "tokenizer_config.json",
@@ -107,7 +108,7 @@ fn module_files(list: &Path) -> Vec<(String, bool)> {
     files
 }
 
-fn read_json(path: &Path) -> Option<Value> {
+pub(crate) fn read_json(path: &Path) -> Option<Value> {
     serde_json::from_str(fs::read_to_string(path).ok()?.trim_start_matches('\u{feff}')).ok()
 }
 

@@ -28,6 +28,8 @@ impl Class {
         let name = settings.get("tokenizer_class").and_then(Value::as_str);
         let name = name.or(config["tokenizer_class"].as_str());
         match (name.map(|name| name.trim_end_matches("Fast")), config["model_type"].as_str()) {
+            // Transformers ignores the class that these name, such as GPT-2's in Phi 4.
+            (_, Some("phi3" | "ernie4_5" | "mistral" | "mistral3" | "ministral3")) => None,
             (Some("GPT2Tokenizer"), _) => Some(Self::Gpt2),
             (Some("LlamaTokenizer"), _) => Some(Self::Llama),
             (Some("BertTokenizer"), _) | (None, Some("bert" | "nomic_bert")) => Some(Self::Bert),

@@ -6,9 +6,10 @@ use tokenmill_formats::Folder;
 
 use crate::classes::Class;
 use crate::error::{Result, TokenizerError, catch_panic};
-use crate::frame::Side;
+use crate::frame::{Layout, Side};
+use crate::spelling::Spelling;
 use crate::tokenizer::Description;
-use crate::{json, wordpiece};
+use crate::{json, model_file, wordpiece};
 
 const CONFIG: &str = "tokenizer_config.json";
 const WORD_LIST: &str = "vocab.txt";
@@ -23,9 +24,10 @@ pub fn describe(folder: &Folder) -> Result<Description> {
         settings.extend(read_object(folder, "special_tokens_map.json")?);
     }
     let class = Class::named(&settings, folder.config());
-    let mut parsed = match folder.text(json::FILE)? {
-        Some(text) => json::parse(&text)?,
-        None => read_word_list(folder, class, &settings)?,
+    let text = folder.text(json::FILE)?;
+    let mut parsed = match &text {
+        Some(text) => json::parse(text)?,
+        None => read_vocabulary(folder, class, &settings)?,
     };
     let class = class.filter(|class| class.suits(&parsed));
     if let Some(class) = class {
@@ -45,24 +47,38 @@ pub fn describe(folder: &Folder) -> Result<Description> {
         strips_leading_space.unwrap_or(description.strips_leading_space);
     description.framing.side = truncation_side(&settings)?.unwrap_or(description.framing.side);
     description.end_tokens = end_tokens(folder)?;
+    if text.is_none() && description.spelling == Spelling::SentencePiece {
+        let added = |role: &str| {
+            let adds = settings.get(&format!("add_{role}")) == Some(&Value::Bool(true));
+            let named = description.named.iter().filter(|(name, _)| adds && name == role);
+            named.map(|(_, id)| *id).collect()
+        };
+        let (before, after) = (added("bos_token"), added("eos_token"));
+        description.framing.single = Layout { before, after, ..Layout::default() };
+        description.framing.pair = None;
+    }
     Ok(description)
 }
 
-/// Older BERT folders have only a list of pieces, one on each line.
-fn read_word_list(
+/// Older folders have only SentencePiece's own file, or BERT's list of pieces, one on each line.
+fn read_vocabulary(
     folder: &Folder,
     class: Option<Class>,
     settings: &Settings,
 ) -> Result<tokenizers::Tokenizer> {
-    let Some(text) = folder.text(WORD_LIST)?.filter(|_| class == Some(Class::Bert)) else {
+    let mut parsed = if let Some(bytes) = folder.bytes(model_file::FILE)? {
+        let is_legacy = settings.get("legacy").and_then(Value::as_bool).unwrap_or(true);
+        catch_panic(|| model_file::parse(&bytes, is_legacy))
+            .map_err(|error| TokenizerError::invalid(model_file::FILE, error))?
+    } else if let Some(text) = folder.text(WORD_LIST)?.filter(|_| class == Some(Class::Bert)) {
+        let unknown = settings.get("unk_token").and_then(token_text).unwrap_or("[UNK]");
+        let pieces = text.trim_end().lines().map(|line| line.trim_end().into());
+        let model = wordpiece::model(pieces, unknown);
+        tokenizers::Tokenizer::new(model.map_err(|e| TokenizerError::invalid(WORD_LIST, e))?)
+    } else {
         let problem = format!("no such file in {}", folder.path().display());
         return Err(TokenizerError::invalid(json::FILE, problem));
     };
-    let unknown = settings.get("unk_token").and_then(token_text).unwrap_or("[UNK]");
-    let model =
-        wordpiece::model(text.trim_end().lines().map(|line| line.trim_end().into()), unknown)
-            .map_err(|error| TokenizerError::invalid(WORD_LIST, error))?;
-    let mut parsed = tokenizers::Tokenizer::new(model);
     if !settings.contains_key("added_tokens_decoder") {
         let mut added = Vec::from_iter(read_object(folder, ADDED_WORDS)?);
         added.sort_by_key(|(_, id)| id.as_u64());
@@ -147,7 +163,10 @@ fn add_tokens(parsed: &mut tokenizers::Tokenizer, settings: &Settings) -> tokeni
 fn end_tokens(folder: &Folder) -> Result<Vec<u32>> {
     let generation = folder.json("generation_config.json")?.unwrap_or_default();
     let (file, ids) = match &generation["eos_token_id"] {
-        Value::Null => ("config.json", &folder.config()["eos_token_id"]),
+        Value::Null => match &folder.config()["eos_token_id"] {
+            Value::Null => ("config.json", &folder.config()["text_config"]["eos_token_id"]),
+            ids => ("config.json", ids),
+        },
         ids => ("generation_config.json", ids),
     };
     let ids = match ids {

@@ -13,6 +13,7 @@ mod gguf;
 mod infill;
 mod json;
 mod length_bound;
+mod model_file;
 mod pipeline;
 mod preparation;
 mod sentencepiece;

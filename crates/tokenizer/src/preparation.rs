@@ -1,9 +1,12 @@
 //! The steps that prepare text for the model.
 
+use tokenizers::normalizers::{Precompiled, Replace};
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
-use tokenizers::{NormalizerWrapper, PreTokenizerWrapper};
+use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, Result};
+
+use crate::spelling::SPACE_MARK;
 
 #[derive(Clone)]
 pub struct Preparation {
@@ -21,6 +24,26 @@ impl Preparation {
             .filter(|step| !drops_spaces(step))
             .for_each(disarm_pre_tokenizer);
         self
+    }
+}
+
+/// Writes each space as SentencePiece's mark.
+pub fn space_marks() -> Result<NormalizerWrapper> {
+    Ok(Replace::new(" ", SPACE_MARK)?.into())
+}
+
+/// SentencePiece's compiled table of replacements, unless it is empty.
+pub fn character_map(bytes: &[u8]) -> Result<Option<NormalizerWrapper>> {
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    // The library allocates what the first four bytes say before it checks them.
+    let fits = bytes.split_first_chunk().is_some_and(|(size, rest)| {
+        (4..=rest.len()).contains(&(u32::from_le_bytes(*size) as usize))
+    });
+    match fits.then(|| Precompiled::from(bytes)) {
+        Some(Ok(map)) => Ok(Some(map.into())),
+        _ => Err("the character map is cut short or damaged".into()),
     }
 }
 

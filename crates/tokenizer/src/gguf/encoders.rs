@@ -2,7 +2,7 @@
 
 use tokenizers::models::unigram::Unigram;
 use tokenizers::normalizers::replace::ReplacePattern;
-use tokenizers::normalizers::{BertNormalizer, NFC, Precompiled, Replace, Sequence, Strip};
+use tokenizers::normalizers::{BertNormalizer, NFC, Replace, Sequence, Strip};
 use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
 use tokenizers::{AddedToken, NormalizerWrapper};
 
@@ -28,7 +28,7 @@ impl Vocabulary<'_> {
         Ok(id)
     }
 
-    fn flag(&self, name: &str) -> Result<Option<bool>> {
+    pub(super) fn flag(&self, name: &str) -> Result<Option<bool>> {
         Ok(self.metadata.bool(&format!("tokenizer.ggml.{name}"))?)
     }
 
@@ -105,16 +105,7 @@ impl Vocabulary<'_> {
         let numbers = self.metadata.ints(CHARACTER_MAP)?.unwrap_or_default();
         // Writers use signed and unsigned bytes.
         let bytes: Vec<_> = numbers.into_iter().map(|number| number as u8).collect();
-        if bytes.is_empty() {
-            return Ok(None);
-        }
-        // The library allocates what the first four bytes say before it checks them.
-        let fits = bytes.split_first_chunk().is_some_and(|(size, rest)| {
-            (4..=rest.len()).contains(&(u32::from_le_bytes(*size) as usize))
-        });
-        match fits.then(|| Precompiled::from(&bytes)) {
-            Some(Ok(map)) => Ok(Some(map.into())),
-            _ => Err(TokenizerError::invalid(CHARACTER_MAP, "cut short or damaged")),
-        }
+        preparation::character_map(&bytes)
+            .map_err(|error| TokenizerError::invalid(CHARACTER_MAP, error))
     }
 }

@@ -1,19 +1,16 @@
 //! Builds a tokenizer from GGUF metadata.
 
+mod decoders;
 mod encoders;
 mod framing;
+mod markers;
 mod patterns;
 
-use tokenizers::AddedToken;
-use tokenizers::models::bpe::{BPE, Vocab};
-use tokenizers::normalizers::{NFC, Prepend, Replace, Sequence};
 use tokenmill_formats::Metadata;
 
 use crate::error::{Result, TokenizerError};
 use crate::infill::InfillTokens;
-use crate::pipeline::{Model, Steps};
-use crate::sentencepiece::SentencePiece;
-use crate::spelling::{SPACE_MARK, Spelling, fallback_byte};
+use crate::spelling::Spelling;
 use crate::tokenizer::{Description, MAX_VOCABULARY};
 use patterns::Rules;
 
@@ -34,19 +31,9 @@ const ROLES: [(&str, &str); 7] = [
     ("mask_token", "mask"),
 ];
 
-/// Control tokens that end a reply. GGUF names at most three, often without the one that ends a turn.
-const END_MARKERS: [&str; 7] = [
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end_of_text|>",
-    "<|endoftext|>",
-    "<end_of_turn>",
-    "<|EOT|>",
-];
-
 enum Family {
     ByteLevel,
+    MergedPieces,
     SentencePiece,
     Unigram,
     WordPiece,
@@ -71,11 +58,12 @@ pub fn describe(metadata: &Metadata) -> Result<Description> {
     let name = required(MODEL, metadata.string(MODEL)?)?;
     let family = match name {
         "bert" => Family::WordPiece,
+        "gemma4" => Family::MergedPieces,
         "gpt2" => Family::ByteLevel,
         "llama" => Family::SentencePiece,
         "t5" => Family::Unigram,
         _ => {
-            let supported = "bert, gpt2, llama, t5".into();
+            let supported = "bert, gemma4, gpt2, llama, t5".into();
             return Err(TokenizerError::Unsupported { key: MODEL, name: name.into(), supported });
         }
     };
@@ -84,12 +72,9 @@ pub fn describe(metadata: &Metadata) -> Result<Description> {
     for (name, role) in ROLES {
         named.extend(vocabulary.id(role)?.map(|id| (name.to_owned(), id)));
     }
-    // Some converters leave these two marked as ordinary text.
-    for id in [vocabulary.id("bos")?, vocabulary.id("eos")?].into_iter().flatten() {
-        vocabulary.kinds[id as usize] = Kind::Control;
-    }
+    vocabulary.restore_control(&named);
 
-    let adds_space = metadata.bool("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
+    let adds_space = metadata.bool("tokenizer.ggml.add_space_prefix")?.unwrap_or(name != "gemma4");
     let mut tokens = vocabulary.tokens.to_vec();
     let (steps, framing, spelling) = match family {
         Family::ByteLevel => {
@@ -100,6 +85,10 @@ pub fn describe(metadata: &Metadata) -> Result<Description> {
         Family::SentencePiece => {
             let framing = vocabulary.framing(true, false)?;
             (vocabulary.sentencepiece(adds_space)?, framing, Spelling::SentencePiece)
+        }
+        Family::MergedPieces => {
+            let framing = vocabulary.framing(true, false)?;
+            (vocabulary.merged_pieces(adds_space)?, framing, Spelling::SentencePiece)
         }
         Family::Unigram => {
             let framing = vocabulary.framing(true, true)?;
@@ -171,13 +160,6 @@ impl<'a> Vocabulary<'a> {
         (0..).zip(self.tokens).zip(&self.kinds).map(|((id, text), &kind)| (id, text.as_str(), kind))
     }
 
-    fn end_tokens(&self) -> Result<Vec<u32>> {
-        let usual = self.entries().filter_map(|(id, text, kind)| {
-            (kind == Kind::Control && END_MARKERS.contains(&text)).then_some(id)
-        });
-        Ok(usual.chain(self.id("eot")?).chain(self.id("eom")?).collect())
-    }
-
     /// Each of these has a newer and an older key.
     fn infill(&self) -> Result<Option<InfillTokens>> {
         let id = |newer, older| Ok::<_, TokenizerError>(self.id(newer)?.or(self.id(older)?));
@@ -186,72 +168,6 @@ impl<'a> Vocabulary<'a> {
                 Some(InfillTokens { prefix, suffix, middle })
             }
             _ => None,
-        })
-    }
-
-    fn added(&self) -> Vec<(u32, AddedToken)> {
-        self.entries()
-            .filter(|(.., kind)| matches!(kind, Kind::Control | Kind::UserDefined))
-            .map(|(id, text, kind)| {
-                (id, AddedToken::from(text, kind == Kind::Control).normalized(false))
-            })
-            .collect()
-    }
-
-    fn byte_level(&self, rules: &Rules) -> Result<Steps> {
-        let vocab: Vocab = self.entries().map(|(id, text, _)| (text.to_owned(), id)).collect();
-        let longest = self.tokens.iter().map(String::len).max().unwrap_or(0);
-        let merges = required(MERGES, self.metadata.strings(MERGES)?)?.iter().map(|merge| {
-            // The builder checks the rest, but panics on a pair longer than any token.
-            let pair = merge.split_once(' ').filter(|_| merge.len() <= longest + 1);
-            pair.map(|(left, right)| (left.to_owned(), right.to_owned())).ok_or_else(|| {
-                TokenizerError::invalid(
-                    MERGES,
-                    format!("{merge:?} is not a pair that forms a token"),
-                )
-            })
-        });
-        let model = BPE::builder()
-            .vocab_and_merges(vocab, merges.collect::<Result<_>>()?)
-            .ignore_merges(rules.whole_words)
-            .build()
-            .map_err(|error| TokenizerError::invalid(MERGES, error))?;
-        Ok(Steps {
-            added: self.added(),
-            normalizer: rules.composes_unicode.then(|| NFC.into()),
-            pre_tokenizer: Some(rules.pre_tokenizer()?),
-            model: Model::Library(Box::new(model.into())),
-        })
-    }
-
-    fn sentencepiece(&self, adds_space: bool) -> Result<Steps> {
-        let scores = required(SCORES, self.metadata.floats(SCORES)?)?;
-        check_length(SCORES, scores.len(), self.tokens.len())?;
-        let mut pieces = Vec::new();
-        let mut bytes = vec![None; 256];
-        for ((id, text, kind), score) in self.entries().zip(scores) {
-            match (kind, fallback_byte(text)) {
-                (Kind::Control | Kind::Unused, _) => {}
-                (_, Some(byte)) => bytes[usize::from(byte)] = Some(id),
-                (Kind::Byte, None) => {
-                    let problem = format!("{text:?} is marked as a byte but does not name one");
-                    return Err(TokenizerError::invalid(TOKENS, problem));
-                }
-                (Kind::Normal | Kind::UserDefined, None) => pieces.push((text, id, score)),
-            }
-        }
-        let mut normalizers = Vec::new();
-        if adds_space {
-            normalizers.push(Prepend::new(SPACE_MARK.into()).into());
-        }
-        let mark_spaces = Replace::new(" ", SPACE_MARK);
-        normalizers
-            .push(mark_spaces.map_err(|error| TokenizerError::invalid(MODEL, error))?.into());
-        Ok(Steps {
-            added: self.added(),
-            normalizer: Some(Sequence::new(normalizers).into()),
-            pre_tokenizer: None,
-            model: Model::SentencePiece(SentencePiece::new(pieces, bytes, self.id("unknown")?)),
         })
     }
 }

@@ -18,11 +18,28 @@ const QWEN2: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
-const TEKKEN: &str = concat!(
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+const QWEN35: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
+
+/// A pattern that starts a word at a capital. It takes what may follow a word, and the numbers.
+macro_rules! by_case {
+    ($suffix:literal, $numbers:literal) => {
+        concat!(
+            r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+            $suffix,
+            r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+            $suffix,
+            "|",
+            $numbers,
+            r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        )
+    };
+}
+
+const TEKKEN: &str = by_case!("", r"\p{N}");
+const GPT4O: &str = by_case!("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}");
 const DIGIT: &str = r"\p{N}";
 const HAN_AND_HANGUL: &str = r"[\x{4E00}-\x{9FA5}\x{0800}-\x{4E00}\x{AC00}-\x{D7FF}]+";
 
@@ -32,7 +49,7 @@ pub struct Rules {
     patterns: &'static [&'static str],
     /// Whether a word that is in the vocabulary is taken whole, whatever the merges say.
     pub whole_words: bool,
-    /// For files that do not say.
+    /// These two are for files that do not say.
     pub adds_bos: bool,
     pub composes_unicode: bool,
 }
@@ -45,7 +62,7 @@ const PLAIN: Rules = Rules {
     composes_unicode: false,
 };
 
-const TABLE: [Rules; 7] = [
+const TABLE: [Rules; 9] = [
     // SmolLM's tokenizer.json splits digits off first, and so does llama.cpp. Transformers does
     // not, and a GGUF file has to agree with its folder: see `apply_class` in the folder reader.
     Rules { names: &["gpt-2", "phi-2", "smollm"], patterns: &[GPT2], ..PLAIN },
@@ -70,6 +87,8 @@ const TABLE: [Rules; 7] = [
         composes_unicode: true,
         ..PLAIN
     },
+    Rules { names: &["qwen35"], patterns: &[QWEN35], ..PLAIN },
+    Rules { names: &["gpt-4o"], patterns: &[GPT4O], whole_words: true, ..PLAIN },
     Rules {
         names: &["starcoder", "refact", "command-r", "minerva-7b"],
         patterns: &[DIGIT, GPT2],

@@ -60,6 +60,8 @@ fn end_tokens_come_from_the_generation_config_before_the_model_config() {
     let folder = TestFolder::new("llama3");
     let eos = folder.tokenizer().eos().unwrap();
     assert_eq!(folder.tokenizer().end_tokens(), [eos]);
+    folder.write("config.json", r#"{"text_config": {"eos_token_id": 4}}"#);
+    assert_eq!(folder.tokenizer().end_tokens(), [4, eos]);
     folder.write("config.json", r#"{"eos_token_id": 5}"#);
     assert_eq!(folder.tokenizer().end_tokens(), [5, eos]);
     folder.write("generation_config.json", json!({"eos_token_id": [eos, 7, 6]}).to_string());

@@ -6,14 +6,16 @@ use tokenmill_tokenizer::{Tokenizer, TokenizerError};
 
 use crate::folders::REFERENCE;
 
-/// Loads `metadata`, whose keys lack the `tokenizer.ggml.` prefix. Nulls are left out.
+/// Loads `metadata`, whose keys lack the `tokenizer.ggml.` prefix, but for the general ones. Nulls
+/// are left out.
 pub fn load(metadata: &Value) -> Result<Tokenizer, TokenizerError> {
     let entries: Vec<_> =
         metadata.as_object().unwrap().iter().filter(|(_, v)| !v.is_null()).collect();
     let mut bytes = b"GGUF\x03\0\0\0\0\0\0\0\0\0\0\0".to_vec();
     bytes.extend((entries.len() as u64).to_le_bytes());
     for (key, value) in entries {
-        write(&format!("tokenizer.ggml.{key}").into(), &mut bytes);
+        let prefix = if key.starts_with("general.") { "" } else { "tokenizer.ggml." };
+        write(&format!("{prefix}{key}").into(), &mut bytes);
         bytes.extend(type_code(value).to_le_bytes());
         write(value, &mut bytes);
     }
