@@ -36,6 +36,8 @@ TEXT = base.COMMON | {
     "linear_num_value_heads": 6,
     "linear_key_head_dim": 16,
     "linear_value_head_dim": 16,
+    # With any other, llama.cpp's DeltaNet differs from transformers', which always uses this.
+    "rms_norm_eps": 1e-6,
     "attn_output_gate": True,
     "mtp_num_hidden_layers": 1,
     "rope_parameters": {
@@ -89,6 +91,7 @@ FIXTURES = [
             "num_hidden_layers": 2,
             "layer_types": ["full_attention", "linear_attention"],
             "attention_bias": True,
+            "rms_norm_eps": base.COMMON["rms_norm_eps"],
             "linear_conv_kernel_dim": 3,
             "linear_num_value_heads": 2,
             "linear_value_head_dim": 48,

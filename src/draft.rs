@@ -6,18 +6,20 @@ use anyhow::{Context as _, Result, bail, ensure};
 use tokenmill_cpu::Cpu;
 use tokenmill_engine::{DraftSource, Drafting, MAX_DRAFT_TOKENS};
 use tokenmill_formats::Checkpoint;
-use tokenmill_model::{CacheType, Context, LoadOptions, Model};
+use tokenmill_model::{CacheType, Context, LoadError, LoadOptions, Model, has_next_token_head};
 use tokenmill_tokenizer::Tokenizer;
 
-use crate::terminal::Downloads;
+use crate::source::Source;
 
 pub const PROMPT_LOOKUP: &str = "prompt-lookup";
+const HEAD: &str = "mtp";
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Speculative decoding")]
 pub struct DraftArgs {
-    /// Guess tokens ahead, from the text so far or with a smaller model. The output stays the same
-    #[arg(long, value_name = "prompt-lookup|MODEL")]
+    /// Guess tokens ahead, from the text so far, with the model's own next-token head, or with a
+    /// smaller model. The output stays the same
+    #[arg(long, value_name = "prompt-lookup|mtp|MODEL")]
     draft: Option<String>,
     /// Always guess this many [default: as many as pay, which may be none]
     #[arg(long, value_name = "N", requires = "draft", value_parser = draft_tokens)]
@@ -30,20 +32,34 @@ fn draft_tokens(text: &str) -> Result<usize, String> {
 }
 
 pub struct Draft {
-    /// `None` for prompt lookup.
+    /// `None` for prompt lookup and for the served model's own head.
     pub model: Option<Arc<Model>>,
+    uses_head: bool,
     fixed_tokens: Option<usize>,
 }
 
 impl DraftArgs {
+    fn model_name(&self) -> Option<&str> {
+        self.draft.as_deref().filter(|name| ![PROMPT_LOOKUP, HEAD].contains(name))
+    }
+
+    /// Whether the model in `files` is to be loaded with its next-token head.
+    pub fn uses_head(&self, files: &Checkpoint) -> bool {
+        self.draft.as_deref() == Some(HEAD) && has_next_token_head(files)
+    }
+
+    /// Refuses to draft with a head that the model in `files` lacks.
+    pub fn check_head(&self, files: &Checkpoint) -> Result<()> {
+        if self.draft.as_deref() == Some(HEAD) && !has_next_token_head(files) {
+            bail!("cannot use --draft {HEAD}: {}", LoadError::NoNextTokenHead);
+        }
+        Ok(())
+    }
+
     /// The draft model's files, if there is such a model.
     pub fn open(&self) -> Result<Option<Checkpoint>> {
-        let Some(name) = self.draft.as_ref().filter(|name| *name != PROMPT_LOOKUP) else {
-            return Ok(None);
-        };
-        let open = || -> Result<_> {
-            Ok(Checkpoint::open(&tokenmill_hub::resolve(name, &Downloads::default())?.path)?)
-        };
+        let Some(name) = self.model_name() else { return Ok(None) };
+        let open = || -> Result<_> { Ok(Checkpoint::open(&Source::named(name).resolve()?.path)?) };
         open().map(Some).with_context(|| unusable(name))
     }
 
@@ -59,7 +75,7 @@ impl DraftArgs {
 
     /// Opens a draft model that needs no download.
     pub fn check(&self) -> Result<()> {
-        if self.draft.as_deref().is_some_and(tokenmill_hub::is_local) {
+        if self.model_name().is_some_and(tokenmill_hub::is_local) {
             self.open()?;
         }
         Ok(())
@@ -73,7 +89,10 @@ impl DraftArgs {
         cpu: &Cpu,
         options: &LoadOptions,
     ) -> Result<Option<Draft>> {
-        let Some(name) = &self.draft else { return Ok(None) };
+        let uses_head = options.next_token_head;
+        let Some(name) = self.draft.as_ref().filter(|name| *name != HEAD || uses_head) else {
+            return Ok(None);
+        };
         let load = |checkpoint| -> Result<_> {
             check_same_tokens(served, &Tokenizer::from_checkpoint(checkpoint)?)?;
             let model = Model::load(checkpoint, Arc::new(cpu.clone()), options)?;
@@ -81,12 +100,12 @@ impl DraftArgs {
             Ok(Arc::new(model))
         };
         let model = files.map(load).transpose().with_context(|| unusable(name))?;
-        Ok(Some(Draft { model, fixed_tokens: self.draft_tokens }))
+        Ok(Some(Draft { model, uses_head, fixed_tokens: self.draft_tokens }))
     }
 }
 
 fn unusable(name: &str) -> String {
-    format!("--draft takes {PROMPT_LOOKUP} or a model, and cannot use {name}")
+    format!("--draft takes {PROMPT_LOOKUP}, {HEAD} or a model, and cannot use {name}")
 }
 
 impl Draft {
@@ -95,6 +114,7 @@ impl Draft {
             Some(model) => {
                 DraftSource::Model(Box::new(Context::new(model, cache_tokens, cache_type)?))
             }
+            None if self.uses_head => DraftSource::Head,
             None => DraftSource::PromptLookup,
         };
         Ok(Drafting { source, fixed_tokens: self.fixed_tokens })

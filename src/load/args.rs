@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokenmill_formats::{Checkpoint, WeightType};
 use tokenmill_model::{CacheType, is_encoder};
 
+use crate::adapters::{self, AdapterArgs};
 use crate::budget::size;
 use crate::disk::DiskArgs;
 use crate::draft::DraftArgs;
@@ -46,6 +47,8 @@ pub struct Extras {
     pub(super) disk: DiskArgs,
     #[command(flatten)]
     pub(super) draft: DraftArgs,
+    #[command(flatten)]
+    pub adapters: AdapterArgs,
     /// Whether `draft` was set for several models at once. If so, one that it cannot help skips it.
     #[arg(skip)]
     pub shares_draft: bool,
@@ -59,10 +62,12 @@ impl Extras {
     pub fn check(&self, files: Option<&Checkpoint>) -> Result<()> {
         self.template.check(files)?;
         files.map_or(Ok(()), |files| self.check_kind(files))?;
+        let adapters = self.adapters.open_local()?;
+        files.map_or(Ok(()), |files| adapters::check(&adapters, files))?;
         self.draft.check()
     }
 
-    /// Refuses the flags that can do nothing for an encoder.
+    /// Refuses the flags that can do nothing for this kind of model.
     pub(super) fn check_kind(&self, files: &Checkpoint) -> Result<()> {
         if is_encoder(files) {
             self.refuse_draft()?;
@@ -70,7 +75,7 @@ impl Extras {
                 self.disk.refuse()?;
             }
         }
-        Ok(())
+        if self.shares_draft { Ok(()) } else { self.draft.check_head(files) }
     }
 
     /// For a model that generates nothing.

@@ -10,10 +10,10 @@ use tokenmill_cpu::Cpu;
 use tokenmill_engine::EngineOptions;
 use tokenmill_formats::{Checkpoint, SentenceFiles, WeightType};
 use tokenmill_hub::Resolved;
-use tokenmill_model::{LoadOptions, Model, ModelInfo, is_encoder};
+use tokenmill_model::{LoadOptions, Model, ModelInfo, Outline, is_encoder};
 use tokenmill_tokenizer::Tokenizer;
 
-use super::{Extras, LoadArgs, Loaded};
+use super::{Extras, LoadArgs, Loaded, weights};
 use crate::adapters::{self, AdapterFiles};
 use crate::budget::{Allowance, Budget, Demand, Room};
 use crate::disk::Folder;
@@ -63,6 +63,7 @@ impl<'a> Files<'a> {
         let (draft, folder) =
             if is_encoder(&checkpoint) { (None, None) } else { (extras.draft.open()?, folder) };
         let adapters = extras.adapters.open()?;
+        adapters::check(&adapters, &checkpoint)?;
         Ok(Self { source, name, checkpoint, draft, adapters, folder, args, extras })
     }
 
@@ -70,18 +71,36 @@ impl<'a> Files<'a> {
         &self.checkpoint
     }
 
-    /// Roughly what the weights will take, the draft model's and the adapters' included.
+    /// What the weights will take, the draft model's and the adapters' included.
     pub fn weight_bytes(&self) -> u64 {
-        let tensors = iter::once(&self.checkpoint).chain(&self.draft).flat_map(|checkpoint| {
-            checkpoint.tensor_names().filter_map(|name| checkpoint.tensor(name).ok().flatten())
-        });
-        let bytes = tensors.map(|tensor| {
-            let quantised = self.args.quant.map(WeightType::from).map(|ty| {
-                tensor.shape().iter().product::<usize>() / ty.block_len() * ty.block_bytes()
-            });
-            tensor.byte_len().min(quantised.unwrap_or(usize::MAX)) as u64
-        });
-        bytes.sum::<u64>() + self.adapters.iter().map(AdapterFiles::bytes).sum::<u64>()
+        self.bytes_with(None)
+    }
+
+    /// The same, if `--quant` were `instead`.
+    fn bytes_with(&self, instead: Option<WeightType>) -> u64 {
+        let options = self.options();
+        let options = LoadOptions { quantize: instead.or(options.quantize), ..options };
+        let models = iter::once(&self.checkpoint).chain(&self.draft);
+        let adapters = self.adapters.iter().map(AdapterFiles::bytes);
+        models.map(|checkpoint| weights::size(checkpoint, &options)).chain(adapters).sum()
+    }
+
+    fn options(&self) -> LoadOptions {
+        let next_token_head = self.extras.draft.uses_head(&self.checkpoint);
+        LoadOptions { quantize: self.args.quant.map(Into::into), next_token_head }
+    }
+
+    /// Refuses all that can be refused without reading the weights.
+    fn check(&self, free: Option<u64>) -> Result<()> {
+        let Outline { info, unknown_settings, .. } = Outline::read(&self.checkpoint, &self.options())?;
+        if !unknown_settings.is_empty() {
+            warn(format_args!(
+                "ignoring settings that are unknown for {}: {}",
+                info.architecture,
+                unknown_settings.join(", ")
+            ));
+        }
+        free.map_or(Ok(()), |free| weights::ensure_fit(|instead| self.bytes_with(instead), free))
     }
 
     /// The cache's size, where it is settled already.
@@ -92,9 +111,11 @@ impl<'a> Files<'a> {
     pub fn load(self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
         let Self { source, args, extras, ref checkpoint, .. } = self;
         let cpu = &processor.cpu;
-        let options = LoadOptions { quantize: args.quant.map(Into::into), ..Default::default() };
-        let (model, TextParts { tokenizer, template, sampling, sentence_files }) =
-            read(checkpoint, &extras.template, cpu, &options)
+        let options = self.options();
+        // An allowance has been held against the weights already.
+        let free = tokenmill_platform::available_memory().filter(|_| allowance.is_none());
+        let (mut model, TextParts { tokenizer, template, sampling, sentence_files }) =
+            (self.check(free).and_then(|()| read(checkpoint, &extras.template, cpu, &options)))
                 .with_context(|| format!("cannot load {source}"))?;
         let ModelInfo { abilities, trained_context, max_context, .. } = *model.info();
         let draft = if abilities.generates {
@@ -106,7 +127,8 @@ impl<'a> Files<'a> {
         let adapters = adapters::load(&self.adapters, &model)?;
 
         let cache_type = args.cache_type.into();
-        let models = iter::once(&model).chain(draft.iter().flat_map(|draft| &draft.model));
+        let models =
+            iter::once(&model).chain(draft.iter().flat_map(|draft| draft.model.as_deref()));
         let weight_bytes = models.clone().map(|each| each.info().weight_bytes as u64).sum::<u64>()
             + adapters::weight_bytes(&adapters);
         let bytes_per_token =
@@ -126,6 +148,8 @@ impl<'a> Files<'a> {
             ));
         }
 
+        model.serve(budget.context);
+        let model = Arc::new(model);
         let disk_cache = self.folder.map(|folder| folder.open(&model, checkpoint, cache_type));
         Ok(Loaded {
             name: self.name,
@@ -160,7 +184,7 @@ fn read(
     template: &TemplateArgs,
     cpu: &Cpu,
     options: &LoadOptions,
-) -> Result<(Arc<Model>, TextParts)> {
+) -> Result<(Model, TextParts)> {
     let read_text = || -> Result<_> {
         let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
         let template = template.read(checkpoint, &tokenizer)?;
@@ -174,5 +198,5 @@ fn read(
         let model = Model::load(checkpoint, Arc::new(cpu.clone()), options);
         (model, text.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
     });
-    Ok((Arc::new(model?), text?))
+    Ok((model?, text?))
 }

@@ -28,6 +28,21 @@ pub trait Core: Send + 'static {
     /// False if the bytes are not a page of this core. All zeros is an empty page.
     fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool;
 
+    /// For [`crate::DraftSource::Head`], like the next. See [`Context::step_head`].
+    fn step_head(
+        &mut self,
+        _: &Batch,
+        _states: &[f32],
+        _ahead: usize,
+    ) -> Result<&[f32], CoreError> {
+        Err("the model has no next-token head".into())
+    }
+
+    /// The final states of the rows that gave logits in the latest step of either kind.
+    fn logit_states(&mut self) -> Result<&[f32], CoreError> {
+        Ok(&[])
+    }
+
     /// A core that does more than generate must also provide the three methods that follow.
     fn abilities(&self) -> Abilities {
         Abilities { generates: true, is_encoder: false, embedding_size: None, labels: None }
@@ -67,6 +82,19 @@ impl Core for Context {
 
     fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool {
         self.restore_page(page, bytes)
+    }
+
+    fn step_head(
+        &mut self,
+        batch: &Batch,
+        states: &[f32],
+        ahead: usize,
+    ) -> Result<&[f32], CoreError> {
+        Ok(self.step_head(batch, states, ahead)?)
+    }
+
+    fn logit_states(&mut self) -> Result<&[f32], CoreError> {
+        Ok(self.logit_states()?)
     }
 
     fn abilities(&self) -> Abilities {

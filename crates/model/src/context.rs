@@ -1,5 +1,7 @@
 //! The synchronous core: a model, its cache, and one step at a time.
 
+mod head;
+
 use std::sync::Arc;
 
 use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Page, Span, StateSpan};

@@ -1,5 +1,7 @@
 //! Deciding how much to draft, from how often guesses have been right and what rows have cost.
 
+use super::blend;
+
 /// Guesses are classed by powers of two up to this one.
 const TOP_CLASS: usize = 4;
 
@@ -69,7 +71,6 @@ impl Costs {
     const LEAST_ROW_SHARE: f64 = 0.02;
 
     pub fn record(&mut self, rows: usize, seconds: f64) {
-        let blend = |old: Option<f64>, new: f64| Some(old.map_or(new, |old| 0.8 * old + 0.2 * new));
         match self.floor {
             Some(floor) if rows > 2 => {
                 let share = ((seconds / floor).powi(2) - 1.0).max(0.0).sqrt() / rows as f64;

@@ -4,6 +4,7 @@
 //! change the speed and never the output.
 
 mod economy;
+mod head;
 mod lookup;
 mod model;
 
@@ -13,9 +14,10 @@ use tokenmill_model::SequenceId;
 use tokenmill_sampling::{Candidates, Sampler};
 
 use crate::Core;
-use crate::core::MAX_EXTRA_LOGIT_ROWS;
-use crate::prefix::{Digest, common_len};
+use crate::core::{MAX_EXTRA_LOGIT_ROWS, guarded};
+use crate::prefix::{Digest, PrefixIndex, common_len};
 use economy::{Costs, Odds, Prospect};
+use head::HeadDrafter;
 use model::ModelDrafter;
 
 pub const MAX_DRAFT_TOKENS: usize = 15;
@@ -25,6 +27,8 @@ pub enum DraftSource {
     PromptLookup,
     /// A smaller model with the same token ids, and a cache of its own.
     Model(Box<dyn Core>),
+    /// The served model's next-token (MTP) head, which must have been loaded.
+    Head,
 }
 
 pub struct Drafting {
@@ -49,6 +53,8 @@ pub(crate) struct Draft {
     logits: Option<Vec<f32>>,
     /// In the draft model's memory.
     sequence: Option<SequenceId>,
+    /// For a head: the final state of the row that gave the newest token.
+    pub state: Vec<f32>,
 }
 
 impl Draft {
@@ -73,6 +79,8 @@ impl Draft {
 pub(crate) struct Reply<'a> {
     pub root: Digest,
     pub tokens: &'a [u32],
+    /// In the served model's memory.
+    pub sequence: Option<SequenceId>,
     pub sampler: &'a Sampler,
     /// Most tokens that are worth drafting before the reply must end.
     pub room: usize,
@@ -81,9 +89,16 @@ pub(crate) struct Reply<'a> {
     pub draft: &'a mut Draft,
 }
 
+/// The served model, and the index that gives up pages for it.
+pub(crate) struct Served<'a> {
+    pub core: &'a mut dyn Core,
+    pub index: &'a mut PrefixIndex,
+}
+
 pub(crate) struct Drafter {
     looks_up: bool,
     model: Option<ModelDrafter>,
+    head: Option<HeadDrafter>,
     fixed_tokens: Option<usize>,
     costs: Costs,
 }
@@ -92,12 +107,18 @@ impl Drafter {
     /// Without `drafting`, only forced text is drafted.
     pub fn new(drafting: Option<Drafting>, vocab_size: usize) -> Self {
         let fixed_tokens = drafting.as_ref().and_then(|drafting| drafting.fixed_tokens);
-        let (looks_up, model) = match drafting.map(|drafting| drafting.source) {
-            None => (false, None),
-            Some(DraftSource::PromptLookup) => (true, None),
-            Some(DraftSource::Model(core)) => (false, Some(ModelDrafter::new(core, vocab_size))),
-        };
-        Self { looks_up, model, fixed_tokens, costs: Costs::default() }
+        let (mut looks_up, mut model, mut head) = (false, None, None);
+        match drafting.map(|drafting| drafting.source) {
+            None => {}
+            Some(DraftSource::PromptLookup) => looks_up = true,
+            Some(DraftSource::Model(core)) => model = Some(ModelDrafter::new(core, vocab_size)),
+            Some(DraftSource::Head) => head = Some(HeadDrafter::default()),
+        }
+        Self { looks_up, model, head, fixed_tokens, costs: Costs::default() }
+    }
+
+    pub fn has_head(&self) -> bool {
+        self.head.is_some()
     }
 
     pub fn has_model(&self) -> bool {
@@ -111,14 +132,20 @@ impl Drafter {
     }
 
     /// Drafts for the replies that make up a step. `pause` bounds a draft model's catching up.
-    pub fn propose(&mut self, replies: &mut [Reply], pause: Duration, scratch: &mut Candidates) {
+    pub fn propose(
+        &mut self,
+        replies: &mut [Reply],
+        served: Served,
+        pause: Duration,
+        scratch: &mut Candidates,
+    ) {
         let longest = self.fixed_tokens.unwrap_or(MAX_DRAFT_TOKENS).min(MAX_DRAFT_TOKENS);
         let mut prospects = Vec::with_capacity(replies.len());
         for reply in replies.iter_mut() {
             let catch_up = self.model.as_mut().map_or(0.0, |model| model.catch_up_seconds(reply));
             let Reply { tokens, room, tokens_ahead, draft, .. } = reply;
             let mut limit = longest.min(*room);
-            if draft.is_forced || !(self.looks_up || self.has_model()) {
+            if draft.is_forced || !(self.looks_up || self.computes_guesses()) {
                 limit = 0;
             } else if self.looks_up {
                 let (matched, following) = lookup::continuation(tokens, limit + 1);
@@ -130,6 +157,7 @@ impl Drafter {
             prospects.push(Prospect { chances, catch_up, tokens_ahead: *tokens_ahead });
         }
         let round = self.model.as_ref().map(ModelDrafter::round_seconds);
+        let round = round.or(self.head.as_ref().map(HeadDrafter::round_seconds));
         let mut lengths = match self.fixed_tokens {
             Some(_) => prospects.iter().map(|prospect| prospect.chances.len()).collect(),
             None => self.costs.best_lengths(prospects, round),
@@ -145,6 +173,8 @@ impl Drafter {
         }
         if let Some(model) = &mut self.model {
             model.guess(replies, &lengths, pause, scratch);
+        } else if let Some(head) = &mut self.head {
+            head.guess(replies, &lengths, served, scratch);
         }
         for (Reply { draft, .. }, len) in replies.iter_mut().zip(lengths) {
             if !draft.is_forced {
@@ -166,11 +196,11 @@ impl Drafter {
         for index in 0..judged {
             draft.odds.record(self.class(draft, index), index < right);
         }
+        if self.computes_guesses() && draft.guess.is_empty() {
+            // A model or head is judged only when it runs, so it gets another try in time.
+            draft.odds.fade();
+        }
         if let Some(model) = &mut self.model {
-            if draft.guess.is_empty() {
-                // A draft model is judged only when it runs, so it gets another try in time.
-                draft.odds.fade();
-            }
             model.rewind(draft, tokens.len() - 1);
         }
         if emitted > 0 {
@@ -188,6 +218,22 @@ impl Drafter {
 
     /// Guesses of one class are taken to be equally likely. Each right lookup lengthens the match.
     fn class(&self, draft: &Draft, index: usize) -> usize {
-        if self.has_model() { economy::MODEL_CLASS } else { draft.class + index }
+        if self.computes_guesses() { economy::MODEL_CLASS } else { draft.class + index }
     }
+
+    fn computes_guesses(&self) -> bool {
+        self.has_model() || self.has_head()
+    }
+}
+
+/// The guess that a copy of a reply's sampler draws, and goes on from.
+fn draw(sampler: &mut Sampler, logits: &[f32], scratch: &mut Candidates) -> Option<u32> {
+    let token = guarded(|| sampler.sample(logits, scratch)).ok()?.ok()?;
+    sampler.accept(token);
+    Some(token)
+}
+
+/// A running mean of timings.
+fn blend(old: Option<f64>, new: f64) -> Option<f64> {
+    Some(old.map_or(new, |old| 0.8 * old + 0.2 * new))
 }

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use tokenmill_model::{Batch, SequenceId};
 use tokenmill_sampling::Candidates;
 
-use super::{Draft, Reply};
+use super::{Draft, Reply, blend, draw};
 use crate::Core;
-use crate::core::{guarded, guarded_step};
+use crate::core::guarded_step;
 use crate::pace::Pace;
 use crate::prefix::{Digest, PrefixIndex, common_len};
 
@@ -87,9 +87,7 @@ impl ModelDrafter {
             let mut rows = logits.chunks(vocab_size);
             drafting.retain_mut(|(reply, sampler)| {
                 let logits = rows.next().map(|row| &row[..vocab_size.min(self.vocab_size)]);
-                let drawn =
-                    logits.and_then(|row| guarded(|| sampler.sample(row, scratch)).ok()?.ok());
-                drawn.into_iter().for_each(|token| sampler.accept(token));
+                let drawn = logits.and_then(|row| draw(sampler, row, scratch));
                 let guess = &mut replies[*reply].draft.guess;
                 guess.extend(drawn);
                 drawn.is_some() && guess.len() < lengths[*reply]
@@ -199,7 +197,6 @@ impl ModelDrafter {
     fn record(&mut self, elapsed: Duration) {
         let (rows, seconds) = (self.batch.tokens().len(), elapsed.as_secs_f64());
         self.pace.record(rows, elapsed);
-        let blend = |old: Option<f64>, new: f64| Some(old.map_or(new, |old| 0.8 * old + 0.2 * new));
         if rows <= USUAL_LAG * self.batch.spans().len() {
             self.round_seconds = blend(self.round_seconds, seconds);
         } else {

@@ -67,6 +67,7 @@ impl<C: Core> Scheduler<C> {
                 task.outbox.send(Event::Failed(reason));
             }
         }
+        self.keep_head_states(plan);
         self.pool_states(plan);
         plan.iter().for_each(|work| self.settle(work));
         Ok(())

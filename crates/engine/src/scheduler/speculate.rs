@@ -2,7 +2,7 @@
 
 use super::task::Task;
 use super::{Scheduler, Work};
-use crate::draft::Reply;
+use crate::draft::{Reply, Served};
 use crate::{Core, Event};
 
 impl<C: Core> Scheduler<C> {
@@ -11,13 +11,38 @@ impl<C: Core> Scheduler<C> {
         let scores = self.drafter.has_model();
         let mut replies =
             planned(&mut self.tasks, &self.plan, |task, _| !(scores && task.wants_draft_scores()));
-        self.drafter.propose(&mut replies, self.options.prefill_pause, &mut self.candidates);
+        let served = Served { core: &mut self.core, index: &mut self.index };
+        self.drafter.propose(
+            &mut replies,
+            served,
+            self.options.prefill_pause,
+            &mut self.candidates,
+        );
 
         for work in &self.plan {
             let task = &mut self.tasks[work.task];
             let (slots, memory) = (1 + task.draft.tokens().len(), self.core.memory());
             if !task.sequence.is_some_and(|sequence| self.index.reserve(sequence, slots, memory)) {
                 task.draft.shorten(0);
+            }
+        }
+    }
+
+    /// After the step that computed `plan`, keeps the states from which a head will go on.
+    pub(super) fn keep_head_states(&mut self, plan: &[Work]) {
+        let logit_rows = self.batch.logit_rows();
+        if !self.drafter.has_head() || logit_rows.is_empty() {
+            return;
+        }
+        let states = self.core.logit_states().unwrap_or_default();
+        let width = states.len() / logit_rows.len();
+        for (Work { task, rows }, span) in plan.iter().zip(self.batch.spans()) {
+            let task = &mut self.tasks[*task];
+            if task.tokens.len() > rows.end {
+                let row = span.rows.start + task.tokens.len() - 2 - rows.start;
+                let index = logit_rows.partition_point(|&other| (other as usize) < row);
+                task.draft.state.clear();
+                task.draft.state.extend(&states[index * width..][..width]);
             }
         }
     }

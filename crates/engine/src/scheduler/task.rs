@@ -132,7 +132,8 @@ impl Task {
         let room = room.saturating_sub(self.generated() + 1);
         let tokens_ahead = room.min(self.generated().max(USUAL_REPLY));
         let Self { job, root, tokens, sampler, draft, .. } = self;
-        Reply { root: *root, tokens, sampler: sampler_of(sampler, job), room, tokens_ahead, draft }
+        let (sequence, sampler) = (self.sequence, sampler_of(sampler, job));
+        Reply { root: *root, tokens, sequence, sampler, room, tokens_ahead, draft }
     }
 
     pub fn has_slow_grammar(&self) -> bool {

@@ -32,8 +32,11 @@ const PLAIN: Setup =
 
 impl Setup {
     fn context(self, checkpoint: &Checkpoint, cpu: Cpu) -> Context {
-        let model =
-            Model::load(checkpoint, Arc::new(cpu), &LoadOptions { quantize: self.quantize, ..Default::default() });
+        let model = Model::load(
+            checkpoint,
+            Arc::new(cpu),
+            &LoadOptions { quantize: self.quantize, ..Default::default() },
+        );
         Context::new(Arc::new(model.unwrap()), self.cache_tokens, self.cache_type).unwrap()
     }
 

@@ -67,10 +67,6 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     config.require(["mlp_only_layers", ""], &[json!([])])?;
     config.require(["mtp_use_dedicated_embeddings", ""], &[false.into()])?;
     config.require(["decoder_sparse_step", ""], &[1.into()])?;
-    config.require(["mamba_ssm_dtype", ""], &["float32".into(), "bfloat16".into()])?;
-    // Text has the same position on all three axes, so it does not matter which pair takes which.
-    config.value(["rope_parameters.mrope_section|rope_scaling.mrope_section", ""]);
-    config.flag(["rope_parameters.mrope_interleaved|rope_scaling.mrope_interleaved", ""])?;
 
     let sizes = Sizes::read(config)?;
     let head_layers = config.token(HEAD_LAYERS)?.unwrap_or(0) as usize;
@@ -91,6 +87,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     }
     Ok(Box::new(Qwen35 {
         layers,
+        // Text has the same position on all of M-RoPE's axes, so their sections do not matter.
         rotary: rotary(config, weights, sizes.heads.size, Pairing::Halves)?,
         embeddings: Embeddings::load(config, weights, sizes.hidden)?,
         final_norm: norm(config, weights, ["norm", "output_norm"], sizes.hidden)?,

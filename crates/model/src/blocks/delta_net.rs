@@ -118,7 +118,7 @@ fn pair(
     let load = |index: usize| {
         let (mut weights, mut names) = (weights, names[index]);
         if is_joined {
-            weights = weights.rows_from(index * rows[0], rows[0] + rows[1]);
+            weights = weights.rows_from(index * rows[0], rows[0] + rows[1]).unfused(names);
             names[1] = joined;
         }
         Linear::load(weights, names, [rows[index], hidden], Some(false))

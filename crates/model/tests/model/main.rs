@@ -1,4 +1,9 @@
+mod adapter_refusals;
+mod adapters;
+mod decoders;
 mod logits;
+mod next_token;
 mod pooling;
 mod refusals;
 mod support;
+mod windowed;

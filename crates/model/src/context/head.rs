@@ -1,0 +1,60 @@
+//! Steps of the next-token (MTP) head alone.
+
+use tokenmill_backend::Span;
+
+use super::Context;
+use crate::{Batch, StepError};
+
+impl Context {
+    /// The final states of the rows that gave logits in the latest step of either kind.
+    pub fn logit_states(&mut self) -> Result<&[f32], StepError> {
+        Ok(self.workspace.executor.read(&self.workspace.normed)?)
+    }
+
+    /// Gives the head's logits for what follows each wanted row. `states` has, for every row, the
+    /// final state of the row before it: the model's own, or else the head's.
+    ///
+    /// Each span starts `ahead` slots past its sequence's end, and sees what earlier calls put in
+    /// between. No sequence advances, and the next [`Self::step`] overwrites those slots.
+    pub fn step_head(
+        &mut self,
+        batch: &Batch,
+        states: &[f32],
+        ahead: usize,
+    ) -> Result<&[f32], StepError> {
+        let width = self.model.info().hidden_size;
+        let refuse = |problem: &str| Err(StepError::BadBatch(problem.into()));
+        if !self.model.options.next_token_head {
+            return refuse("the model was loaded without a next-token head");
+        }
+        if states.len() != batch.tokens().len() * width || !batch.state_rows().is_empty() {
+            return refuse("the head takes one state for each row, and gives logits");
+        }
+        self.check(batch)?;
+        let placement = &mut self.workspace.placement;
+        placement.spans.clear();
+        placement.pages.clear();
+        for span in batch.spans() {
+            self.memory.reserve(span.sequence, ahead + span.rows.len())?;
+            let first_page = placement.pages.len();
+            placement.pages.extend(self.memory.page_table(span.sequence));
+            placement.spans.push(Span {
+                rows: span.rows.clone(),
+                past: self.memory.len(span.sequence) + ahead,
+                pages: first_page..placement.pages.len(),
+                dropped_pages: 0,
+            });
+        }
+        self.make_copies();
+
+        let (architecture, work) = (&self.model.architecture, &mut self.workspace);
+        work.executor.adapters = Default::default();
+        work.executor.write(states, width, &mut work.normed);
+        architecture.forward_head(batch, work);
+        if batch.logit_rows().is_empty() {
+            return Ok(&[]);
+        }
+        architecture.embeddings().unembed(work);
+        Ok(work.executor.read(&work.logits)?)
+    }
+}
