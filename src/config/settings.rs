@@ -162,6 +162,7 @@ impl RequestDefaults {
             frequency_penalty: self.frequency_penalty,
             presence_penalty: self.presence_penalty,
             seed: self.seed.and_then(|seed| seed.0),
+            suppressed: Vec::new(),
         }
     }
 }

@@ -157,3 +157,14 @@ fn the_level_hides_lesser_messages() {
         }
     }
 }
+
+#[test]
+fn tokens_that_the_model_suppresses_are_never_chosen() {
+    let folder = edited_checkpoint("generation_config.json", |config| {
+        config["suppress_tokens"] = (0..400).filter(|&id| id != 70).collect();
+    });
+    let served = Served::ready(&[text_of(folder.path())]);
+    let spelled = served.post("/detokenize", &json!({"tokens": [70, 70, 70]})).1;
+    let request = json!({"prompt": [5], "max_tokens": 3, "bad_words_token_ids": [9]});
+    assert_eq!(served.complete(&request).0["text"], spelled["prompt"]);
+}

@@ -20,6 +20,8 @@ pub struct SamplingOverrides {
     pub presence_penalty: Option<f32>,
     /// Random if no layer sets it.
     pub seed: Option<u64>,
+    /// Never chosen. Every layer adds its own.
+    pub suppressed: Vec<u32>,
 }
 
 /// Why a model's sampling defaults could not be read.
@@ -45,7 +47,9 @@ impl SamplingOverrides {
                     let value = metadata.float(&format!("general.sampling.{name}"))?;
                     Ok::<_, FormatError>(value.map(|value| value as f32))
                 };
+                let suppressed = metadata.ints("tokenizer.ggml.suppress_tokens")?;
                 Self {
+                    suppressed: token_ids(suppressed.into())?,
                     temperature: float("temp")?,
                     top_k: metadata.uint("general.sampling.top_k")?.map(|k| k as usize),
                     top_p: float("top_p")?,
@@ -73,6 +77,7 @@ impl SamplingOverrides {
             top_p: number("top_p")?,
             min_p: number("min_p")?,
             repetition_penalty: number("repetition_penalty")?,
+            suppressed: token_ids(config["suppress_tokens"].clone())?,
             ..Self::default()
         })
     }
@@ -88,6 +93,7 @@ impl SamplingOverrides {
             frequency_penalty: self.frequency_penalty.or(below.frequency_penalty),
             presence_penalty: self.presence_penalty.or(below.presence_penalty),
             seed: self.seed.or(below.seed),
+            suppressed: [self.suppressed, below.suppressed].concat(),
         }
     }
 
@@ -109,7 +115,13 @@ impl SamplingOverrides {
 
     /// `below`, with the settings that this has.
     pub(super) fn over(&self, below: SamplingParams) -> SamplingParams {
+        let suppressed = self.suppressed.iter().map(|&id| vec![id]);
+        let bad_words = match suppressed.len() {
+            0 => below.bad_words,
+            _ => below.bad_words.iter().cloned().chain(suppressed).collect(),
+        };
         SamplingParams {
+            bad_words,
             temperature: self.temperature.unwrap_or(below.temperature),
             top_k: self.top_k.unwrap_or(below.top_k),
             top_p: self.top_p.unwrap_or(below.top_p),
@@ -121,6 +133,12 @@ impl SamplingOverrides {
             ..below
         }
     }
+}
+
+fn token_ids(list: Value) -> Result<Vec<u32>, OutOfRange> {
+    let ids = serde_json::from_value::<Option<Vec<u32>>>(list);
+    ensure(ids.is_ok(), "suppress_tokens", "a list of token ids")?;
+    Ok(ids.ok().flatten().unwrap_or_default())
 }
 
 #[cfg(test)]

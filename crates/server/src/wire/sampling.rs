@@ -42,6 +42,7 @@ impl GenerationFields {
             frequency_penalty: self.frequency_penalty,
             presence_penalty: self.presence_penalty,
             seed: or_minus_one("seed", self.seed, fastrand::u64(..))?,
+            suppressed: Vec::new(),
         })
     }
 
