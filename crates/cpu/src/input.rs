@@ -17,6 +17,9 @@ const TASK_TOKENS: usize = 16;
 /// A block is scaled as if its largest value were at least this, so that the factor stays finite.
 pub(crate) const SMALLEST_PEAK: f32 = 1e-30;
 
+/// The value that means zero in weights with a scale for each half of a block.
+pub(crate) const HALVES_ZERO: i32 = 32;
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub(crate) struct NarrowBlock {
@@ -24,8 +27,8 @@ pub(crate) struct NarrowBlock {
     pub scale: f32,
     /// `scale` times the sum of the values, for the weights' zero point.
     pub sum: f32,
-    /// The same for each half.
-    pub half_sums: [f32; 2],
+    /// What each half's products must start from, for weights whose zero is [`HALVES_ZERO`].
+    pub half_starts: [i32; 2],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

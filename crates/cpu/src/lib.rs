@@ -39,7 +39,7 @@ use pool::Pool;
 use turns::Turns;
 
 /// Raise this with any change to a result's bits or a page's layout: it retires stored pages.
-const REVISION: u32 = 2;
+const REVISION: u32 = 3;
 
 /// The processor as a back end. Clones share their threads.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use bytemuck::cast_slice;
 use half::f16;
 use tokenmill_backend::{Activation, CacheType, PAGE_TOKENS};
 
-use crate::input::{Input, NarrowBlock, WideBlock, first_blocks};
+use crate::input::{HALVES_ZERO, Input, NarrowBlock, WideBlock, first_blocks};
 use crate::kernels::{DeltaRow, Kernels, STRIP, Segment, Strip, Sums, partial_len};
 use crate::layout::{BLOCK, Form, GROUP};
 use crate::matmul::Target;
@@ -91,12 +91,12 @@ impl Kernels for Scalar {
     fn narrow(&self, rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
         for (values, out) in first_blocks(rows, stride).zip(out) {
             let (scale, values) = quantize(values, i8::MAX.into());
-            let sum = |values: &[f32]| scale * values.iter().sum::<f32>();
+            let start = |half: &[f32]| -HALVES_ZERO * half.iter().sum::<f32>() as i32;
             *out = NarrowBlock {
                 values: values.map(|value| value as i8),
                 scale,
-                sum: sum(&values),
-                half_sums: [sum(&values[..BLOCK / 2]), sum(&values[BLOCK / 2..])],
+                sum: scale * values.iter().sum::<f32>(),
+                half_starts: [start(&values[..BLOCK / 2]), start(&values[BLOCK / 2..])],
             };
         }
     }

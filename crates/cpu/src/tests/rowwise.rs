@@ -18,7 +18,7 @@ fn inputs_are_rounded_exactly_as_the_reference_rounds_them() {
         let (mut narrow, mut wide) = ([NarrowBlock::zeroed(); 8], [WideBlock::zeroed(); 8]);
         cpu.kernels.narrow(&row, 32, &mut narrow);
         cpu.kernels.wide(&row, 32, &mut wide);
-        let narrow = narrow.map(|block| (block.values, block.scale, block.sum, block.half_sums));
+        let narrow = narrow.map(|block| (block.values, block.scale, block.sum, block.half_starts));
         (narrow, wide.map(|block| (block.values, block.scale)))
     };
     for [cpu, _] in cpus() {

@@ -1,10 +1,10 @@
 //! The arithmetic for one block of `G` groups and `T` tokens, in each form that weights unpack into.
 //!
-//! Input values are broadcast four bytes at a time, which is one *step*. This is the only place
-//! where products are summed, so prefill and decode cannot differ.
+//! Input values are broadcast four bytes at a time, which is one *step*. Products are summed only
+//! here and in [`super::narrow`], so prefill and decode cannot differ.
 
 use super::lanes::Lanes;
-use crate::input::{FloatBlock, Input, NarrowBlock, WideBlock};
+use crate::input::{FloatBlock, Input, WideBlock};
 
 /// One block of one group.
 pub(super) trait Weights: Copy {
@@ -33,127 +33,20 @@ pub(super) trait Form {
 }
 
 #[inline(always)]
-unsafe fn broadcast<L: Lanes, T>(values: *const T, step: usize) -> L {
+pub(super) unsafe fn broadcast<L: Lanes, T>(values: *const T, step: usize) -> L {
     L::splat(values.cast::<i32>().add(step).read_unaligned())
 }
 
 #[inline(always)]
-unsafe fn values_of<L: Lanes, W: Weights, const G: usize>(weights: [W; G], step: usize) -> [L; G] {
+pub(super) unsafe fn values_of<L: Lanes, W: Weights, const G: usize>(
+    weights: [W; G],
+    step: usize,
+) -> [L; G] {
     let mut values = [L::splat(0); G];
     for group in 0..G {
         values[group] = weights[group].values(step);
     }
     values
-}
-
-/// `weight = scale * value + offset`, with unsigned values so small that the products of `RUN`
-/// steps fit in 16 bits. A block has `PARTS` scales, each followed by its offset.
-pub(super) struct Narrow<const RUN: usize, const PARTS: usize>;
-
-impl<const RUN: usize, const PARTS: usize> Form for Narrow<RUN, PARTS> {
-    type Block = NarrowBlock;
-    const STEPS: usize = 8;
-    const FACTORS: usize = 2 * PARTS;
-
-    fn blocks(input: &Input) -> &[NarrowBlock] {
-        &input.narrow
-    }
-
-    #[inline(always)]
-    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
-        weights: [W; G],
-        input: &[NarrowBlock; T],
-        sums: &mut [[L; G]; T],
-    ) {
-        let run_steps = if L::HAS_BYTE_DOTS { Self::STEPS / PARTS } else { RUN };
-        let runs = Self::STEPS / PARTS / run_steps;
-        for part in 0..PARTS {
-            let mut dots = [[L::splat(0); G]; T];
-            for run in 0..runs {
-                let mut short = [[L::splat(0); G]; T];
-                for index in 0..run_steps {
-                    let step = (part * runs + run) * run_steps + index;
-                    let values = values_of(weights, step);
-                    for token in 0..T {
-                        let x = broadcast(&raw const input[token].values, step);
-                        for group in 0..G {
-                            let short = &mut short[token][group];
-                            *short = short.add_byte_products(values[group], x);
-                        }
-                    }
-                }
-                for token in 0..T {
-                    for group in 0..G {
-                        let dot = &mut dots[token][group];
-                        *dot = dot.add_integers(short[token][group].byte_products_total());
-                    }
-                }
-            }
-            for group in 0..G {
-                let scales = weights[group].factors(2 * part);
-                let offsets = weights[group].factors(2 * part + 1);
-                for token in 0..T {
-                    let (block, sum) = (&input[token], &mut sums[token][group]);
-                    let total = if PARTS == 1 { block.sum } else { block.half_sums[part] };
-                    *sum = sum.add_product(offsets, L::splat_float(total)).add_product(
-                        dots[token][group].to_floats().times(scales),
-                        L::splat_float(block.scale),
-                    );
-                }
-            }
-        }
-    }
-}
-
-/// `weight = scale * value`, with values that fill a byte, biased as
-/// [`Lanes::add_full_byte_products`] asks.
-pub(super) struct Full;
-
-impl Full {
-    pub const fn bias<L: Lanes>() -> u8 {
-        if L::HAS_BYTE_DOTS { 128 } else { 0 }
-    }
-}
-
-impl Form for Full {
-    type Block = NarrowBlock;
-    const STEPS: usize = 8;
-    const FACTORS: usize = 1;
-
-    fn blocks(input: &Input) -> &[NarrowBlock] {
-        &input.narrow
-    }
-
-    #[inline(always)]
-    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
-        weights: [W; G],
-        input: &[NarrowBlock; T],
-        sums: &mut [[L; G]; T],
-    ) {
-        let mut dots = [[L::splat(0); G]; T];
-        for step in 0..Self::STEPS {
-            let values = values_of(weights, step);
-            for token in 0..T {
-                let x = broadcast(&raw const input[token].values, step);
-                for group in 0..G {
-                    let dot = &mut dots[token][group];
-                    *dot = dot.add_full_byte_products(values[group], x);
-                }
-            }
-        }
-        for group in 0..G {
-            let scales: L = weights[group].factors(0);
-            let offsets = scales.times(L::splat_float(-f32::from(Self::bias::<L>())));
-            for token in 0..T {
-                let (block, sum) = (&input[token], &mut sums[token][group]);
-                if L::HAS_BYTE_DOTS {
-                    *sum = sum.add_product(offsets, L::splat_float(block.sum));
-                }
-                let products = dots[token][group].to_floats().times(scales);
-                *sum = sum.add_product(products, L::splat_float(block.scale));
-            }
-        }
-    }
 }
 
 /// `weight = scale * value`, with signed values widened to 16 bits.

@@ -26,6 +26,7 @@ mod forms;
 mod gemm;
 mod lanes;
 mod math;
+mod narrow;
 mod quantize;
 mod unpack;
 mod unpackers;

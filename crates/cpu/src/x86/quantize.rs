@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use crate::input::{NarrowBlock, SMALLEST_PEAK, WideBlock, first_blocks};
+use crate::input::{HALVES_ZERO, NarrowBlock, SMALLEST_PEAK, WideBlock, first_blocks};
 use crate::layout::BLOCK;
 
 /// The scale that maps a block's largest value to `limit`, and the block in units of it.
@@ -38,11 +38,11 @@ pub(super) unsafe fn narrow(rows: &[f32], stride: usize, out: &mut [NarrowBlock]
 
         let unsigned = _mm256_xor_si256(bytes, _mm256_set1_epi8(i8::MIN));
         let quarters: [i64; 4] = bytemuck::cast(_mm256_sad_epu8(unsigned, _mm256_setzero_si256()));
-        let first = (quarters[0] + quarters[1] - 16 * 128) as f32;
-        let second = (quarters[2] + quarters[3] - 16 * 128) as f32;
+        let first = (quarters[0] + quarters[1] - 16 * 128) as i32;
+        let second = (quarters[2] + quarters[3] - 16 * 128) as i32;
         out.scale = scale;
-        out.sum = scale * (first + second);
-        out.half_sums = [scale * first, scale * second];
+        out.sum = scale * (first + second) as f32;
+        out.half_starts = [-HALVES_ZERO * first, -HALVES_ZERO * second];
     }
 }
 

@@ -60,17 +60,17 @@ pub(super) unsafe fn levels<L: Lanes>(nibbles: L, mut table: [i8; 16], bias: u8)
     nibbles.look_up(table)
 }
 
-/// The scale, or at an odd `index` the offset that makes `zero` mean nothing.
+/// The scale, or at `index` 1 the offset that makes `zero` mean nothing.
 #[inline(always)]
 pub(super) unsafe fn scale_or_offset<L: Lanes>(scale: L, zero: u8, index: usize) -> L {
-    if index.is_multiple_of(2) { scale } else { scale.times(L::splat_float(-f32::from(zero))) }
+    if index == 0 { scale } else { scale.times(L::splat_float(-f32::from(zero))) }
 }
 
-/// A multiple of the slab's first unit, or at an odd `index` minus a multiple of its second.
+/// A multiple of the slab's first unit, or at `index` 1 minus a multiple of its second.
 #[inline(always)]
 pub(super) unsafe fn scale_or_minimum<L: Lanes>(slab: Slab, multiple: L, index: usize) -> L {
-    let factor = L::floats_from_f16(slab.at(index % 2 * 2)).times(multiple.to_floats());
-    if index.is_multiple_of(2) { factor } else { factor.xor(L::splat_float(-0.0)) }
+    let factor = L::floats_from_f16(slab.at(2 * index)).times(multiple.to_floats());
+    if index == 0 { factor } else { factor.xor(L::splat_float(-0.0)) }
 }
 
 /// The slab's unit times a 6-bit number whose zero is 32.

@@ -2,8 +2,9 @@
 
 use tokenmill_formats::{IQ4_LEVELS, MXFP4_LEVELS};
 
-use super::forms::{Float, Full, Narrow, Weights, Wide};
+use super::forms::{Float, Weights, Wide};
 use super::lanes::Lanes;
+use super::narrow::{Full, Halves, Narrow};
 use super::unpack::{
     Packed, Slab, bits, levels, moved, nibbles, scale_or_minimum, scale_or_offset, signed_scale,
     unpacker,
@@ -39,28 +40,28 @@ unpacker! {
 
 unpacker! {
     /// A scale, then nibbles.
-    Q4_0: Narrow<8, 1>, 1 in 18 bytes, |slab, _block|
+    Q4_0: Narrow<8>, 1 in 18 bytes, |slab, _block|
     values(step) { nibbles(slab, 2, step) }
     factors(index) { scale_or_offset(L::floats_from_f16(slab.at(0)), 8, index) }
 }
 
 unpacker! {
     /// A scale, an offset, then nibbles.
-    Q4_1: Narrow<8, 1>, 1 in 20 bytes, |slab, _block|
+    Q4_1: Narrow<8>, 1 in 20 bytes, |slab, _block|
     values(step) { nibbles(slab, 4, step) }
     factors(index) { L::floats_from_f16(slab.at(2 * index)) }
 }
 
 unpacker! {
     /// A scale, high bits, then nibbles.
-    Q5_0: Narrow<4, 1>, 1 in 22 bytes, |slab, _block|
+    Q5_0: Narrow<4>, 1 in 22 bytes, |slab, _block|
     values(step) { moved(L::load(slab.at(2)), step, 0x10).or(nibbles(slab, 6, step)) }
     factors(index) { scale_or_offset(L::floats_from_f16(slab.at(0)), 16, index) }
 }
 
 unpacker! {
     /// A scale, an offset, high bits, then nibbles.
-    Q5_1: Narrow<4, 1>, 1 in 24 bytes, |slab, _block|
+    Q5_1: Narrow<4>, 1 in 24 bytes, |slab, _block|
     values(step) { moved(L::load(slab.at(4)), step, 0x10).or(nibbles(slab, 8, step)) }
     factors(index) { L::floats_from_f16(slab.at(2 * index)) }
 }
@@ -68,34 +69,34 @@ unpacker! {
 unpacker! {
     /// Units for scales and for minimums, a byte with 4 bits of both for every 16 values, then 32
     /// bytes of bit pairs for every four blocks.
-    Q2K: Narrow<4, 2>, 8 in 84 bytes, |slab, block|
+    Q2K: Halves<4, true>, 8 in 84 bytes, |slab, block|
     values(step) { bits(L::load(slab.at(20 + block / 4 * 32 + 4 * step)), block % 4 * 2, 0x03) }
     factors(index) {
-        let both = L::integers_from_u8(slab.at(4 + 2 * block + index / 2));
-        scale_or_minimum(slab, bits(both, index % 2 * 4, 0x0f), index)
+        let both = L::integers_from_u8(slab.at(4 + 2 * block + index % 2));
+        scale_or_minimum(slab, bits(both, index / 2 * 4, 0x0f), index / 2)
     }
 }
 
 unpacker! {
     /// A unit, 12 bytes with a 6-bit scale for every 16 values, 32 bytes of high bits, then 32
-    /// bytes of low bit pairs for every four blocks.
-    Q3K: Narrow<4, 2>, 8 in 110 bytes, |slab, block|
+    /// bytes of low bit pairs for every four blocks. Values are taken eightfold, so that zero is 32.
+    Q3K: Halves<2, false>, 8 in 110 bytes, |slab, block|
     values(step) {
-        let low = bits(L::load(slab.at(46 + block / 4 * 32 + 4 * step)), block % 4 * 2, 0x03);
-        low.or(moved(L::load(slab.at(14 + 4 * step)), block, 0x04))
+        let low = moved(L::load(slab.at(46 + block / 4 * 32 + 4 * step)), block % 4 * 2, 0x18);
+        low.or(moved(L::load(slab.at(14 + 4 * step)), block, 0x20))
     }
     factors(index) {
-        let part = 2 * block + index / 2;
+        let part = 2 * block + index;
         let low = bits(L::integers_from_u8(slab.at(2 + part % 8)), part / 8 * 4, 0x0f);
         let high = moved(L::integers_from_u8(slab.at(10 + part % 4)), part / 4 * 2, 0x30);
-        scale_or_offset(signed_scale(slab, low.or(high)), 4, index)
+        signed_scale(slab, low.or(high)).times(L::splat_float(0.125))
     }
 }
 
 unpacker! {
     /// Units for scales and for minimums, 12 bytes with 6 bits of both for each block, then 32
     /// bytes of nibbles for each pair of blocks.
-    Q4K: Narrow<8, 1>, 8 in 144 bytes, |slab, block|
+    Q4K: Narrow<8>, 8 in 144 bytes, |slab, block|
     values(step) { bits(L::load(slab.at(16 + block / 2 * 32 + 4 * step)), block % 2 * 4, 0x0f) }
     factors(index) {
         let early = L::integers_from_u8(slab.at(4 + 4 * index + block % 4));
@@ -111,7 +112,7 @@ unpacker! {
 
 unpacker! {
     /// Q4_K with 32 bytes of high bits before the nibbles.
-    Q5K: Narrow<4, 1>, 8 in 176 bytes, |slab, block|
+    Q5K: Narrow<4>, 8 in 176 bytes, |slab, block|
     values(step) {
         let low = bits(L::load(slab.at(48 + block / 2 * 32 + 4 * step)), block % 2 * 4, 0x0f);
         low.or(moved(L::load(slab.at(16 + 4 * step)), block, 0x10))
@@ -122,15 +123,15 @@ unpacker! {
 unpacker! {
     /// A unit, a signed scale for every 16 values, then for every four blocks 32 bytes of high bit
     /// pairs and 64 of low nibbles.
-    Q6K: Narrow<2, 2>, 8 in 210 bytes, |slab, block|
+    Q6K: Halves<2, false>, 8 in 210 bytes, |slab, block|
     values(step) {
         let start = 18 + block / 4 * 96 + 4 * step;
         let low = bits(L::load(slab.at(start + 32 + block % 2 * 32)), block % 4 / 2 * 4, 0x0f);
         low.or(moved(L::load(slab.at(start)), block % 4 * 2, 0x30))
     }
     factors(index) {
-        let multiple = L::integers_from_i8(slab.at(2 + 2 * block + index / 2));
-        scale_or_offset(L::floats_from_f16(slab.at(0)).times(multiple.to_floats()), 32, index)
+        let multiple = L::integers_from_i8(slab.at(2 + 2 * block + index));
+        L::floats_from_f16(slab.at(0)).times(multiple.to_floats())
     }
 }
 
@@ -154,7 +155,7 @@ unpacker! {
 
 unpacker! {
     /// An exponent, then nibbles.
-    Mxfp4: Narrow<4, 1>, 1 in 17 bytes, |slab, _block|
+    Mxfp4: Narrow<4>, 1 in 17 bytes, |slab, _block|
     values(step) { levels(nibbles(slab, 1, step), MXFP4_LEVELS, 12) }
     factors(index) {
         // Each of these is the larger one where it is right.
