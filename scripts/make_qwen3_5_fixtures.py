@@ -25,7 +25,7 @@ from harness import installed
 # The last rows of the prompt take the head's own state, as drafts do.
 CHAINED_ROWS = 8
 
-TEXT = base.COMMON | {
+TEXT: dict[str, Any] = base.COMMON | {
     "hidden_size": 32,
     "num_hidden_layers": 4,
     "num_attention_heads": 4,
@@ -106,7 +106,7 @@ FIXTURES = [
 ]
 
 
-class Head(torch.nn.Module):
+class Head(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """The `mtp.*` weights, in transformers' own layers."""
 
     def __init__(self, decoder: Any) -> None:
@@ -197,7 +197,7 @@ def write_head_scores(folder: Path, path: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch) / "model.gguf"
         base.convert(folder, model, "f32")
-        arguments = [model, str(len(tokens)), str(CHAINED_ROWS)]
+        arguments = [str(model), str(len(tokens)), str(CHAINED_ROWS)]
         output = LlamaCpp(installed("build")).run("llama_head_scores", arguments, tokens.tolist())
     logits = torch.tensor([float(value) for value in output.split()]).view(len(tokens), -1)
     logprobs = logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])[:, 0]
