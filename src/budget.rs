@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use indicatif::HumanBytes;
-use tokenmill_engine::PAGE_TOKENS;
+use tokenmill_model::{Footprint, PAGE_TOKENS};
 
 /// Assumed where the system does not say how much memory is free.
 const UNKNOWN_MEMORY: u64 = 4 << 30;
@@ -11,6 +11,8 @@ const UNKNOWN_MEMORY: u64 = 4 << 30;
 const MAX_SHARES: usize = 4;
 /// An encoder's pages take no memory, so it gets more than its running inputs can ever use.
 const ENCODER_TOKENS: usize = 1 << 26;
+/// Pages have 32-bit numbers.
+const MAX_PAGES: usize = u32::MAX as usize;
 
 pub fn size(text: &str) -> Result<u64, &'static str> {
     let size = text.trim().parse::<ByteSize>();
@@ -64,7 +66,7 @@ impl Allowance {
         self.total.checked_sub(weight_bytes).with_context(|| {
             format!(
                 "the weights need {}, and models may use only {}. Raise --memory-limit, free \
-                 some memory, or use a smaller model",
+                 some memory, or use --quant or a smaller model",
                 HumanBytes(weight_bytes),
                 HumanBytes(self.total),
             )
@@ -92,7 +94,7 @@ impl Room {
     pub fn shared(allowance: Allowance, weight_bytes: u64, demand: Demand) -> Result<Self> {
         let free = allowance.left_by(weight_bytes)?;
         let context = demand.context.map_or(1, |tokens| tokens.min(demand.max_context));
-        let default_cache = allowance.share.max(demand.bytes_for(context)).min(free);
+        let default_cache = allowance.share.max(demand.bytes_for(context, 0)).min(free);
         Ok(Self { free: Some(free), default_cache, default_name: "its share of the memory" })
     }
 }
@@ -120,8 +122,8 @@ pub struct Demand {
     pub trained_context: usize,
     /// The most that `--ctx` may be.
     pub max_context: usize,
-    /// In the model's cache and the draft model's together. 0 for an encoder.
-    pub bytes_per_token: u64,
+    /// Of the model's cache and the draft model's. An encoder's is empty.
+    pub footprints: [Footprint; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -130,56 +132,88 @@ pub struct Budget {
     pub context: usize,
     /// The tokens that all sequences share, in whole pages.
     pub cache_tokens: usize,
+    /// Those of them that the pools of windows and states are sized for.
+    pub covered_tokens: usize,
     /// What bounds the cache, as it reads in a message.
     pub source: &'static str,
 }
 
 impl Demand {
-    fn bytes_for(&self, tokens: usize) -> u64 {
-        let pages = tokens.div_ceil(PAGE_TOKENS) as u64;
-        pages.saturating_mul(self.bytes_per_token * PAGE_TOKENS as u64)
+    fn bytes_for(&self, tokens: usize, covered: usize) -> u64 {
+        let pools = self.footprints.iter().flat_map(|footprint| footprint.bytes(tokens, covered));
+        pools.fold(0, u64::saturating_add)
     }
 }
 
+/// The most tokens, in whole pages, that fit. Fewer always fit if more do.
+fn most_tokens(fit: impl Fn(usize) -> bool) -> usize {
+    let bits = (0..=MAX_PAGES.ilog2()).rev().map(|bit| PAGE_TOKENS << bit);
+    bits.fold(0, |tokens, more| if fit(tokens + more) { tokens + more } else { tokens })
+}
+
 impl Budget {
+    /// Full pages get what the context needs. The rest is divided as conversations of usual length
+    /// would use it, and a default context leaves windows and states at least half of that.
     pub fn new(demand: Demand, room: Room) -> Result<Self> {
-        let Demand { trained_context, max_context, bytes_per_token, .. } = demand;
-        check_free(demand.cache_bytes.filter(|_| bytes_per_token > 0), room.free)?;
+        let Demand { trained_context, max_context, .. } = demand;
+        let has_cache = demand.bytes_for(1, 0) > 0;
+        check_free(demand.cache_bytes.filter(|_| has_cache), room.free)?;
         let (cache_bytes, source, remedy) = match demand.cache_bytes {
             Some(bytes) => (bytes, "--cache-memory", "Raise --cache-memory"),
             None => (room.default_cache, room.default_name, "Free some memory"),
         };
-        let tokens = cache_bytes.checked_div(bytes_per_token);
-        let tokens =
-            tokens.map_or(ENCODER_TOKENS, |tokens| tokens.try_into().unwrap_or(usize::MAX));
-        let cache_tokens = tokens - tokens % PAGE_TOKENS;
+        let fits = |tokens, covered| match has_cache {
+            true => demand.bytes_for(tokens, covered) <= cache_bytes,
+            false => tokens <= ENCODER_TOKENS,
+        };
+        let longest = |covered| most_tokens(|tokens| fits(tokens, covered));
+        let covered_beside = |context: usize| most_tokens(|it| fits(it.max(context), it));
 
-        let bytes_for = |tokens| HumanBytes(demand.bytes_for(tokens));
+        let bytes_for = |tokens| HumanBytes(demand.bytes_for(tokens, 0));
         let limit = format!("{source} is {}", HumanBytes(cache_bytes));
+        let most = longest(0);
         ensure!(
-            cache_tokens > 0,
+            most > 0,
             "one page of the cache ({PAGE_TOKENS} tokens) needs {}, and {limit}. {remedy}, or use \
              a smaller model",
             bytes_for(1),
         );
-        let context = demand.context.unwrap_or(trained_context.min(cache_tokens));
+        let context = demand.context.unwrap_or(trained_context.min(longest(covered_beside(0) / 2)));
         ensure!(
             context <= max_context,
             "--ctx {context} is more than the {max_context} tokens that this model was trained \
              for. Use --ctx {max_context} or less"
         );
         ensure!(
-            context <= cache_tokens,
-            "--ctx {context} needs {} of cache, and {limit}. {remedy}, or use --ctx {cache_tokens} \
-             or less",
+            context <= most,
+            "--ctx {context} needs {} of cache, and {limit}. {remedy}, or use --ctx {most} or less",
             bytes_for(context),
         );
-        Ok(Self { context, cache_tokens, source })
+        let covered_tokens = covered_beside(context);
+        // Where full pages cost nothing, more of them would only suggest room that is not there.
+        let cache_tokens = match demand.footprints.map(|footprint| footprint.page_bytes[0]) {
+            [0, 0] => covered_tokens.max(context.next_multiple_of(PAGE_TOKENS)),
+            _ => longest(covered_tokens),
+        };
+        Ok(Self { context, cache_tokens, covered_tokens, source })
+    }
+
+    /// The pages of each kind for one of the demand's models.
+    pub fn capacity(&self, footprint: Footprint) -> [usize; 3] {
+        footprint.capacity(self.cache_tokens, self.covered_tokens)
+    }
+
+    /// What the pools of each kind take once they are full.
+    pub fn bytes(&self, footprints: [Footprint; 2]) -> [u64; 3] {
+        let [own, draft] = footprints.map(|it| it.bytes(self.cache_tokens, self.covered_tokens));
+        [0, 1, 2].map(|kind| own[kind] + draft[kind])
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokenmill_model::{Layout, Memory};
+
     use super::*;
 
     const PAGE_BYTES: u64 = 1000 * PAGE_TOKENS as u64;
@@ -188,8 +222,12 @@ mod tests {
         cache_bytes: None,
         trained_context: 10 * PAGE_TOKENS,
         max_context: 10 * PAGE_TOKENS,
-        bytes_per_token: 1000,
+        footprints: [footprint(None, [PAGE_BYTES as usize, 0, 0]), footprint(None, [0; 3])],
     };
+
+    const fn footprint(window: Option<usize>, page_bytes: [usize; 3]) -> Footprint {
+        Footprint { layout: Layout { window, is_recurrent: page_bytes[2] > 0 }, page_bytes }
+    }
 
     /// Memory whose half holds `pages` pages and a little more.
     fn budget(context: Option<usize>, pages: u64) -> Result<Budget> {
@@ -247,6 +285,41 @@ mod tests {
         assert_eq!(pages(2, None, 22, None), Some(2));
         assert_eq!(pages(2, None, 22, Some(8 * PAGE_TOKENS)), None);
         assert_eq!(pages(2, None, 25, None), None);
+    }
+
+    #[test]
+    fn every_division_holds_a_context_and_stays_within_the_budget() {
+        let kinds = [
+            footprint(None, [0; 3]),
+            footprint(None, [400_000, 0, 23_000_000]),
+            footprint(Some(1024), [650_000, 3_800_000, 0]),
+            footprint(Some(4096), [0, 4_000_000, 0]),
+            footprint(Some(1 << 18), [0, 4_000_000, 0]),
+        ];
+        let (trained_context, max_context, mut served) = (1 << 17, 1 << 17, 0);
+        for footprints in kinds[1..].iter().flat_map(|&own| kinds.map(|draft| [own, draft])) {
+            for (bytes, context) in (24..36).flat_map(|it| [None, Some(100), Some(50_000)].map(|context| (1 << it, context))) {
+                let demand = Demand { context, cache_bytes: Some(bytes), trained_context, max_context, footprints };
+                let Ok(budget) = Budget::new(demand, Room::alone(None)) else {
+                    assert!(demand.bytes_for(context.unwrap_or(1), 0) > bytes);
+                    continue;
+                };
+                assert!(budget.bytes(footprints).iter().sum::<u64>() <= bytes);
+                for footprint in footprints {
+                    let memory = Memory::with_layout(footprint.layout, budget.capacity(footprint));
+                    assert!(memory.max_len() >= budget.context && budget.context > 0);
+                }
+                served += 1;
+            }
+        }
+        assert!(served > 400, "{served}");
+    }
+
+    #[test]
+    fn a_long_context_costs_only_its_full_layers_and_a_window() {
+        let footprints = [footprint(Some(1024), [100_000, 500_000, 0]), footprint(None, [0; 3])];
+        let demand = Demand { footprints, ..DEMAND };
+        assert_eq!(demand.bytes_for(1 << 17, 0), 4096 * 100_000 + 42 * 500_000);
     }
 
     #[test]

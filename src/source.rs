@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use glob::Pattern;
 use tokenmill_hub::Resolved;
+use tokenmill_model::Outline;
 
 use crate::terminal::Downloads;
 
@@ -40,7 +41,8 @@ impl Source {
 
     /// Downloads the model if need be.
     pub fn resolve(&self) -> Result<Resolved> {
-        let resolved = tokenmill_hub::resolve(&self.name, &Downloads::default())?;
+        let check = |config: &_| Outline::check(config).map_err(|error| error.to_string());
+        let resolved = tokenmill_hub::resolve(&self.name, check, &Downloads::default())?;
         if let Some(pattern) = &self.pattern {
             let path = &resolved.path;
             let mut endings = path.ancestors().filter_map(|start| path.strip_prefix(start).ok());

@@ -131,10 +131,10 @@ impl<'a> Files<'a> {
             iter::once(&model).chain(draft.iter().flat_map(|draft| draft.model.as_deref()));
         let weight_bytes = models.clone().map(|each| each.info().weight_bytes as u64).sum::<u64>()
             + adapters::weight_bytes(&adapters);
-        let bytes_per_token =
-            models.map(|each| each.cache_bytes_per_token(cache_type) as u64).sum();
+        let mut footprints = models.map(|each| each.footprint(cache_type));
+        let footprints = [(); 2].map(|()| footprints.next().unwrap_or_default());
         let (context, cache_bytes) = (args.context(max_context), args.cache_memory);
-        let demand = Demand { context, cache_bytes, trained_context, max_context, bytes_per_token };
+        let demand = Demand { context, cache_bytes, trained_context, max_context, footprints };
         let room = match allowance {
             Some(allowance) => Room::shared(allowance, weight_bytes, demand)?,
             None => Room::alone(tokenmill_platform::available_memory()),
@@ -162,7 +162,7 @@ impl<'a> Files<'a> {
             sampling,
             sentence_files,
             weight_bytes,
-            bytes_per_token,
+            footprints,
             draft,
             adapters,
             tokenizer,

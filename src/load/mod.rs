@@ -2,6 +2,7 @@
 
 mod args;
 mod files;
+mod weights;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,9 +13,10 @@ use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Generator, SamplingOverrides, TemplateSettings};
 use tokenmill_engine::{Engine, EngineOptions};
 use tokenmill_formats::SentenceFiles;
-use tokenmill_model::{CacheType, Context, Model};
+use tokenmill_model::{CacheType, Context, Footprint, Model};
 use tokenmill_tokenizer::Tokenizer;
 
+use crate::adapters::{self, Adapters};
 use crate::budget::Budget;
 use crate::draft::Draft;
 use crate::source::Source;
@@ -34,10 +36,11 @@ pub struct Loaded {
     pub engine: EngineOptions,
     /// What requests leave out.
     pub sampling: SamplingOverrides,
-    /// This and the next count the draft model too.
+    /// This and the next count the draft model and the adapters too.
     weight_bytes: u64,
-    bytes_per_token: u64,
+    footprints: [Footprint; 2],
     draft: Option<Draft>,
+    adapters: Adapters,
     tokenizer: Tokenizer,
     sentence_files: Option<SentenceFiles>,
     template: Option<ChatTemplate>,
@@ -55,23 +58,38 @@ impl Loaded {
 
     /// What it takes once its cache is full.
     pub fn bytes(&self) -> u64 {
-        self.weight_bytes + self.budget.cache_tokens as u64 * self.bytes_per_token
+        self.weight_bytes + self.cache_bytes()
+    }
+
+    pub fn cache_bytes(&self) -> u64 {
+        self.budget.bytes(self.footprints).iter().sum()
     }
 
     /// One line on where the memory goes.
     pub fn memory_plan(&self) -> String {
         let weights = |model: &Model| HumanBytes(model.info().weight_bytes as u64);
+        let adapters = match adapters::weight_bytes(&self.adapters) {
+            0 => String::new(),
+            bytes => format!(", {} of adapters", HumanBytes(bytes)),
+        };
         if self.model.info().abilities.is_encoder {
-            return format!("Memory: {} of weights; an encoder has no cache", weights(&self.model));
+            let weights = weights(&self.model);
+            return format!("Memory: {weights} of weights{adapters}; an encoder has no cache");
         }
         let draft = self.draft.as_ref().and_then(|draft| draft.model.as_ref());
         let draft = draft.map(|model| format!(", {} of draft weights", weights(model)));
         let tokens = self.budget.cache_tokens;
+        let ([_, windows, states], [.., count]) =
+            (self.budget.bytes(self.footprints), self.budget.capacity(self.footprints[0]));
+        let pools = [(windows, "windows".into()), (states, format!("{count} recurrent states"))];
+        let pools = pools.iter().filter(|(bytes, _)| *bytes > 0);
+        let pools: Vec<_> = pools.map(|(bytes, name)| format!("{} for {name}", HumanBytes(*bytes))).collect();
+        let pools = if pools.is_empty() { String::new() } else { format!(", including {}", pools.join(" and ")) };
         format!(
-            "Memory: {} of weights{}, and up to {} of {} cache for {tokens} tokens ({})",
+            "Memory: {} of weights{adapters}{}, and up to {} of {} cache for {tokens} tokens ({}){pools}",
             weights(&self.model),
             draft.unwrap_or_default(),
-            HumanBytes(self.bytes() - self.weight_bytes),
+            HumanBytes(self.cache_bytes()),
             format!("{:?}", self.cache_type).to_lowercase(),
             self.budget.source,
         )
@@ -97,15 +115,17 @@ impl Loaded {
     }
 
     pub fn start(self) -> Result<Generator> {
-        let Budget { context, cache_tokens, .. } = self.budget;
-        let core = Context::new(self.model, cache_tokens, self.cache_type)?;
+        let (context, [own, draft]) = (self.budget.context, self.footprints);
+        let (capacity, draft_capacity) = (self.budget.capacity(own), self.budget.capacity(draft));
+        let core = Context::with_capacity(self.model, capacity, self.cache_type)?;
         let drafting =
-            self.draft.map(|draft| draft.start(cache_tokens, self.cache_type)).transpose()?;
+            self.draft.map(|draft| draft.start(draft_capacity, self.cache_type)).transpose()?;
         let engine = Engine::start(core, EngineOptions { context, drafting, ..self.engine })?;
         let generator =
             Generator::new(engine, Arc::new(self.tokenizer), self.template, self.sampling);
         Ok(generator
             .with_template_settings(self.template_settings)
+            .with_adapters(self.adapters)
             .with_sentence_files(self.sentence_files))
     }
 }

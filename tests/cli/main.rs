@@ -1,5 +1,6 @@
 //! The `tokenmill` binary, run as a user would on the toy checkpoints.
 
+mod adapters;
 mod batch;
 mod batch_resume;
 mod bench;
@@ -21,3 +22,4 @@ mod several_models;
 mod stopping;
 mod support;
 mod tools;
+mod weights;

@@ -44,6 +44,8 @@ pub enum FetchError {
     Cache { path: PathBuf, cause: io::Error },
     #[error("that repository has no safetensors or GGUF model. Look for a conversion to either")]
     NoModel,
+    #[error("{0}")]
+    Unusable(String),
     #[error("that repository lacks {0}, which the model needs")]
     MissingFile(String),
     #[error("that repository has no GGUF files. Leave out `:{0}`; --quant quantises while loading")]

@@ -44,9 +44,12 @@ pub trait Progress {
 
 impl Progress for () {}
 
+/// Judges a `config.json` before the safetensors weights beside it are downloaded.
+pub type Check = fn(&serde_json::Value) -> Result<(), String>;
+
 /// Finds `model`: a file, a folder, `org/repo` or `org/repo:QUANT`. A path that exists wins.
-pub fn resolve(model: &str, progress: &dyn Progress) -> Result<Resolved, HubError> {
-    resolve_with(model, false, &Settings::from_env(), progress)
+pub fn resolve(model: &str, check: Check, progress: &dyn Progress) -> Result<Resolved, HubError> {
+    resolve_with(model, false, &Settings { check, ..Settings::from_env() }, progress)
 }
 
 /// Like [`resolve`], for a LoRA adapter: a PEFT folder or a GGUF file.

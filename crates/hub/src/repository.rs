@@ -7,9 +7,9 @@ use crate::cache::{self, Cache};
 use crate::client::{Client, Listing};
 use crate::download::download;
 use crate::name::RepoName;
-use crate::select::assemble;
+use crate::select::{assemble, read_json};
 use crate::settings::Settings;
-use crate::{FetchError, Progress};
+use crate::{Check, FetchError, Progress};
 
 /// How long a check for updates may delay a model that is already here.
 const UPDATE_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ pub(crate) fn fetch(
     }
 
     let client = Client::new(settings, repo.id, progress);
-    let install = |listing| install(repo, &listing, &cache, &client);
+    let install = |listing| install(repo, &listing, &cache, &client, settings.check);
     let Ok(Some(cached)) = cached else {
         return client.retry(|| client.listing(None)).and_then(install);
     };
@@ -56,11 +56,18 @@ fn install(
     Listing { commit, files }: &Listing,
     cache: &Cache,
     client: &Client,
+    check: Check,
 ) -> Result<PathBuf, FetchError> {
     let snapshot = cache.snapshot(commit);
     let path = assemble(repo, files, &snapshot, |file| {
         if snapshot.join(file).is_file() {
             return Ok(());
+        }
+        if !repo.is_adapter
+            && file.ends_with(".safetensors")
+            && let Some(config) = read_json(&snapshot.join("config.json"))
+        {
+            check(&config).map_err(FetchError::Unusable)?;
         }
         let remote = client.retry(|| client.describe(commit, file))?;
         let waiting = || client.progress.note(&format!("waiting for another download of {file}"));

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
+use crate::Check;
+
 pub(crate) struct Settings {
     pub cache: Option<PathBuf>,
     pub endpoint: String,
@@ -15,6 +17,7 @@ pub(crate) struct Settings {
     pub timeout: Duration,
     /// The wait before the first retry. It doubles with each further one.
     pub backoff: Duration,
+    pub check: Check,
 }
 
 impl Settings {
@@ -45,6 +48,7 @@ impl Settings {
         let endpoint = text("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
         let timeout = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|value| value.parse::<u32>().ok());
         Self {
+            check: |_| Ok(()),
             cache: path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).or(in_hf_home("hub")),
             endpoint: endpoint.trim_end_matches('/').into(),
             token: text("HF_TOKEN").or(text("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token),

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use tokenmill_backend::{Backend, CacheType, PAGE_TOKENS};
+use tokenmill_backend::{Backend, CacheType};
 use tokenmill_formats::{Checkpoint, PoolingMode, SentenceFiles, WeightType};
 
 use crate::adapter::Sites;
@@ -12,7 +12,7 @@ use crate::blocks::Embeddings;
 use crate::config::Config;
 use crate::readout::Readout;
 use crate::weights::Weights;
-use crate::{Head, LoadError};
+use crate::{Footprint, Head, LoadError, Outline};
 
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
@@ -56,6 +56,7 @@ pub struct Model {
     pub(crate) architecture: Box<dyn Architecture>,
     pub(crate) options: LoadOptions,
     pub(crate) sites: Arc<Sites>,
+    pub(crate) unknown_settings: Vec<String>,
     embedding: Option<Readout>,
     scores: Option<Readout>,
     info: ModelInfo,
@@ -67,9 +68,12 @@ impl Model {
         backend: Arc<dyn Backend>,
         options: &LoadOptions,
     ) -> Result<Self, LoadError> {
-        let config = Config::new(checkpoint)?;
+        let asked = RefCell::default();
+        let config = Config::new(checkpoint)?.recording(&asked);
         let (name, load) = architectures::find(config.architecture())?;
-        refuse_quantized(config)?;
+        if let Checkpoint::Folder(folder) = checkpoint {
+            Outline::check(folder.config())?;
+        }
         if options.next_token_head && !crate::has_next_token_head(checkpoint) {
             return Err(LoadError::NoNextTokenHead);
         }
@@ -98,6 +102,8 @@ impl Model {
         if let Some(unused) = checkpoint.tensor_names().find(is_unused) {
             return Err(LoadError::UnusedTensor { name: unused.into(), architecture: name });
         }
+        let unknown_settings =
+            if is_encoder { Vec::new() } else { config.judge_unread(&asked.borrow())? };
         let most_common = WeightType::ALL.into_iter().max_by_key(|ty| tally.parameters.get(ty));
         let info = ModelInfo {
             architecture: name,
@@ -115,16 +121,30 @@ impl Model {
             weight_bytes: tally.bytes,
             weight_type: most_common.unwrap_or(WeightType::F32),
         };
-        Ok(Self { backend, architecture, options: options.clone(), sites, embedding, scores, info })
+        Ok(Self {
+            backend,
+            architecture,
+            options: options.clone(),
+            sites,
+            unknown_settings,
+            embedding,
+            scores,
+            info,
+        })
+    }
+
+    /// Says how many tokens a sequence may get, by which LongRoPE is chosen. Until then it is the
+    /// most that the model allows.
+    pub fn serve(&mut self, context: usize) {
+        self.architecture.serve(context);
     }
 
     pub fn info(&self) -> &ModelInfo {
         &self.info
     }
 
-    pub fn cache_bytes_per_token(&self, cache_type: CacheType) -> usize {
-        let caches = self.architecture.caches();
-        caches.iter().map(|shape| shape.bytes(cache_type)).sum::<usize>() / PAGE_TOKENS
+    pub fn footprint(&self, cache_type: CacheType) -> Footprint {
+        Footprint::of(&self.architecture.caches(), cache_type)
     }
 
     pub(crate) fn readout(&self, head: Head) -> Option<&Readout> {
@@ -133,20 +153,6 @@ impl Model {
             Head::Scores => self.scores.as_ref(),
         }
     }
-}
-
-fn refuse_quantized(config: Config) -> Result<(), LoadError> {
-    const SETTINGS: [&str; 2] = ["quantization_config|quantization|compression_config", ""];
-    let Some(settings) = config.value(SETTINGS) else { return Ok(()) };
-    let method = settings["quant_method"].as_str().unwrap_or("an unnamed method");
-    if method == "mxfp4" {
-        return Ok(());
-    }
-    let problem = format!(
-        "says that the weights are quantised with {method:.60?}, which is not supported; use a \
-         GGUF file, or the unquantised weights with --quant"
-    );
-    Err(config.invalid(SETTINGS, problem))
 }
 
 /// A chat model's tokenizer often states a limit that nothing observes, so it is left out.

@@ -34,6 +34,15 @@ fn a_safetensors_repository_gives_only_the_files_needed() {
 }
 
 #[test]
+fn the_weights_of_an_unusable_model_are_not_downloaded() {
+    let mut world = World::new(&SHARDED);
+    world.settings.check = |config| Err(format!("no use for {config}"));
+    world.assert_fails("org/repo", "no use for {}");
+    let is_here = |(name, bytes)| world.cached("blobs").join(etag(name, bytes)).exists();
+    assert_eq!(SHARDED.map(is_here), [false, false, true, true, true, true]);
+}
+
+#[test]
 fn an_adapters_repository_gives_the_adapter_and_never_a_merged_model() {
     let fetch = |world: &World, name| resolve_with(name, true, &world.settings, &world.notes);
     let adapter: [(&str, &[u8]); 2] =

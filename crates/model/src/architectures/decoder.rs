@@ -3,7 +3,7 @@
 use tokenmill_backend::{Pairing, Rotary};
 
 use super::Architecture;
-use crate::blocks::{Attention, Embeddings, Heads, Mlp, Moe, RmsNorm, Workspace, rotary};
+use crate::blocks::{Attention, Embeddings, Heads, LongRope, Mlp, Moe, RmsNorm, Workspace, rotary};
 use crate::config::Config;
 use crate::weights::Weights;
 use crate::{Batch, LayerState, LoadError};
@@ -21,6 +21,12 @@ pub(super) enum FeedForward {
     Sparse(Moe),
 }
 
+/// Queries are multiplied by `1 + rate * ln(1 + floor(position / period))`.
+pub(super) struct Growth {
+    pub rate: f32,
+    pub period: u32,
+}
+
 struct Layer {
     attention_norm: RmsNorm,
     attention: Attention,
@@ -31,6 +37,9 @@ struct Layer {
 pub(super) struct Decoder {
     embeddings: Embeddings,
     pub rotary: Rotary,
+    long_rope: Option<LongRope>,
+    pub query_growth: Option<Growth>,
+    pub max_context: usize,
     layers: Vec<Layer>,
     final_norm: RmsNorm,
 }
@@ -67,12 +76,40 @@ impl Decoder {
                 norm(weights, ["post_attention_layernorm", "ffn_norm|post_attention_norm"])?;
             Ok(Layer { attention_norm, attention, mlp_norm, feed_forward })
         };
+        let layers = (0..depth).map(layer).collect::<Result<_, LoadError>>()?;
+        let max_context = config.size(["max_position_embeddings", "context_length"])?;
+        let long_rope = LongRope::load(config, weights, heads.size, pairing)?;
         Ok(Self {
-            layers: (0..depth).map(layer).collect::<Result<_, LoadError>>()?,
-            rotary: rotary(config, weights, heads.size, pairing)?,
+            layers,
+            rotary: match &long_rope {
+                Some(long_rope) => long_rope.rotary(max_context),
+                None => rotary(config, weights, heads.size, pairing)?,
+            },
+            long_rope,
+            query_growth: None,
+            max_context,
             embeddings: Embeddings::load(config, weights, hidden)?,
             final_norm: norm(weights, ["norm", "output_norm"])?,
         })
+    }
+}
+
+impl Growth {
+    /// Leaves each row's excess over 1 in the first spare buffer. False if none has any.
+    fn write(&self, positions: &[u32], work: &mut Workspace) -> bool {
+        let applies = positions.iter().any(|&position| position >= self.period);
+        if applies {
+            let excess = |position: &u32| self.rate * ((position / self.period) as f32).ln_1p();
+            let excesses: Vec<_> = positions.iter().map(excess).collect();
+            work.executor.write(&excesses, 1, &mut work.spare[0]);
+        }
+        applies
+    }
+
+    fn apply(Heads { queries, size, .. }: Heads, work: &mut Workspace) {
+        let ([rows, ..], [excesses, copy, ..]) = (&mut work.scratch, &mut work.spare);
+        work.executor.columns(rows, 0..queries * size, copy);
+        work.executor.add(copy, Some(excesses), rows);
     }
 }
 
@@ -85,12 +122,27 @@ impl Architecture for Decoder {
         self.layers.iter().filter_map(|layer| layer.attention.state()).collect()
     }
 
+    fn max_context(&self) -> Option<usize> {
+        Some(self.max_context)
+    }
+
+    fn serve(&mut self, context: usize) {
+        if let Some(long_rope) = &self.long_rope {
+            self.rotary = long_rope.rotary(context);
+        }
+    }
+
     fn forward(&self, batch: &Batch, work: &mut Workspace) {
         self.embeddings.embed(batch, work);
         work.executor.rotary_angles(&self.rotary, batch.positions(), &mut work.angles);
+        let grows = self.query_growth.as_ref().is_some_and(|by| by.write(batch.positions(), work));
         for (index, layer) in self.layers.iter().enumerate() {
             layer.attention_norm.apply(work);
-            layer.attention.apply(&self.rotary, index, work);
+            layer.attention.prepare(&self.rotary, index, work);
+            if grows {
+                Growth::apply(layer.attention.heads, work);
+            }
+            layer.attention.finish(index, work);
             // Every cache is filled now, so only the wanted rows have anything left to do.
             if index + 1 == self.layers.len() {
                 work.executor.keep_rows(&mut work.hidden, batch.wanted_rows());

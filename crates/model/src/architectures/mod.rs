@@ -3,9 +3,17 @@
 
 mod bert;
 mod decoder;
+mod ernie;
+mod gemma3;
+mod gemma4;
+mod gpt_oss;
 mod llama;
+mod mistral;
 mod nomic_bert;
+mod phi3;
+mod qwen;
 mod qwen3_5;
+mod sandwich;
 
 use tokenmill_formats::Checkpoint;
 
@@ -19,12 +27,30 @@ type Load = fn(Config, Weights) -> Result<Box<dyn Architecture>, LoadError>;
 /// By `model_type`, or GGUF's `general.architecture`.
 const DECODERS: &[(&str, Load)] = &[
     ("llama", llama::load),
+    ("mistral", mistral::load),
+    ("ministral", mistral::load),
+    ("ministral3", mistral::load),
+    ("mistral3", mistral::load),
+    ("phi3", phi3::load),
+    ("ernie4_5", ernie::load),
+    ("qwen2", qwen::load),
+    ("qwen3", qwen::load),
+    ("qwen3_moe", qwen::load),
+    ("qwen3moe", qwen::load),
     ("qwen3_5", qwen3_5::load),
     ("qwen3_5_text", qwen3_5::load),
     ("qwen35", qwen3_5::load),
     ("qwen3_5_moe", qwen3_5::load),
     ("qwen3_5_moe_text", qwen3_5::load),
     ("qwen35moe", qwen3_5::load),
+    ("gemma3", gemma3::load),
+    ("gemma3_text", gemma3::load),
+    ("gemma4", gemma4::load),
+    ("gemma4_text", gemma4::load),
+    ("gemma4_unified", gemma4::load),
+    ("gemma4_unified_text", gemma4::load),
+    ("gpt_oss", gpt_oss::load),
+    ("gpt-oss", gpt_oss::load),
 ];
 const ENCODERS: &[(&str, Load)] = &[
     ("bert", bert::load),
@@ -46,6 +72,9 @@ pub(crate) trait Architecture: Send + Sync {
     fn max_context(&self) -> Option<usize> {
         None
     }
+
+    /// Hears the most tokens that a sequence will be given, before the first step.
+    fn serve(&mut self, _context: usize) {}
 
     /// Fills the caches, and leaves the wanted rows' final states in the workspace's `normed`.
     fn forward(&self, batch: &Batch, work: &mut Workspace);

@@ -130,6 +130,11 @@ impl Attention {
     /// `cache` is an index into the workspace's `caches`.
     pub fn apply(&self, rotary: &Rotary, cache: usize, work: &mut Workspace) {
         self.prepare(rotary, cache, work);
+        self.finish(cache, work);
+    }
+
+    /// The rest of [`Self::apply`] after [`Self::prepare`].
+    pub fn finish(&self, cache: usize, work: &mut Workspace) {
         self.attend(cache, work);
         work.executor.project(&work.scratch[1], [self.output.adding_to(&mut work.hidden)]);
     }

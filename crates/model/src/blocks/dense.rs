@@ -136,6 +136,8 @@ pub(crate) struct Embeddings {
     head: Option<Matrix>,
     /// The head's number, for adapters.
     site: Option<usize>,
+    /// Logits are bent so that they stay within this.
+    pub softcap: Option<f32>,
     pub gives_logits: bool,
     pub vocab_size: usize,
     pub hidden_size: usize,
@@ -146,8 +148,7 @@ impl Embeddings {
         const HEAD: Names = ["lm_head|language_model.lm_head", "output"];
         let mut embeddings = Self::table(config, weights, ["embed_tokens", "token_embd"], hidden)?;
         let is_for_text = !(weights.is_bare() || config.is_classifier());
-        let may_tie = config.flag(["tie_word_embeddings", ""])?;
-        let may_tie = may_tie.unwrap_or(config.is_gguf() || config.is_wrapped());
+        let may_tie = config.may_tie()?;
         let weights = weights.outside().sensitive();
         if (is_for_text && !may_tie) || weights.has(HEAD, "weight")? {
             embeddings.head = Some(weights.matrix(HEAD, embeddings.vocab_size, hidden)?);
@@ -171,7 +172,8 @@ impl Embeddings {
         let vocab_size = config.optional_size(["vocab_size", "vocab_size"])?;
         let vocab_size = vocab_size.map_or_else(|| weights.rows(names), Ok)?;
         let table = weights.sensitive().matrix(names, vocab_size, hidden_size)?;
-        Ok(Self { table, head: None, site: None, gives_logits: false, vocab_size, hidden_size })
+        let (head, site, softcap) = (None, None, None);
+        Ok(Self { table, head, site, softcap, gives_logits: false, vocab_size, hidden_size })
     }
 
     pub fn embed(&self, batch: &Batch, work: &mut Workspace) {
@@ -184,6 +186,11 @@ impl Embeddings {
         work.executor.matmul(&work.normed, &mut [product]);
         if let Some(site) = self.site {
             work.executor.adapt(site, &work.normed, &mut work.logits);
+        }
+        if let Some(cap) = self.softcap {
+            work.executor.scale(&mut work.logits, cap.recip());
+            work.executor.activate(Activation::Tanh, &mut work.logits, None);
+            work.executor.scale(&mut work.logits, cap);
         }
     }
 }

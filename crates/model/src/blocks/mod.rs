@@ -8,9 +8,13 @@ mod dense;
 mod encoder;
 mod experts;
 mod linear;
+mod long_rope;
 mod next_token;
+mod per_layer;
 mod rope;
 mod shared_expert;
+mod side_experts;
+mod windows;
 
 use std::ops::Range;
 
@@ -22,11 +26,15 @@ pub(crate) use dense::{Embeddings, Mlp, RmsNorm};
 pub(crate) use encoder::{Encoder, EncoderLayer, LayerNorm};
 pub(crate) use experts::Moe;
 pub(crate) use linear::{Linear, Runner};
+pub(crate) use long_rope::LongRope;
 pub(crate) use next_token::HeadInput;
 pub use next_token::has_next_token_head;
+pub(crate) use per_layer::{PerLayerEmbeddings, PerLayerInput, PerLayerSizes, per_layer_inputs};
 pub use rope::RopeSettings;
-pub(crate) use rope::{local_rotary, rotary, unscaled_rotary};
+pub(crate) use rope::{local_rotary, original_context, rotary, unscaled_rotary};
 pub(crate) use shared_expert::SharedExpert;
+pub(crate) use side_experts::SideExperts;
+pub(crate) use windows::{Windows, alternating_windows};
 
 /// Everything that a step writes. It is kept between steps, so that none has to allocate.
 pub(crate) struct Workspace {

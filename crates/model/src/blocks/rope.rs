@@ -26,7 +26,7 @@ macro_rules! scaling {
     };
 }
 
-const KIND: Names = [
+pub(super) const KIND: Names = [
     "rope_scaling.rope_type|rope_scaling.type|rope_parameters.full_attention.rope_type\
      |rope_parameters.rope_type|rope_parameters.type",
     "rope.scaling.type",
@@ -41,9 +41,13 @@ const SHARE: Names = [
      |rope_parameters.partial_rotary_factor|partial_rotary_factor",
     "",
 ];
-const FACTOR: Names = scaling!("factor", "rope.scaling.factor");
-const ORIGINAL_CONTEXT: Names =
-    scaling!("original_max_position_embeddings", "rope.scaling.original_context_length");
+pub(super) const FACTOR: Names = scaling!("factor", "rope.scaling.factor");
+const ORIGINAL_CONTEXT: Names = [
+    "original_max_position_embeddings|rope_scaling.original_max_position_embeddings\
+     |rope_parameters.full_attention.original_max_position_embeddings\
+     |rope_parameters.original_max_position_embeddings",
+    "rope.scaling.original_context_length",
+];
 
 /// GGUF stores Llama 3's scaling as one divisor per frequency.
 const DIVISORS: Names = ["", "rope_freqs"];
@@ -64,7 +68,7 @@ impl RopeSettings {
     }
 }
 
-fn base(config: Config) -> Result<f64, LoadError> {
+pub(super) fn base(config: Config) -> Result<f64, LoadError> {
     Ok(config.positive(BASE)?.unwrap_or(10_000.0))
 }
 
@@ -77,12 +81,12 @@ fn scaling(config: Config) -> Result<(String, Option<f64>), LoadError> {
     Ok((config.text(KIND)?.unwrap_or(unnamed.into()), factor))
 }
 
-fn plain_frequencies(base: f64, pairs: usize) -> Vec<f64> {
+pub(super) fn plain_frequencies(base: f64, pairs: usize) -> Vec<f64> {
     (0..pairs).map(|i| base.powf(-(i as f64) / pairs as f64)).collect()
 }
 
 /// How many pairs of a head turn.
-fn turning_pairs(config: Config, head_size: usize) -> Result<usize, LoadError> {
+pub(super) fn turning_pairs(config: Config, head_size: usize) -> Result<usize, LoadError> {
     const COUNT: Names = ["", "rope.dimension_count"];
     let share = config.positive(SHARE)?.unwrap_or(1.0);
     let count = config.optional_size(COUNT)?.unwrap_or((head_size as f64 * share) as usize);
@@ -94,7 +98,12 @@ fn turning_pairs(config: Config, head_size: usize) -> Result<usize, LoadError> {
     Ok(count / 2)
 }
 
-fn finish(frequencies: Vec<f64>, magnitude: f64, head_size: usize, pairing: Pairing) -> Rotary {
+pub(super) fn finish(
+    frequencies: Vec<f64>,
+    magnitude: f64,
+    head_size: usize,
+    pairing: Pairing,
+) -> Rotary {
     let frequencies = frequencies.into_iter().map(|frequency| frequency as f32).collect();
     Rotary { head_size, frequencies, magnitude: magnitude as f32, pairing }
 }
@@ -153,7 +162,8 @@ pub(crate) fn rotary(
         "llama3" => llama3(config, &mut frequencies, factor?)?,
         "yarn" => magnitude = yarn(config, &mut frequencies, factor?, base)?,
         other => {
-            let problem = format!("is {other:?}; supported: default, linear, llama3, yarn");
+            let problem =
+                format!("is {other:?}; supported: default, linear, llama3, longrope, yarn");
             return Err(config.invalid(KIND, problem));
         }
     }
@@ -175,7 +185,7 @@ fn stretch(frequencies: &mut [f64], factor: f64, share: impl Fn(f64, f64) -> f64
     }
 }
 
-fn original_context(config: Config) -> Result<f64, LoadError> {
+pub(crate) fn original_context(config: Config) -> Result<f64, LoadError> {
     let served = || config.size(["max_position_embeddings", "context_length"]);
     Ok(config.optional_size(ORIGINAL_CONTEXT)?.map_or_else(served, Ok)? as f64)
 }
@@ -209,16 +219,17 @@ fn yarn(config: Config, frequencies: &mut [f64], factor: f64, base: f64) -> Resu
     stretch(frequencies, factor, |pair, _| (pair - low) / width);
 
     let gain = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
-    config.require(["", "rope.scaling.yarn_log_multiplier"], &[0.into()])?;
+    let strength = |names| Ok::<_, LoadError>(config.number(names)?.filter(|&value| value != 0.0));
     let strengths = (
-        config.positive(scaling!("mscale", ""))?,
-        config.positive(scaling!("mscale_all_dim", ""))?,
+        strength(scaling!("mscale", ""))?.or(config.is_gguf().then_some(1.0)),
+        strength(scaling!("mscale_all_dim", "rope.scaling.yarn_log_multiplier"))?,
     );
     let derived = match strengths {
         (Some(own), Some(all)) => gain(own) / gain(all),
         _ => gain(1.0),
     };
-    Ok(config
-        .positive(scaling!("attention_factor", "rope.scaling.yarn_attn_factor"))?
-        .unwrap_or(derived))
+    let stated = config.positive(scaling!("attention_factor", "rope.scaling.yarn_attn_factor"))?;
+    // The converter puts vLLM's `attn_factor` here too, a correction below 1 that neither
+    // transformers nor llama.cpp applies.
+    Ok(stated.filter(|&stated| stated >= 1.0 || !config.is_gguf()).unwrap_or(derived))
 }

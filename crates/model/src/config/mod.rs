@@ -1,5 +1,10 @@
 //! A model's settings, from `config.json` or GGUF metadata.
 
+mod unread;
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
 use serde_json::Value;
 use tokenmill_backend::Activation;
 use tokenmill_formats::{Checkpoint, Value as Stored};
@@ -23,6 +28,7 @@ pub(crate) struct Config<'a> {
     checkpoint: &'a Checkpoint,
     architecture: &'a str,
     defaults: &'a Value,
+    asked: Option<&'a RefCell<HashSet<String>>>,
 }
 
 impl<'a> Config<'a> {
@@ -34,16 +40,23 @@ impl<'a> Config<'a> {
             }
         };
         let missing = || LoadError::Setting { key: key.into(), problem: "is missing".into() };
-        Ok(Self {
-            checkpoint,
-            architecture: architecture.ok_or_else(missing)?,
-            defaults: &Value::Null,
-        })
+        Ok(Self { architecture: architecture.ok_or_else(missing)?, ..Self::of_module(checkpoint) })
     }
 
     /// The settings of a further checkpoint that belongs to a model.
     pub fn of_module(checkpoint: &'a Checkpoint) -> Self {
-        Self { checkpoint, architecture: "", defaults: &Value::Null }
+        Self { checkpoint, architecture: "", defaults: &Value::Null, asked: None }
+    }
+
+    /// Notes the whole name of each setting that is looked up, for [`Self::judge_unread`].
+    pub fn recording(self, asked: &'a RefCell<HashSet<String>>) -> Self {
+        Self { asked: Some(asked), ..self }
+    }
+
+    fn record(&self, keys: impl IntoIterator<Item = String>) {
+        if let Some(asked) = self.asked {
+            asked.borrow_mut().extend(keys);
+        }
     }
 
     /// What stands in for settings that the file leaves out, by a folder's or by GGUF's name. A
@@ -64,6 +77,14 @@ impl<'a> Config<'a> {
         class.is_some_and(|class| class.ends_with("ForSequenceClassification"))
     }
 
+    /// Whether the embeddings may stand in for a missing output layer. A multimodal folder says so
+    /// in either of two places.
+    pub fn may_tie(&self) -> Result<bool, LoadError> {
+        const TIE: &str = "tie_word_embeddings";
+        let Checkpoint::Folder(folder) = self.checkpoint else { return Ok(true) };
+        Ok(self.flag([TIE, ""])?.unwrap_or(self.is_wrapped()) || folder.config()[TIE] == true)
+    }
+
     pub fn architecture(&self) -> &'a str {
         self.architecture
     }
@@ -81,9 +102,7 @@ impl<'a> Config<'a> {
     }
 
     pub fn optional_size(&self, names: Names) -> Result<Option<usize>, LoadError> {
-        let size = |value: &Value| value.as_u64().filter(|size| (1..=MAX_SIZE).contains(size));
-        let expected = format!("a whole number from 1 to {MAX_SIZE}");
-        self.read(names, &expected, |value| Some(size(value)? as usize))
+        self.read(names, &format!("a whole number from 1 to {MAX_SIZE}"), as_size)
     }
 
     /// A token's id, or another small number that may be 0. A negative one means none.
@@ -161,6 +180,11 @@ impl<'a> Config<'a> {
         self.find(names).0
     }
 
+    /// For a setting that is known to have no say.
+    pub fn ignore(&self, names: Names) {
+        self.find(names);
+    }
+
     /// For a setting that takes several forms.
     pub fn value(&self, names: Names) -> Option<Value> {
         self.find(names).1.filter(|value| !value.is_null())
@@ -172,6 +196,7 @@ impl<'a> Config<'a> {
             Checkpoint::Folder(folder) => folder.config(),
             Checkpoint::Gguf(gguf) => {
                 let key = format!("{}.{gguf_name}", self.architecture);
+                self.record([key.clone()]);
                 let value = gguf.metadata().get(&key).map(to_json);
                 return (key, value.or_else(|| self.defaults.get(gguf_name).cloned()));
             }
@@ -180,6 +205,7 @@ impl<'a> Config<'a> {
         let names = || folder_names.split('|');
         let paths = [inner, ""].map(|scope| names().map(move |name| format!("{scope}{name}")));
         let stored = paths.into_iter().flatten().map(|path| (nested(config, &path), path));
+        self.record(stored.clone().map(|(_, path)| path));
         let is_set = |value: Option<&Value>| value.is_some_and(|value| !value.is_null());
         if let Some((value, path)) = stored.clone().find(|(value, _)| is_set(*value)) {
             return (path, value.cloned());
@@ -188,6 +214,10 @@ impl<'a> Config<'a> {
         let default = names().filter(is_left_out).find_map(|name| nested(self.defaults, name));
         (format!("{inner}{}", names().next().unwrap_or_default()), default.cloned())
     }
+}
+
+pub(crate) fn as_size(value: &Value) -> Option<usize> {
+    Some(value.as_u64().filter(|size| (1..=MAX_SIZE).contains(size))? as usize)
 }
 
 fn nested<'a>(config: &'a Value, path: &str) -> Option<&'a Value> {

@@ -9,25 +9,53 @@ use tokenmill_model::{Batch, CacheType, Context, LoadOptions, Model, SequenceId,
 
 use crate::support::{fixture, load};
 
-const FAMILIES: [&str; 8] = [
+/// Every fixture that generates and has both formats.
+const FAMILIES: &[&str] = &[
+    "ernie4_5",
+    "gemma3",
+    "gemma3-deep",
+    "gemma4",
+    "gemma4-experts",
+    "gemma4-unified",
+    "gpt-oss",
     "llama",
-    "llama3",
     "llama-linear",
     "llama-yarn",
+    "llama3",
+    "ministral3",
+    "mistral",
+    "mistral3",
+    "phi3",
+    "phi3-long",
+    "qwen2",
+    "qwen3",
     "qwen3_5",
     "qwen3_5-moe",
     "qwen3_5-options",
     "qwen3_5-trained",
+    "qwen3_moe",
 ];
+/// GGUF has no place for the options that these are about.
+const FOLDERS_ONLY: &[&str] = &["ministral", "mistral-window", "qwen2-window", "qwen3_moe-options"];
 
-struct Expected {
-    tokens: Vec<u32>,
+pub fn every_file() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let folders = FAMILIES.iter().chain(FOLDERS_ONLY).map(|&family| (family, "hf"));
+    let converted = FAMILIES.iter().map(|&family| (family, "model.gguf"));
+    folders.chain(converted).chain([("llama", "split-00001-of-00003.gguf")])
+}
+
+pub struct Expected {
+    pub tokens: Vec<u32>,
     logprobs: Vec<f64>,
     last_logits: Vec<f64>,
 }
 
-fn expected(family: &str) -> Expected {
-    let text = std::fs::read(fixture(family).join("expected.json")).unwrap();
+pub fn expected(family: &str) -> Expected {
+    expected_in(&format!("{family}/expected.json"))
+}
+
+pub fn expected_in(path: &str) -> Expected {
+    let text = std::fs::read(fixture(path)).unwrap();
     let json: Value = serde_json::from_slice(&text).unwrap();
     let numbers = |key| serde_json::from_value::<Vec<f64>>(json[key].clone()).unwrap();
     let tokens = numbers("tokens").into_iter().map(|id| id as u32).collect();
@@ -44,13 +72,13 @@ fn feed(context: &mut Context, sequence: SequenceId, tokens: &[u32]) -> Vec<f32>
     context.step(&batch).unwrap().to_vec()
 }
 
-fn all_logits(model: Arc<Model>, tokens: &[u32]) -> Vec<f32> {
+pub fn all_logits(model: Arc<Model>, tokens: &[u32]) -> Vec<f32> {
     let mut context = Context::new(model, tokens.len(), CacheType::F16).unwrap();
     let sequence = context.memory().create(&[], 0);
     feed(&mut context, sequence, tokens)
 }
 
-fn mean_error(logits: &[f32], expected: &Expected) -> f64 {
+pub fn mean_error(logits: &[f32], expected: &Expected) -> f64 {
     let rows = logits.chunks(expected.last_logits.len());
     let errors =
         rows.zip(&expected.tokens[1..]).zip(&expected.logprobs).map(|((row, &next), wanted)| {
@@ -62,13 +90,13 @@ fn mean_error(logits: &[f32], expected: &Expected) -> f64 {
 
 #[test]
 fn every_format_matches_transformers() {
-    let files = FAMILIES.into_iter().flat_map(|family| [(family, "hf"), (family, "model.gguf")]);
-    for (family, file) in files.chain([("llama", "split-00001-of-00003.gguf")]) {
+    for (family, file) in every_file() {
         let expected = expected(family);
         for cpu in [Cpu::new(2), Cpu::scalar(2)] {
             let logits =
                 all_logits(model(&format!("{family}/{file}"), cpu, None), &expected.tokens);
             let error = mean_error(&logits, &expected);
+            println!("{family}/{file}: {error:.5}");
             assert!(error < 0.002, "{family}/{file}: mean logprob error {error}");
             let last = logits.iter().rev().zip(expected.last_logits.iter().rev());
             assert!(
@@ -94,15 +122,18 @@ fn quantising_at_load_trades_accuracy_for_size() {
 #[test]
 fn batching_chunking_and_threads_do_not_change_a_bit() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for quantize in [None, Some(WeightType::Q8_0), Some(WeightType::Q4_0)] {
-        let alone = model("llama/hf", Cpu::new(1), quantize);
+    let quantised = [Some(WeightType::Q8_0), Some(WeightType::Q4_0)];
+    for (index, (family, file)) in every_file().enumerate() {
+        let path = &format!("{family}/{file}");
+        let quantize = quantised[index % 2].filter(|_| file != "hf");
+        let alone = model(path, Cpu::new(1), quantize);
         let vocab = alone.info().vocab_size;
         let texts =
             [600, 300, 40].map(|len| (0..len).map(|_| rng.u32(..vocab as u32)).collect::<Vec<_>>());
         let wanted = texts.each_ref().map(|tokens| all_logits(alone.clone(), tokens));
 
         let mut context =
-            Context::new(model("llama/hf", Cpu::new(3), quantize), 1024, CacheType::F16).unwrap();
+            Context::new(model(path, Cpu::new(3), quantize), 1024, CacheType::F16).unwrap();
         let sequences = [(); 3].map(|()| context.memory().create(&[], 0));
         while context.memory().len(sequences[0]) < texts[0].len() {
             let (mut batch, mut expected) = (Batch::default(), Vec::<f32>::new());
@@ -113,7 +144,7 @@ fn batching_chunking_and_threads_do_not_change_a_bit() {
                 batch.push(sequence, start, &tokens[start..end], logits);
                 expected.extend(&wanted[(end - logits) * vocab..end * vocab]);
             }
-            assert!(context.step(&batch).unwrap() == expected, "{quantize:?}");
+            assert!(context.step(&batch).unwrap() == expected, "{path} {quantize:?}");
         }
     }
 }

@@ -9,9 +9,10 @@ use tokenmill_cpu::Cpu;
 use tokenmill_formats::{Checkpoint, SentenceFiles, WeightType};
 use tokenmill_model::{Abilities, Batch, CacheType, Context, Head, LoadOptions, Model, StepError};
 
+use crate::logits::every_file;
 use crate::support::{edited, fixture, load};
 
-const FAMILIES: [&str; 7] = [
+const FAMILIES: [&str; 8] = [
     "bert",
     "bert-classifier",
     "xlm-roberta",
@@ -19,6 +20,7 @@ const FAMILIES: [&str; 7] = [
     "nomic_bert",
     "llama-embedding",
     "llama-reward",
+    "qwen3-reward",
 ];
 
 struct Case {
@@ -92,6 +94,17 @@ fn largest_error(model: &Arc<Model>, cases: &[Case], key: &str) -> f32 {
 }
 
 #[test]
+fn every_decoder_embeds_however_its_input_is_cut() {
+    let cases = cases("qwen3-reward");
+    for (family, file) in every_file() {
+        let model = model(&fixture(family).join(file));
+        let whole = pool(&model, &cases, 4096);
+        assert_eq!(whole[0].len(), model.info().hidden_size, "{family}/{file}");
+        assert!(whole == pool(&model, &cases, 7), "{family}/{file}");
+    }
+}
+
+#[test]
 fn every_format_matches_its_reference() {
     let folders = FAMILIES.map(|family| (family, "hf", "output"));
     for (family, file, key) in folders.into_iter().chain([
@@ -103,7 +116,8 @@ fn every_format_matches_its_reference() {
         ("bert", "model.gguf", "pooled"),
     ]) {
         // A decoder's keys and values are rounded to 16 bits.
-        let tolerance = if family.starts_with("llama") { 5e-3 } else { 2e-5 };
+        let is_decoder = family.starts_with("llama") || family.starts_with("qwen");
+        let tolerance = if is_decoder { 5e-3 } else { 2e-5 };
         for cpu in [Cpu::new(2), Cpu::scalar(2)] {
             let model = load(&fixture(family).join(file), cpu, &LoadOptions::default()).unwrap();
             let error = largest_error(&model, &cases(family), key);

@@ -118,6 +118,22 @@ fn bad_sentence_transformers_files_are_named() {
 }
 
 #[test]
+fn unknown_maths_in_a_gguf_file_is_refused() {
+    let original = fs::read(fixture("llama/model.gguf")).unwrap();
+    let file = tempfile::NamedTempFile::with_suffix(".gguf").unwrap();
+    for (old, new) in [
+        ("llama.vocab_size", "llama.rope.alpha"),
+        ("tokenizer.ggml.merges", "llama.swiglu_clamp_at"),
+    ] {
+        let at = original.windows(old.len()).position(|bytes| bytes == old.as_bytes()).unwrap();
+        let bytes = [&original[..at], new.as_bytes(), &original[at + old.len()..]].concat();
+        fs::write(file.path(), bytes).unwrap();
+        let message = refusal(file.path()).unwrap();
+        assert!(message.contains(&format!("`{new}` is")), "{message}");
+    }
+}
+
+#[test]
 fn bad_gguf_settings_are_named() {
     let original = fs::read(fixture("llama/model.gguf")).unwrap();
     let file = tempfile::NamedTempFile::with_suffix(".gguf").unwrap();
