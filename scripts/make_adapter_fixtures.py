@@ -15,13 +15,16 @@ from typing import Any
 from unittest import mock
 
 import torch
-from make_fixtures import OUTPUT, VOCAB_SIZE, choose, write_json
+import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from tokenizers import Tokenizer
+
+from make_fixtures import OUTPUT, VOCAB_SIZE, choose, write_json
 
 PROMPT_TOKENS = 120
 REPLY_TOKENS = 8
+ENCODED_TOKENS = 6
 # The start of the assistant's turn and of no other, in the toy tokenizer's template.
 TRIGGER_TEXT = "<|im_start|>assistant"
 TRIGGER_PLACES = [20, 75]
@@ -32,7 +35,7 @@ class Adapter:
     base: str
     config: dict[str, Any]
     is_activated: bool = False
-    # llama.cpp's converter drops use_rslora and alpha_pattern.
+    # llama.cpp's converter drops use_rslora and alpha_pattern, and makes no adapter of Mistral 3's.
     has_gguf: bool = True
     dtype: torch.dtype = torch.float16
 
@@ -43,8 +46,7 @@ PROJECTIONS = [f"{name}_proj" for name in ["q", "k", "v", "o", "gate", "up", "do
 ADAPTERS = {
     "plain": Adapter(
         "llama",
-        EVERY_LAYER
-        | {"target_modules": [*PROJECTIONS, "lm_head"], "rank_pattern": {"v_proj": 5}},
+        EVERY_LAYER | {"target_modules": [*PROJECTIONS, "lm_head"], "rank_pattern": {"v_proj": 5}},
     ),
     "patterns": Adapter(
         "llama",
@@ -61,27 +63,42 @@ ADAPTERS = {
         dtype=torch.float32,
     ),
     "activated": Adapter("llama", EVERY_LAYER, is_activated=True, dtype=torch.bfloat16),
+    "fused": Adapter("phi3", EVERY_LAYER),
+    "multimodal": Adapter(
+        "mistral3", EVERY_LAYER | {"target_modules": PROJECTIONS[:4]}, has_gguf=False
+    ),
+    "hybrid": Adapter("qwen3_5", EVERY_LAYER, is_activated=True),
+    "hybrid-experts": Adapter(
+        "qwen3_5-moe",
+        EVERY_LAYER
+        | {"target_modules": r".*(_attn\.(in_proj_[za]|q_proj)|shared_expert[._].*(proj|gate))"},
+    ),
+    "windows": Adapter(
+        "gemma4", EVERY_LAYER | {"target_modules": r".*language_model.*(_proj|gate|projection)"}
+    ),
+    "encoder": Adapter(
+        "bert", EVERY_LAYER | {"target_modules": ["query", "value", "output.dense"]}
+    ),
 }
 
 
 def base_model(adapter: Adapter) -> Any:
     folder = OUTPUT / adapter.base / "hf"
-    return AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
-    )
+    kind = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
+    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
 
 
 def trigger(adapter: Adapter) -> list[int]:
-    from tokenizers import Tokenizer
-
     tokenizer = Tokenizer.from_file(str(OUTPUT / adapter.base / "hf" / "tokenizer.json"))
     return list(tokenizer.encode(TRIGGER_TEXT, add_special_tokens=False).ids)
 
 
 def write_adapter(name: str, adapter: Adapter, folder: Path) -> None:
     tokens = trigger(adapter) if adapter.is_activated else None
-    config = LoraConfig(task_type="CAUSAL_LM", alora_invocation_tokens=tokens, **adapter.config)
-    model = get_peft_model(base_model(adapter), config)
+    base = base_model(adapter)
+    task = "CAUSAL_LM" if base.can_generate() else "FEATURE_EXTRACTION"
+    config = LoraConfig(task_type=task, alora_invocation_tokens=tokens, **adapter.config)
+    model = get_peft_model(base, config)
     for key, parameter in model.named_parameters():
         if ".lora_" in key:
             torch.manual_seed(zlib.crc32(f"{name}/{key}".encode()))
@@ -98,39 +115,55 @@ def write_adapter(name: str, adapter: Adapter, folder: Path) -> None:
     save_file(tensors, weights)
     settings = json.loads((folder / "adapter_config.json").read_text(encoding="utf-8"))
     settings["base_model_name_or_path"] = adapter.base
-    settings["target_modules"] = sorted(settings["target_modules"])
+    if isinstance(settings["target_modules"], list):
+        settings["target_modules"].sort()
     write_json(folder / "adapter_config.json", settings)
 
 
-def write_expected(adapter: Adapter, folder: Path, path: Path) -> None:
-    """Scores random tokens with the adapter as it was saved, and continues them greedily."""
-    model = PeftModel.from_pretrained(base_model(adapter), folder)
-    torch.manual_seed(0)
+def rounded(values: torch.Tensor) -> list[float]:
+    return [round(value, 6) for value in values.flatten().tolist()]
+
+
+def encode(model: Any) -> dict[str, Any]:
+    tokens = torch.randint(model.config.vocab_size, (ENCODED_TOKENS,))
+    states = model(input_ids=tokens[None]).last_hidden_state
+    return {"tokens": tokens.tolist(), "states": rounded(states)}
+
+
+def score_and_continue(adapter: Adapter, model: Any) -> dict[str, Any]:
     tokens = torch.randint(3, VOCAB_SIZE, (PROMPT_TOKENS,))
     if adapter.is_activated:
         ids = torch.tensor(trigger(adapter))
         for place in TRIGGER_PLACES:
             tokens[place : place + len(ids)] = ids
+    logits = model(input_ids=tokens[None]).logits[0]
+    logprobs = logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])
+    whole = model.generate(
+        input_ids=tokens[None], max_new_tokens=REPLY_TOKENS, do_sample=False, eos_token_id=None
+    )
+    reply = whole[0, PROMPT_TOKENS:].tolist()
+    return {"tokens": tokens.tolist(), "logprobs": rounded(logprobs), "reply": reply}
+
+
+def write_expected(adapter: Adapter, folder: Path, path: Path) -> None:
+    """Runs random tokens through the adapter as it was saved, in float32."""
+    model = PeftModel.from_pretrained(base_model(adapter), folder)
+    torch.manual_seed(0)
     with torch.no_grad():
-        logits = model(input_ids=tokens[None]).logits[0]
-        whole = model.generate(
-            input_ids=tokens[None], max_new_tokens=REPLY_TOKENS, do_sample=False, eos_token_id=None
-        )
-    logprobs = logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])[:, 0]
-    expected = {
-        "base": adapter.base,
-        "tokens": tokens.tolist(),
-        "logprobs": [round(value, 6) for value in logprobs.tolist()],
-        "reply": whole[0, PROMPT_TOKENS:].tolist(),
-    }
-    write_json(path, expected, indent=None)
+        results = score_and_continue(adapter, model) if model.can_generate() else encode(model)
+    write_json(path, {"base": adapter.base} | results, indent=None)
 
 
 def convert(adapter: Adapter, folder: Path, path: Path) -> None:
+    from conversion.base import TextModel
+
     base = OUTPUT / adapter.base / "hf"
     dtype = "f16" if adapter.dtype == torch.float16 else "bf16"
     options = ["--base", str(base), "--outfile", str(path), "--outtype", dtype]
-    with mock.patch.object(sys, "argv", ["convert", str(folder), *options]):
+    with (
+        mock.patch.object(TextModel, "get_vocab_base_pre", return_value="smollm"),
+        mock.patch.object(sys, "argv", ["convert", str(folder), *options]),
+    ):
         runpy.run_module("convert_lora_to_gguf", run_name="__main__")
 
 

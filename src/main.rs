@@ -1,5 +1,6 @@
 //! The `tokenmill` command.
 
+mod adapters;
 mod batch;
 mod bench;
 mod budget;

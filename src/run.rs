@@ -1,12 +1,14 @@
 //! `tokenmill run`.
 
 use std::io::{self, IsTerminal, Read};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
 use tokenmill_chat::prompt::{Conversation, Message};
 use tokenmill_chat::reply::{
-    Finish, GenerateError, Generator, Prompt, Reply, Request, SamplingOverrides, SubmitError,
+    Adapter, Finish, GenerateError, Generator, Prompt, Reply, Request, SamplingOverrides,
+    SubmitError,
 };
 use tokio::signal::ctrl_c;
 
@@ -54,6 +56,7 @@ pub fn run(mut args: Args) -> Result<()> {
         "the prompt is empty. Give one after the model's name, or pipe one in"
     );
 
+    let adapter = args.extras.adapters.only()?;
     let loaded = Loaded::with_extras(&args.model, &args.load, &args.extras)?;
     loaded.ensure_generates()?;
     let templated = loaded.has_chat_template();
@@ -64,7 +67,9 @@ pub fn run(mut args: Args) -> Result<()> {
         ensure!(args.system.is_none(), "this model has no chat template. Leave out --system");
         note("note: this model has no chat template, so it continues the text that it is given");
     }
-    let mut chat = Chat { generator: loaded.start()?, templated, turns: Vec::new(), args };
+    let generator = loaded.start()?;
+    let adapter = generator.adapter(adapter.as_deref());
+    let mut chat = Chat { generator, adapter, templated, turns: Vec::new(), args };
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
@@ -96,6 +101,7 @@ fn piped_prompt() -> Result<String> {
 
 struct Chat {
     generator: Generator,
+    adapter: Option<Arc<Adapter>>,
     args: Args,
     templated: bool,
     /// Each question so far, with its answer.
@@ -148,7 +154,8 @@ impl Chat {
     fn ask(&self, question: &str, if_too_long: &str) -> Result<Reply> {
         let Args { temperature, seed, max_tokens, .. } = self.args;
         let sampling = SamplingOverrides { temperature, seed, ..SamplingOverrides::default() };
-        let request = Request { sampling, max_tokens, ..Request::new(self.prompt(question)) };
+        let (adapter, prompt) = (self.adapter.clone(), self.prompt(question));
+        let request = Request { sampling, max_tokens, adapter, ..Request::new(prompt) };
         self.generator.generate(request).map_err(|error| match error {
             GenerateError::Submit(SubmitError::TooLong { .. })
             | GenerateError::FarTooLong { .. } => anyhow!("{error}. {if_too_long}"),

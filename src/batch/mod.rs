@@ -68,7 +68,7 @@ pub fn run_batch(args: &Args) -> Result<ExitCode> {
     let mut output = Output::open(&args.output, input.handle.as_ref())?;
     let Args { split_completions, cl100k_input, .. } = *args;
     let settings = Settings { split_completions, cl100k_input, ..Settings::default() };
-    let digest = args.model.digest(files.checkpoint(), &settings);
+    let digest = args.model.digest(&files, &settings);
     let total = input.rows;
     let mut entries = input.entries(digest.with_context(|| format!("cannot read {source}"))?)?;
     let (earlier, first) = match args.overwrite {

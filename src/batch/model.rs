@@ -40,18 +40,17 @@ pub struct ModelArgs {
 impl ModelArgs {
     /// Part of the output's format. It covers the files' content, so they may be moved or renamed,
     /// and the flags that say what a request means. Those for speed and memory may change.
-    pub fn digest(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<ModelDigest> {
+    pub fn digest(&self, files: &Files, settings: &Settings) -> Result<ModelDigest> {
         let mut hasher = blake3::Hasher::new();
         hasher.update(match self.load.quant {
             None => b"none",
             Some(Quant::Q8_0) => b"q8_0",
             Some(Quant::Q4_0) => b"q4_0",
         });
-        if let Checkpoint::Folder(folder) = checkpoint {
-            hasher.update(folder.config().to_string().as_bytes());
-        }
-        for path in checkpoint.weight_files() {
-            hasher.update_reader(File::open(path)?)?;
+        add_content(&mut hasher, files.checkpoint())?;
+        for adapter in &files.adapters {
+            hasher.update(format!("\nlora={}", json!(adapter.name())).as_bytes());
+            add_content(&mut hasher, &adapter.checkpoint)?;
         }
         let sampling = self.defaults.sampling();
         let flags = [
@@ -80,6 +79,7 @@ impl ModelArgs {
     pub fn start(&self, files: Files) -> Result<OneModel> {
         let mut loaded = files.load(&Processor::new(self.load.threads), None)?;
         loaded.name = self.alias.clone().unwrap_or(loaded.name);
+        self.extras.adapters.check_names(&[&loaded.name])?;
         (loaded.engine.max_running, loaded.engine.max_waiting) = (self.max_running, MAX_WAITING);
         loaded.sampling = self.defaults.sampling().or(loaded.sampling);
         // A larger cache would go on filling with finished rows for as long as the file lasts.
@@ -92,19 +92,31 @@ impl ModelArgs {
         note(loaded.memory_plan());
         let id = loaded.name.clone();
         let generator = loaded.start()?.with_default_max_tokens(self.defaults.max_tokens);
-        Ok(OneModel { id, generator: Arc::new(generator) })
+        Ok(OneModel { id, adapters: self.extras.adapters.names(), generator: Arc::new(generator) })
     }
+}
+
+fn add_content(hasher: &mut blake3::Hasher, checkpoint: &Checkpoint) -> Result<()> {
+    if let Checkpoint::Folder(folder) = checkpoint {
+        hasher.update(folder.config().to_string().as_bytes());
+    }
+    for path in checkpoint.weight_files() {
+        hasher.update_reader(File::open(path)?)?;
+    }
+    Ok(())
 }
 
 pub struct OneModel {
     pub id: String,
+    pub adapters: Vec<String>,
     pub generator: Arc<Generator>,
 }
 
 impl Models for OneModel {
     fn list(&self) -> Vec<Listing> {
         let context = Some(self.generator.engine().context());
-        vec![Listing { id: self.id.clone(), aliases: Vec::new(), adapters: Vec::new(), context }]
+        let (id, adapters) = (self.id.clone(), self.adapters.clone());
+        vec![Listing { id, aliases: Vec::new(), adapters, context }]
     }
 
     fn loaded(&self, _id: &str) -> Option<Arc<Generator>> {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use tokenmill_chat::reply::{Generator, SamplingOverrides};
 use tokenmill_cpu::Cpu;
-use tokenmill_engine::{Batch, Core, CoreError, Engine, EngineOptions, Memory, Page};
+use tokenmill_engine::{Batch, Core, CoreError, Engine, EngineOptions, Memory, Page, PageKind};
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::{CacheType, Context, LoadOptions, Model};
 use tokenmill_tokenizer::Tokenizer;
@@ -36,11 +36,11 @@ impl Core for Dying {
         Core::step(&mut self.inner, batch)
     }
 
-    fn save_page(&mut self, _: Page) -> Vec<u8> {
+    fn save_page(&mut self, _: PageKind, _: Page) -> Vec<u8> {
         unreachable!("there is no disk cache")
     }
 
-    fn restore_page(&mut self, _: Page, _: &[u8]) -> bool {
+    fn restore_page(&mut self, _: PageKind, _: Page, _: &[u8]) -> bool {
         unreachable!("there is no disk cache")
     }
 }

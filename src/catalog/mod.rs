@@ -218,7 +218,7 @@ impl Models for Catalog {
         let listing = |(Slot { config, .. }, state): (&Slot, &State)| Listing {
             id: config.id.clone(),
             aliases: config.aliases.clone(),
-            adapters: Vec::new(),
+            adapters: config.settings.extras.adapters.names(),
             context: state.context.or(config.settings.load.ctx),
         };
         self.slots.iter().zip(lock(&self.states).iter()).map(listing).collect()

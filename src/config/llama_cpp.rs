@@ -23,7 +23,8 @@ const RENAMED: [[&str; 2]; 3] =
     [["model_alias", "alias"], ["ssl_certfile", "tls_cert"], ["ssl_keyfile", "tls_key"]];
 
 /// Those that [`translate`] has a rule for.
-const CONVERTED: [&str; 10] = [
+const CONVERTED: [&str; 11] = [
+    "lora_path",
     "embedding",
     "n_ctx",
     "n_threads",
@@ -39,7 +40,7 @@ const CONVERTED: [&str; 10] = [
 const CACHING: &str = "prompts are always cached. See --cache-memory and --disk-cache";
 
 /// Settings that have no meaning here, by the reason.
-const NO_EFFECT: [(&str, &[&str]); 9] = [
+const NO_EFFECT: [(&str, &[&str]); 10] = [
     (
         "models run on this machine's CPU",
         &["n_gpu_layers", "split_mode", "main_gpu", "tensor_split", "offload_kqv", "rpc_servers"],
@@ -62,6 +63,7 @@ const NO_EFFECT: [(&str, &[&str]); 9] = [
     ("requests run side by side", &["interrupt_requests"]),
     ("streams always send keep-alive comments", &["disable_ping_events"]),
     ("routes are served from /, so a proxy must strip its prefix", &["root_path"]),
+    ("an adapter is computed beside the weights, whatever their type", &["lora_base"]),
     ("see --log-level", &["verbose"]),
 ];
 
@@ -69,9 +71,7 @@ pub const ROPE: &str = "RoPE always follows the model's files";
 const TOKENIZER: &str = "the tokenizer is always the model's own. See --chat-template";
 
 /// Settings that would change replies, each with the value that asks for nothing.
-const UNSUPPORTED: [(&str, Option<f64>, &str); 12] = [
-    ("lora_path", None, "adapters are not supported"),
-    ("lora_base", None, "adapters are not supported"),
+const UNSUPPORTED: [(&str, Option<f64>, &str); 10] = [
     ("clip_model_path", None, "images are not supported"),
     ("kv_overrides", None, "a model's metadata cannot be changed"),
     ("hf_tokenizer_config_path", None, TOKENIZER),
@@ -135,6 +135,12 @@ pub fn translate(given: &Given, neighbours: &[Given]) -> Result<Translation> {
     Ok(match key {
         "embedding" if is_on(value) => Covered,
         "embedding" => NoEffect("every model that can make embeddings serves them"),
+        "lora_path" => match value.as_str() {
+            Some("") => Covered,
+            // An adapter with no name, even if its path has an equals sign.
+            Some(path) => Becomes("lora", format!("={path}").into()),
+            None => return Err(given.error("give a path, in quotes")),
+        },
         "n_ctx" if number(value) == Some(0.0) => Becomes("ctx", Value::Null),
         "n_ctx" => Becomes("ctx", value.clone()),
         "n_threads" if number(value) == Some(-1.0) => {

@@ -121,13 +121,16 @@ fn number_namesakes(models: &mut [ModelConfig], warnings: &mut Warnings) {
 fn check_names(models: &[ModelConfig]) -> Result<()> {
     let mut owners = HashMap::new();
     for (index, model) in models.iter().enumerate() {
-        for name in [&model.id].into_iter().chain(&model.aliases) {
+        let (own, adapters) =
+            ([&model.id].into_iter().chain(&model.aliases), &model.settings.extras.adapters);
+        adapters.check_names(&Vec::from_iter(own.clone().map(String::as_str)))?;
+        for name in own.cloned().chain(adapters.names()) {
             ensure!(
                 name != "default" || index == 0,
                 "models[{index}] is called `default`, which always means the first model. Give \
                  it another alias, or move it to the front"
             );
-            match owners.insert(name, index) {
+            match owners.insert(name.clone(), index) {
                 None => {}
                 Some(first) if first == index => bail!("the alias `{name}` is given twice"),
                 Some(first) => bail!(

@@ -68,7 +68,8 @@ impl Batch {
     /// have several adapters, each once.
     pub fn adapt(&mut self, adapter: &Arc<Adapter>, scale: f32, start: usize) {
         // A row's terms are summed in this order, which must not depend on the other spans.
-        let order = |it: &Arc<Adapter>, scale: f32| (*it.digest(), scale.to_bits(), Arc::as_ptr(it));
+        let order =
+            |it: &Arc<Adapter>, scale: f32| (*it.digest(), scale.to_bits(), Arc::as_ptr(it));
         let own = order(adapter, scale);
         let found = self.adapted.binary_search_by_key(&own, |it| order(&it.adapter, it.scale));
         let place = found.unwrap_or_else(|place| {

@@ -11,7 +11,7 @@ use super::order::{GgufOrder, Sources, family};
 use super::pairs::{self, Pair, check_shape};
 use super::settings::Settings;
 use super::{Adapter, Term};
-use crate::config::Config;
+use crate::config::{Config, Names};
 use crate::weights::{Origin, View};
 use crate::{LoadError, Model};
 
@@ -44,7 +44,8 @@ impl Adapter {
     pub fn load(model: &Model, files: &Checkpoint) -> Result<Self, AdapterError> {
         let (info, is_gguf) = (model.info(), matches!(files, Checkpoint::Gguf(_)));
         let (settings, ours) = (Settings::read(files, info.vocab_size)?, info.architecture);
-        if let Some(theirs) = settings.architecture.clone().filter(|it| family(it) != family(ours)) {
+        if let Some(theirs) = settings.architecture.clone().filter(|it| family(it) != family(ours))
+        {
             return Err(AdapterError::Architecture { theirs, ours });
         }
         let order = match is_gguf == model.sites.is_gguf {
@@ -63,12 +64,20 @@ impl Adapter {
                 continue;
             };
             used.insert(&pair.module);
-            let module = origin.unfused.unwrap_or(origin.names)[0];
+            let module = own_names(origin)[0];
             let sources = order.sources(module, origin.shape, model.sites.is_gguf);
             reader.hasher.update(&(site as u64).to_le_bytes());
             terms.push(Some(reader.term(pair, view, sources, &settings)?));
         }
-        if let Some(stray) = pairs.values().find(|pair| !used.contains(&pair.module)) {
+        // Gemma 4's layers that read another's cache were once saved with projections of their own.
+        let is_idle = |name: &str| {
+            let layer = ["k_proj", "v_proj", "attn_k", "attn_v"].map(|it| name.strip_suffix(it));
+            let layer = layer.into_iter().flatten().next().filter(|_| family(ours) == "gemma4");
+            let mut origins = model.sites.origins.iter().flatten();
+            layer.is_some_and(|layer| origins.any(|it| names(it, is_gguf)[0].0.starts_with(layer)))
+        };
+        let mut strays = pairs.iter().filter(|(_, pair)| !used.contains(&pair.module));
+        if let Some((_, stray)) = strays.find(|(name, _)| !is_idle(name)) {
             return Err(pairs::unusable(stray.down.name()));
         }
         if used.is_empty() {
@@ -81,6 +90,10 @@ impl Adapter {
         let (sites, digest) = (Arc::clone(&model.sites), hasher.finalize().into());
         Ok(Self { sites, terms, trigger: settings.trigger, digest, weight_bytes })
     }
+}
+
+fn own_names(origin: &Origin) -> Names {
+    origin.unfused.unwrap_or(origin.names)
 }
 
 /// What an adapter may call a projection, and which of the rows under that name are its own.
@@ -110,10 +123,11 @@ fn find<'a>(
 
 /// Models of one width differ only in depth, so shapes alone do not tell their adapters apart.
 fn check_depth(sites: &Sites, terms: &[Option<Term>]) -> Result<(), AdapterError> {
-    let all = || sites.origins.iter().zip(terms).filter_map(|(it, term)| Some((it.as_ref()?, term)));
+    let all =
+        || sites.origins.iter().zip(terms).filter_map(|(it, term)| Some((it.as_ref()?, term)));
     let changed = all().filter(|(_, term)| term.is_some());
-    let kinds: HashSet<_> = changed.map(|(origin, _)| origin.names).collect();
-    match all().find(|(origin, term)| term.is_none() && kinds.contains(&origin.names)) {
+    let kinds: HashSet<_> = changed.map(|(origin, _)| own_names(origin)).collect();
+    match all().find(|(origin, term)| term.is_none() && kinds.contains(&own_names(origin))) {
         Some((origin, _)) => Err(AdapterError::TooShallow(names(origin, false).remove(0).0)),
         None => Ok(()),
     }
@@ -138,7 +152,10 @@ impl Reader<'_> {
         check_shape(up, [view.total, rank])?;
         let stated = settings.rank(module).unwrap_or(rank as f64);
         if stated != rank as f64 {
-            return Err(tensor(up.name(), format!("has rank {rank}, but the settings say {stated}")));
+            return Err(tensor(
+                up.name(),
+                format!("has rank {rank}, but the settings say {stated}"),
+            ));
         }
         if !(1..=MAX_RANK).contains(&rank) {
             return Err(tensor(up.name(), format!("has rank {rank}, not 1 to {MAX_RANK}")));

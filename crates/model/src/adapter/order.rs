@@ -7,8 +7,17 @@ use crate::LayerState;
 
 /// The families whose projections the converter leaves as they are.
 const UNCHANGED: [&str; 11] = [
-    "bert", "ernie45", "ernie45moe", "gemma3", "gemma4", "gptoss", "nomicbert", "phi3", "qwen2",
-    "qwen3", "qwen3moe",
+    "bert",
+    "ernie45",
+    "ernie45moe",
+    "gemma3",
+    "gemma4",
+    "gptoss",
+    "nomicbert",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen3moe",
 ];
 
 /// One name for what a folder and GGUF call an architecture.
@@ -41,16 +50,18 @@ impl GgufOrder {
     /// `None` for a family that nobody has compared with the converter.
     pub fn of(architecture: &str, layers: &[LayerState]) -> Option<Self> {
         let family = family(architecture);
-        layers.iter().find_map(|layer| match (family.as_str(), *layer) {
-            ("llama", LayerState::Paged(shape) | LayerState::Windowed(shape, _)) => {
-                Some(Self::Pairs(shape.head_size))
-            }
-            ("qwen35" | "qwen35moe", LayerState::Recurrent(StateShape::Delta(shape))) => {
-                Some(Self::Tiled(shape))
-            }
-            _ => None,
-        })
-        .or(UNCHANGED.contains(&family.as_str()).then_some(Self::Unchanged))
+        layers
+            .iter()
+            .find_map(|layer| match (family.as_str(), *layer) {
+                ("llama", LayerState::Paged(shape) | LayerState::Windowed(shape, _)) => {
+                    Some(Self::Pairs(shape.head_size))
+                }
+                ("qwen35" | "qwen35moe", LayerState::Recurrent(StateShape::Delta(shape))) => {
+                    Some(Self::Tiled(shape))
+                }
+                _ => None,
+            })
+            .or(UNCHANGED.contains(&family.as_str()).then_some(Self::Unchanged))
     }
 
     /// `module` is the weight's name in a folder. The adapter is in the other format.

@@ -11,8 +11,8 @@ const PEFT_PREFIX: &str = "base_model.model.";
 const PEFT_ENDINGS: [&str; 2] = [".lora_A.weight", ".lora_B.weight"];
 const GGUF_ENDINGS: [&str; 2] = [".weight.lora_a", ".weight.lora_b"];
 
-/// When the head is a target, PEFT saves the model's frozen head and embeddings along with it.
-const COPIES: [&str; 2] = ["lm_head.base_layer.weight", "embed_tokens.weight"];
+/// When the head is a target, PEFT saves the model's frozen one along with it.
+const HEAD_COPY: &str = "lm_head.base_layer.weight";
 
 pub(super) struct Pair {
     /// The whole name, which PEFT's patterns are matched against.
@@ -21,13 +21,12 @@ pub(super) struct Pair {
     pub up: Tensor,
 }
 
-/// By each module's name within the text model. `table` is the shape of the model's embeddings.
+/// By each module's name within the text model. `head` is the shape of the model's output head.
 pub(super) fn read(
     files: &Checkpoint,
-    table: [usize; 2],
+    head: [usize; 2],
 ) -> Result<BTreeMap<String, Pair>, AdapterError> {
     let endings = if matches!(files, Checkpoint::Gguf(_)) { GGUF_ENDINGS } else { PEFT_ENDINGS };
-    let has_head = files.tensor_names().any(|name| name.ends_with("lm_head.lora_A.weight"));
     let find = |name: &str| files.tensor(name)?.ok_or_else(|| tensor(name, "is missing"));
     let mut pairs = BTreeMap::new();
     for name in files.tensor_names() {
@@ -35,8 +34,8 @@ pub(super) fn read(
         if TOWERS.iter().any(|tower| short.starts_with(tower)) {
             continue;
         }
-        if has_head && COPIES.contains(&short) {
-            check_shape(&find(name)?, table)?;
+        if short == HEAD_COPY {
+            check_shape(&find(name)?, head)?;
             continue;
         }
         let Some(stem) = endings.iter().find_map(|ending| name.strip_suffix(ending)) else {
@@ -82,5 +81,8 @@ pub(super) fn unusable(name: &str) -> AdapterError {
     } else {
         return tensor(name, "fits none of this model's projections; it may be for another model");
     };
-    tensor(name, format!("changes {what}, which is not supported; merge the adapter into its model"))
+    tensor(
+        name,
+        format!("changes {what}, which is not supported; merge the adapter into its model"),
+    )
 }

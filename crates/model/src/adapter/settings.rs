@@ -114,7 +114,9 @@ impl Settings {
             trigger,
             architecture: None,
             spans_all_layers: targets.is_some_and(|names| names.iter().all(is_bare_name))
-                && ["layers_to_transform", "exclude_modules"].iter().all(|key| is_off(&config[key])),
+                && ["layers_to_transform", "exclude_modules"]
+                    .iter()
+                    .all(|key| is_off(&config[key])),
             alpha: Some(Patterned::read(config, "lora_alpha", "alpha_pattern")?),
             rank: Some(Patterned::read(config, "r", "rank_pattern")?),
             is_stabilised: config["use_rslora"] == true,
@@ -149,7 +151,8 @@ impl Patterned {
         let usual = usual.ok_or_else(|| setting(key, "must be a number"))?;
         let invalid = |problem: &str| setting(patterns_key, problem);
         let pattern = |(pattern, value): (&String, &Value)| {
-            let unreadable = |_| invalid(&format!("has {pattern:?}, a pattern that cannot be read"));
+            let unreadable =
+                |_| invalid(&format!("has {pattern:?}, a pattern that cannot be read"));
             let regex = Regex::new(&format!(r"^(.*\.)?({pattern})$")).map_err(unreadable)?;
             Ok((regex, value.as_f64().ok_or_else(|| invalid("must give a number to each name"))?))
         };
