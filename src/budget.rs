@@ -298,8 +298,16 @@ mod tests {
         ];
         let (trained_context, max_context, mut served) = (1 << 17, 1 << 17, 0);
         for footprints in kinds[1..].iter().flat_map(|&own| kinds.map(|draft| [own, draft])) {
-            for (bytes, context) in (24..36).flat_map(|it| [None, Some(100), Some(50_000)].map(|context| (1 << it, context))) {
-                let demand = Demand { context, cache_bytes: Some(bytes), trained_context, max_context, footprints };
+            for (bytes, context) in (24..36)
+                .flat_map(|it| [None, Some(100), Some(50_000)].map(|context| (1 << it, context)))
+            {
+                let demand = Demand {
+                    context,
+                    cache_bytes: Some(bytes),
+                    trained_context,
+                    max_context,
+                    footprints,
+                };
                 let Ok(budget) = Budget::new(demand, Room::alone(None)) else {
                     assert!(demand.bytes_for(context.unwrap_or(1), 0) > bytes);
                     continue;

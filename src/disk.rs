@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::HumanBytes;
-use tokenmill_engine::{DiskCache, PAGE_TOKENS};
+use tokenmill_engine::DiskCache;
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::{CacheType, Context, Model};
 
@@ -68,14 +68,14 @@ impl Folder<'_> {
         checkpoint: &Checkpoint,
         cache_type: CacheType,
     ) -> Result<DiskCache> {
-        let page_bytes = (model.cache_bytes_per_token(cache_type) * PAGE_TOKENS) as u64;
+        let page_bytes = model.footprint(cache_type).page_bytes.iter().sum::<usize>() as u64;
         ensure!(
             self.max_bytes > page_bytes,
             "--disk-cache-size is {}, and one entry takes over {}. Raise it",
             HumanBytes(self.max_bytes),
             HumanBytes(page_bytes),
         );
-        let context = Context::new(Arc::clone(model), PAGE_TOKENS, cache_type)?;
+        let context = Context::with_capacity(Arc::clone(model), [1; 3], cache_type)?;
         let fingerprint = context.fingerprint(checkpoint).context("cannot hash the weights")?;
         DiskCache::open(self.path, self.max_bytes, fingerprint)
             .with_context(|| format!("cannot open --disk-cache {}", self.path.display()))

@@ -109,10 +109,10 @@ fn unusable(name: &str) -> String {
 }
 
 impl Draft {
-    pub fn start(self, cache_tokens: usize, cache_type: CacheType) -> Result<Drafting> {
+    pub fn start(self, capacity: [usize; 3], cache_type: CacheType) -> Result<Drafting> {
         let source = match self.model {
             Some(model) => {
-                DraftSource::Model(Box::new(Context::new(model, cache_tokens, cache_type)?))
+                DraftSource::Model(Box::new(Context::with_capacity(model, capacity, cache_type)?))
             }
             None if self.uses_head => DraftSource::Head,
             None => DraftSource::PromptLookup,

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::executor::block_on_stream;
 use indicatif::HumanBytes;
 use tokenmill_engine::{Engine, EngineOptions, Event, Job, PAGE_TOKENS};
+use tokenmill_model::Footprint;
 use tokenmill_sampling::SamplingParams;
 
 use super::Args;
@@ -48,8 +49,8 @@ pub fn bench(model: &str, args: &Args, started: Instant) -> Result<()> {
     let mut loaded = Loaded::new(model, &args.load)?;
     loaded.ensure_generates()?;
     note(format_args!("Loaded {loaded}"));
-    let cache_tokens = fit_cache(&mut loaded, args)?;
-    let (model, threads, cache_type) = (loaded.model.clone(), loaded.threads, loaded.cache_type);
+    let cache_bytes = fit_cache(&mut loaded, args)?;
+    let (model, threads) = (loaded.model.clone(), loaded.threads);
     let (name, kernels) = (loaded.name.clone(), loaded.kernels.clone());
     let generator = loaded.start()?;
     let engine = generator.engine();
@@ -68,7 +69,6 @@ pub fn bench(model: &str, args: &Args, started: Instant) -> Result<()> {
     }
 
     let weight_bytes = model.info().weight_bytes as u64;
-    let cache_bytes = (cache_tokens * model.cache_bytes_per_token(cache_type)) as u64;
     let peak = tokenmill_platform::peak_resident_memory();
     let decode = median(decode);
     let report = Report {
@@ -93,8 +93,8 @@ pub fn bench(model: &str, args: &Args, started: Instant) -> Result<()> {
 }
 
 /// Shrinks the cache to one round, so that the prompts of earlier rounds do not stay in memory.
-/// Returns the tokens that a round fills.
-fn fit_cache(loaded: &mut Loaded, args: &Args) -> Result<usize> {
+/// Returns the bytes that a round fills.
+fn fit_cache(loaded: &mut Loaded, args: &Args) -> Result<u64> {
     let budget = &mut loaded.budget;
     let length = args.prompt_tokens.saturating_add(args.output_tokens);
     ensure!(
@@ -113,7 +113,9 @@ fn fit_cache(loaded: &mut Loaded, args: &Args) -> Result<usize> {
         budget.cache_tokens
     );
     (budget.context, budget.cache_tokens) = (length, needed);
-    Ok(filled)
+    budget.covered_tokens = budget.covered_tokens.min(args.users * Footprint::USUAL_TOKENS);
+    let footprint = loaded.model.footprint(loaded.cache_type);
+    Ok(footprint.bytes(filled, budget.covered_tokens).iter().sum())
 }
 
 /// Random ids share no prefix with an earlier round.

@@ -83,8 +83,13 @@ impl Loaded {
             (self.budget.bytes(self.footprints), self.budget.capacity(self.footprints[0]));
         let pools = [(windows, "windows".into()), (states, format!("{count} recurrent states"))];
         let pools = pools.iter().filter(|(bytes, _)| *bytes > 0);
-        let pools: Vec<_> = pools.map(|(bytes, name)| format!("{} for {name}", HumanBytes(*bytes))).collect();
-        let pools = if pools.is_empty() { String::new() } else { format!(", including {}", pools.join(" and ")) };
+        let pools: Vec<_> =
+            pools.map(|(bytes, name)| format!("{} for {name}", HumanBytes(*bytes))).collect();
+        let pools = if pools.is_empty() {
+            String::new()
+        } else {
+            format!(", including {}", pools.join(" and "))
+        };
         format!(
             "Memory: {} of weights{adapters}{}, and up to {} of {} cache for {tokens} tokens ({}){pools}",
             weights(&self.model),

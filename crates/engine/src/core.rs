@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tokenmill_model::{Abilities, Batch, Context, Memory, Page, Pooler};
+use tokenmill_model::{Abilities, Batch, Context, Memory, Page, PageKind, Pooler};
 
 use crate::Pooling;
 
@@ -20,13 +20,13 @@ pub trait Core: Send + 'static {
 
     /// Makes the memory's pending copies, computes the batch into slots that the caller has
     /// reserved, and advances each sequence. Gives `vocab_size` logits for each wanted row.
-    /// On failure no sequence has advanced.
+    /// On failure no sequence has advanced, though its state may be torn.
     fn step(&mut self, batch: &Batch) -> Result<&[f32], CoreError>;
 
-    fn save_page(&mut self, page: Page) -> Vec<u8>;
+    fn save_page(&mut self, kind: PageKind, page: Page) -> Vec<u8>;
 
     /// False if the bytes are not a page of this core. All zeros is an empty page.
-    fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool;
+    fn restore_page(&mut self, kind: PageKind, page: Page, bytes: &[u8]) -> bool;
 
     /// For [`crate::DraftSource::Head`], like the next. See [`Context::step_head`].
     fn step_head(
@@ -76,12 +76,12 @@ impl Core for Context {
         Ok(self.step(batch)?)
     }
 
-    fn save_page(&mut self, page: Page) -> Vec<u8> {
-        self.save_page(page)
+    fn save_page(&mut self, kind: PageKind, page: Page) -> Vec<u8> {
+        self.save_page(kind, page)
     }
 
-    fn restore_page(&mut self, page: Page, bytes: &[u8]) -> bool {
-        self.restore_page(page, bytes)
+    fn restore_page(&mut self, kind: PageKind, page: Page, bytes: &[u8]) -> bool {
+        self.restore_page(kind, page, bytes)
     }
 
     fn step_head(

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle, Thread};
 
-use tokenmill_model::{Abilities, PAGE_TOKENS};
+use tokenmill_model::Abilities;
 
 use crate::events::Outbox;
 use crate::scheduler::places_for;
@@ -48,7 +48,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn start(mut core: impl Core, options: EngineOptions) -> Result<Self, StartError> {
-        let (cache, context) = (core.memory().capacity() * PAGE_TOKENS, options.context);
+        let (cache, context) = (core.memory().max_len(), options.context);
         if cache < context {
             return Err(StartError::CacheTooSmall { cache, context });
         }

@@ -22,6 +22,9 @@ pub struct Pooling {
 #[derive(Clone)]
 pub struct Job {
     pub prompt: Arc<[u32]>,
+    /// Ascending lengths of the prompt from which a later one may well go on differently. A model
+    /// with windows or recurrent layers keeps snapshots at some of them.
+    pub message_ends: Arc<[usize]>,
     /// Clamped to the context. With 0 the prompt is only computed and scored.
     pub max_tokens: usize,
     pub sampling: SamplingParams,
@@ -54,6 +57,7 @@ impl Job {
     pub fn new(prompt: impl Into<Arc<[u32]>>) -> Self {
         Self {
             prompt: prompt.into(),
+            message_ends: Arc::default(),
             max_tokens: usize::MAX,
             sampling: SamplingParams::default(),
             choice: 0,

@@ -23,4 +23,6 @@ pub use handle::{Engine, StartError};
 pub use job::{EngineOptions, Job, Pooling, SubmitError};
 pub use scheduler::Scheduler;
 pub use stats::Stats;
-pub use tokenmill_model::{Abilities, Adapter, Batch, Head, Memory, PAGE_TOKENS, Page, Pooler};
+pub use tokenmill_model::{
+    Abilities, Adapter, Batch, Head, Layout, Memory, PAGE_TOKENS, Page, PageKind, Pooler,
+};

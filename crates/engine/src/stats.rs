@@ -4,7 +4,7 @@
 pub struct Stats {
     pub waiting: usize,
     pub running: usize,
-    /// The share of the cache that running jobs hold, 0 to 1.
+    /// The share of the cache that running jobs hold, 0 to 1. Of several pools, the fullest counts.
     pub cache_usage: f64,
     /// The same, with the prefixes that are kept for later.
     pub cache_fill: f64,

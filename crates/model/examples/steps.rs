@@ -28,7 +28,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let times = time_steps(&model, sequences, rows, depth)?;
         let (best, median) = (times[0].as_secs_f64(), times[times.len() / 2].as_secs_f64());
         let bytes = model.info().weight_bytes
-            + sequences * depth * model.cache_bytes_per_token(CacheType::F16);
+            + sequences
+                * model.footprint(CacheType::F16).bytes(depth, 0).iter().sum::<u64>() as usize;
         println!(
             "{shape:>12} {:8.2} ms (best {:8.2}) {:7.1} tok/s {:5.1} GB/s",
             median * 1e3,
@@ -40,6 +41,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+/// A recurrent state cannot go back, so its sequence gets deeper with each repeat.
+const MAX_DRIFT: usize = 1 << 16;
+
 /// Repeats one step for a while, and gives the times in ascending order.
 fn time_steps(
     model: &Arc<Model>,
@@ -47,8 +51,9 @@ fn time_steps(
     rows: usize,
     depth: usize,
 ) -> Result<Vec<Duration>, Box<dyn Error>> {
+    let pages = sequences * (depth + rows + MAX_DRIFT).div_ceil(PAGE_TOKENS);
     let mut context =
-        Context::new(model.clone(), sequences * (depth + rows + PAGE_TOKENS), CacheType::F16)?;
+        Context::with_capacity(model.clone(), [pages, pages, sequences], CacheType::F16)?;
     let vocab_size = model.info().vocab_size as u32;
     let tokens = |count| (0..count).map(|_| fastrand::u32(..vocab_size)).collect::<Vec<_>>();
     let ids: Vec<_> = (0..sequences).map(|_| context.memory().create(&[], 0)).collect();
@@ -67,7 +72,7 @@ fn time_steps(
         let step = Instant::now();
         context.step(&batch)?;
         times.push(step.elapsed());
-        ids.iter().for_each(|&id| context.memory().truncate(id, depth));
+        ids.iter().for_each(|&id| _ = context.memory().truncate(id, depth));
     }
     times.sort();
     Ok(times)

@@ -5,7 +5,7 @@ use std::io;
 
 use tokenmill_formats::Checkpoint;
 
-use crate::{Batch, Context};
+use crate::{Batch, Context, PageKind};
 
 impl Context {
     /// A hash of all that a page depends on besides its tokens: the weights and settings in
@@ -27,11 +27,11 @@ impl Context {
 
     /// A few real rows catch what no name does, such as another system's sines.
     fn sample_page(&self) -> Result<Vec<u8>, crate::StepError> {
-        let mut context = Self::new(self.model.clone(), 1, self.cache_type)?;
+        let mut context = Self::with_capacity(self.model.clone(), [1; 3], self.cache_type)?;
         let mut batch = Batch::default();
         let last_token = self.model.info().vocab_size as u32 - 1;
         batch.push(context.memory().create(&[], 0), 1000, &[0, last_token / 2, last_token], 0);
         context.step(&batch)?;
-        Ok(context.save_page(0))
+        Ok(PageKind::ALL.map(|kind| context.save_page(kind, 0)).concat())
     }
 }

@@ -21,6 +21,8 @@ pub(super) struct Encoder<'a> {
 
 pub(super) struct Encoded {
     pub tokens: Arc<[u32]>,
+    /// The lengths just after each control token, which is how templates end a message.
+    pub message_ends: Arc<[usize]>,
     /// The text that the tokens came from, if any.
     pub source: Option<String>,
     /// Whether the reply is a text of its own, rather than the prompt's continuation.
@@ -68,7 +70,9 @@ impl Encoder<'_> {
         let turn = turn.map_or_else(|| self.raw_turn(&tokens), Ok)?;
         tokens.extend(resumed);
         let source = source.map(|text| text + &*String::from_utf8_lossy(&self.bytes(resumed)));
-        Ok(Encoded { tokens: tokens.into(), source, starts_message, stops, turn })
+        let controls = (1..).zip(&tokens).filter(|(_, token)| self.tokenizer.is_control(**token));
+        let message_ends = controls.map(|(len, _)| len).collect();
+        Ok(Encoded { tokens: tokens.into(), message_ends, source, starts_message, stops, turn })
     }
 
     pub fn bytes(&self, tokens: &[u32]) -> Vec<u8> {

@@ -149,6 +149,7 @@ impl Generator {
         let jobs = prompts.iter().zip(&constraints).flat_map(|(prompt, constraint)| {
             (0..request.candidates()).map(|choice| Job {
                 prompt: Arc::clone(&prompt.tokens),
+                message_ends: Arc::clone(&prompt.message_ends),
                 choice,
                 constraint: constraint.clone(),
                 ..pattern.clone()
@@ -245,7 +246,7 @@ impl Generator {
         let (request, resumed) = (encoder.request, encoder.bytes(&encoder.request.resumed));
         let stops = StopMatcher::default().with(&request.stop, request.keep_stop);
         let mut choices = Vec::new();
-        for Encoded { tokens, source, starts_message, stops: mut turn_ends, turn } in prompts {
+        for Encoded { tokens, source, starts_message, stops: mut turn_ends, turn, .. } in prompts {
             let spelled = (request.echo || request.verbatim)
                 .then(|| Arc::new(Echo::new(&tokens, source, &self.tokenizer)));
             let prompt = spelled.as_ref().filter(|_| request.verbatim).map(|spelled| {

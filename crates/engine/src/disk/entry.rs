@@ -2,14 +2,12 @@
 
 use std::io::{self, Write};
 
-use tokenmill_model::PAGE_TOKENS;
-
-use crate::prefix::{Digest, Key};
+use crate::prefix::{Digest, Key, MAX_KEY_LEN};
 
 pub(super) type Fingerprint = [u8; 32];
 
-const VERSION_AND_MAGIC: &[u8; 8] = b"\x01tm-page";
-pub(super) const HEADER_BYTES: usize = 8 + 32 + 32 + 4 + 4 * PAGE_TOKENS;
+const VERSION_AND_MAGIC: &[u8; 8] = b"\x02tm-page";
+pub(super) const HEADER_BYTES: usize = 8 + 32 + 32 + 4 + 4 * MAX_KEY_LEN;
 pub(super) const OVERHEAD: usize = HEADER_BYTES + blake3::OUT_LEN;
 
 pub(super) fn write(

@@ -11,10 +11,10 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use tokenmill_model::Page;
+use tokenmill_model::{Layout, Page, PageKind};
 
 use crate::Core;
-use crate::prefix::{Digest, Key, Tree};
+use crate::prefix::{Digest, Key, Path as KnownPath, PrefixIndex, Step, Tree};
 use store::Store;
 
 /// Copies of pages that may wait for the writer. Further pages wait where they are, in the cache.
@@ -36,13 +36,13 @@ pub struct DiskCache {
     orders: Sender<Order>,
     /// The digest and size of each page that the writer is done with.
     receipts: Receiver<(Digest, usize)>,
-    /// Parents come before their children. The flag marks a prefix's first page.
-    unsaved: VecDeque<(Key, bool)>,
+    /// Parents come before their children. The flag marks a page that has none.
+    unsaved: VecDeque<(PageKind, Key, bool)>,
     /// Those in `unsaved` or with the writer.
     pending: HashSet<Digest>,
     buffered_bytes: usize,
-    /// A page of zeros, once the size of one is known.
-    blank: Option<Vec<u8>>,
+    /// A page of zeros of each kind, once its size is known.
+    blanks: [Option<Vec<u8>>; 3],
 }
 
 impl DiskCache {
@@ -54,23 +54,42 @@ impl DiskCache {
         thread::Builder::new()
             .name("disk-cache".into())
             .spawn(move || write(&shared, inbox, &done))?;
-        let (unsaved, pending) = Default::default();
-        Ok(Self { store, orders, receipts, unsaved, pending, buffered_bytes: 0, blank: None })
+        let (unsaved, pending, blanks) = Default::default();
+        Ok(Self { store, orders, receipts, unsaved, pending, buffered_bytes: 0, blanks })
     }
 
-    /// The entries along the longest stored prefix of `tokens`, and how many tokens each matches.
-    pub(crate) fn find(&self, root: Digest, tokens: &[u32]) -> Vec<(Digest, usize)> {
+    /// How many of `tokens` the full pages cover, and the entries from which a sequence of more
+    /// than `len` of them could go on, each with how much of its key counts.
+    pub(crate) fn find(
+        &self,
+        layout: Layout,
+        root: Digest,
+        tokens: &[u32],
+        len: usize,
+    ) -> (usize, Vec<(PageKind, Key, usize)>) {
         let catalogue = self.store.catalogue();
-        catalogue.tree.walk(root, tokens).map(|step| (step.digest, step.matched)).collect()
+        let hit = KnownPath::new([&catalogue.tree; 3], layout, root, tokens).hit();
+        let kinds = PageKind::ALL.into_iter().zip(hit.pages).filter(|_| hit.len > len);
+        let entries = kinds.flat_map(|(kind, steps)| {
+            steps.into_iter().map(move |step| (kind, step.key.clone(), step.matched))
+        });
+        (hit.known, entries.collect())
     }
 
-    pub(crate) fn restore(&self, entry: Digest, page: Page, core: &mut dyn Core) -> bool {
-        self.store.load(entry, MAX_PAGE_BYTES, |bytes| core.restore_page(page, bytes))
+    pub(crate) fn restore(
+        &self,
+        kind: PageKind,
+        key: &Key,
+        page: Page,
+        core: &mut dyn Core,
+    ) -> bool {
+        self.store.load(key.digest(), MAX_PAGE_BYTES, |bytes| core.restore_page(kind, page, bytes))
     }
 
-    pub(crate) fn wipe(&mut self, page: Page, core: &mut dyn Core) {
-        let blank = self.blank.get_or_insert_with(|| vec![0; core.save_page(page).len()]);
-        core.restore_page(page, blank);
+    pub(crate) fn wipe(&mut self, kind: PageKind, page: Page, core: &mut dyn Core) {
+        let blank = &mut self.blanks[kind as usize];
+        let blank = blank.get_or_insert_with(|| vec![0; core.save_page(kind, page).len()]);
+        core.restore_page(kind, page, blank);
     }
 
     /// Notes which of a published prefix's pages the disk lacks, beyond the first `offered`. Those
@@ -82,35 +101,58 @@ impl DiskCache {
         offered: usize,
         index: &Tree<Page>,
     ) {
-        let catalogue = self.store.catalogue();
         let mut last_stored = None;
         for (depth, step) in index.walk(root, tokens).enumerate() {
-            if catalogue.tree.contains(step.digest) {
-                last_stored = Some(step.digest);
-            } else if let Some(longer) = catalogue.tree.covering(step.key.parent, &step.key.tokens)
-            {
-                last_stored = Some(longer.digest);
-            } else if depth >= offered && self.pending.insert(step.digest) {
-                self.unsaved.push_back((step.key.clone(), depth == 0));
+            match self.stored(&step) {
+                Some(stored) => last_stored = Some(stored),
+                None if depth >= offered => self.enqueue(PageKind::Full, &step, depth == 0),
+                None => {}
             }
         }
-        if let Some(digest) = last_stored.filter(|_| self.buffered_bytes < MAX_BUFFERED_BYTES) {
+        last_stored.into_iter().for_each(|digest| self.touch(digest));
+    }
+
+    /// The same for the snapshot at the end of `path`.
+    pub(crate) fn offer_snapshot(&mut self, path: &KnownPath<Page>) {
+        for (kind, step) in path.snapshot() {
+            match self.stored(&step) {
+                Some(stored) => self.touch(stored),
+                None => self.enqueue(kind, &step, true),
+            }
+        }
+    }
+
+    /// The entry that holds a page's tokens, and perhaps more.
+    fn stored(&self, Step { key, digest, .. }: &Step<Page>) -> Option<Digest> {
+        let tree = &self.store.catalogue().tree;
+        let longer = || Some(tree.covering(key.parent, &key.tokens)?.digest);
+        tree.contains(*digest).then_some(*digest).or_else(longer)
+    }
+
+    fn enqueue(&mut self, kind: PageKind, step: &Step<Page>, is_first: bool) {
+        if self.pending.insert(step.digest) {
+            self.unsaved.push_back((kind, step.key.clone(), is_first));
+        }
+    }
+
+    fn touch(&self, digest: Digest) {
+        if self.buffered_bytes < MAX_BUFFERED_BYTES {
             // If the writer is gone, nothing is evicted either.
             let _ = self.orders.send(Order::Touch(digest));
         }
     }
 
     /// Hands the writer as many pages as it has room for. It unparks this thread as it goes.
-    pub(crate) fn flush(&mut self, index: &Tree<Page>, core: &mut dyn Core) {
+    pub(crate) fn flush(&mut self, index: &PrefixIndex, core: &mut dyn Core) {
         while let Ok(receipt) = self.receipts.try_recv() {
             self.settle(receipt);
         }
         while self.buffered_bytes < MAX_BUFFERED_BYTES
-            && let Some((key, is_first)) = self.unsaved.pop_front()
+            && let Some((kind, key, is_first)) = self.unsaved.pop_front()
         {
             let digest = key.digest();
-            let page =
-                index.covering(key.parent, &key.tokens).map(|step| core.save_page(*step.value));
+            let step = index.tree(kind).covering(key.parent, &key.tokens);
+            let page = step.map(|step| core.save_page(kind, *step.value));
             let bytes = page.as_ref().map_or(0, Vec::len);
             let order =
                 page.map(|page| Order::Save { key, is_first, page, engine: thread::current() });
@@ -124,7 +166,7 @@ impl DiskCache {
     }
 
     /// Waits until everything that was offered is written.
-    pub(crate) fn finish(&mut self, index: &Tree<Page>, core: &mut dyn Core) {
+    pub(crate) fn finish(&mut self, index: &PrefixIndex, core: &mut dyn Core) {
         self.flush(index, core);
         while !self.pending.is_empty()
             && let Ok(receipt) = self.receipts.recv()

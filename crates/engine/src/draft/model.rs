@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use tokenmill_model::{Batch, SequenceId};
+use tokenmill_model::{Batch, MAX_REVOCABLE, SequenceId};
 use tokenmill_sampling::Candidates;
 
 use super::{Draft, Reply, blend, draw};
@@ -36,8 +36,9 @@ pub(super) struct ModelDrafter {
 }
 
 impl ModelDrafter {
-    pub fn new(core: Box<dyn Core>, vocab_size: usize) -> Self {
-        let (index, pace, batch, catching_up) = Default::default();
+    pub fn new(mut core: Box<dyn Core>, vocab_size: usize) -> Self {
+        let (pace, batch, catching_up) = Default::default();
+        let index = PrefixIndex::new(core.memory().layout());
         Self {
             core,
             vocab_size,
@@ -78,6 +79,7 @@ impl ModelDrafter {
             self.row_seconds = self.row_seconds.map(|seconds| seconds * 0.998);
             return;
         }
+        let longest = self.core.memory().layout().max_rewind();
         let ready = self.catch_up(replies, |index| lengths[index] > 0, pause).into_iter();
         let mut drafting: Vec<_> =
             ready.map(|index| (index, replies[index].sampler.unconstrained())).collect();
@@ -90,14 +92,15 @@ impl ModelDrafter {
                 let drawn = logits.and_then(|row| draw(sampler, row, scratch));
                 let guess = &mut replies[*reply].draft.guess;
                 guess.extend(drawn);
-                drawn.is_some() && guess.len() < lengths[*reply]
+                drawn.is_some() && guess.len() < lengths[*reply].min(longest)
             });
             self.record(began.elapsed());
             self.publish(replies);
             self.batch.clear();
             drafting.retain(|&(reply, _)| {
                 let Draft { guess, sequence, .. } = &*replies[reply].draft;
-                sequence.is_some_and(|sequence| self.push(sequence, &guess[guess.len() - 1..], 1))
+                let newest = &guess[guess.len() - 1..];
+                sequence.is_some_and(|sequence| self.push(sequence, newest, 1, 1 + guess.len()))
             });
         }
     }
@@ -138,10 +141,13 @@ impl ModelDrafter {
             if is_behind && self.is_being_computed(replies, index, seen) {
                 continue;
             }
-            let rows = if is_behind { &unseen[..unseen.len().min(budget)] } else { unseen };
+            let room = budget.min(self.core.memory().window_room(sequence));
+            let rows = if is_behind { &unseen[..unseen.len().min(room)] } else { unseen };
             let is_whole = rows.len() == unseen.len();
             let is_known = rows.iter().all(|&token| (token as usize) < vocab_size);
-            if !rows.is_empty() && is_known && self.push(sequence, rows, is_whole.into()) {
+            let revocable = if is_behind { MAX_REVOCABLE } else { 1 };
+            if !rows.is_empty() && is_known && self.push(sequence, rows, is_whole.into(), revocable)
+            {
                 budget = budget.saturating_sub(rows.len());
                 ready.extend(is_whole.then_some(index));
                 self.catching_up.extend(is_behind.then(|| (index, seen..seen + rows.len())));
@@ -154,6 +160,9 @@ impl ModelDrafter {
     fn longest_sequence(&mut self, reply: &mut Reply) -> SequenceId {
         let memory = self.core.memory();
         let own = *reply.draft.sequence.get_or_insert_with(|| memory.create(&[], 0));
+        if memory.is_torn(own) {
+            memory.clear(own);
+        }
         if memory.len(own) + USUAL_LAG >= reply.tokens.len() {
             return own;
         }
@@ -161,7 +170,7 @@ impl ModelDrafter {
         if hit.len <= memory.len(own) {
             return own;
         }
-        let longer = memory.create(&hit.pages, hit.len);
+        let longer = memory.resume(hit.prefix());
         memory.remove(own);
         *reply.draft.sequence.insert(longer)
     }
@@ -180,15 +189,28 @@ impl ModelDrafter {
         for (index, rows) in self.catching_up.drain(..) {
             let Reply { root, tokens, draft, .. } = &replies[index];
             if let Some(sequence) = draft.sequence {
-                self.index.publish(*root, &tokens[..rows.end], sequence, self.core.memory());
+                let (seen, memory) = (&tokens[..rows.end], self.core.memory());
+                self.index.publish(*root, seen, sequence, memory);
+                self.index.publish_state(*root, seen, sequence, memory);
+                if rows.end == tokens.len() {
+                    self.index.snapshot(*root, seen);
+                }
             }
         }
     }
 
-    fn push(&mut self, sequence: SequenceId, tokens: &[u32], logits: usize) -> bool {
+    /// The sequence's last `revocable` rows may then be rewound.
+    fn push(
+        &mut self,
+        sequence: SequenceId,
+        tokens: &[u32],
+        logits: usize,
+        revocable: usize,
+    ) -> bool {
         let memory = self.core.memory();
         let has_room = self.index.reserve(sequence, tokens.len(), memory);
         if has_room {
+            memory.keep_revocable(sequence, revocable);
             self.batch.push(sequence, memory.len(sequence), tokens, logits);
         }
         has_room
@@ -208,15 +230,20 @@ impl ModelDrafter {
 
     /// Forgets wrong guesses: only the first `len` tokens are known to be the reply's.
     pub fn rewind(&mut self, draft: &Draft, len: usize) {
-        if let Some(sequence) = draft.sequence {
-            self.core.memory().truncate(sequence, len);
+        if let Some(sequence) = draft.sequence
+            && self.core.memory().truncate(sequence, len).is_err()
+        {
+            self.core.memory().clear(sequence);
         }
     }
 
     pub fn release(&mut self, draft: &mut Draft, root: Digest, tokens: &[u32]) {
         if let Some(sequence) = draft.sequence.take() {
             let memory = self.core.memory();
-            self.index.publish(root, &tokens[..memory.len(sequence)], sequence, memory);
+            let seen = &tokens[..memory.len(sequence)];
+            self.index.publish(root, seen, sequence, memory);
+            self.index.publish_state(root, seen, sequence, memory);
+            self.index.snapshot(root, seen);
             memory.remove(sequence);
         }
     }

@@ -111,6 +111,22 @@ impl<T> Tree<T> {
         (before.parent == key.parent && key.tokens.starts_with(&before.tokens)).then_some(digest)
     }
 
+    /// With nothing matched.
+    pub fn children(&self, parent: Digest) -> impl Iterator<Item = Step<'_, T>> {
+        let following = self.by_key.range(Key::new(parent, &[])..);
+        let children = following.take_while(move |(key, _)| key.parent == parent);
+        children.map(|(key, &digest)| Step {
+            key,
+            digest,
+            value: &self.nodes[&digest].value,
+            matched: 0,
+        })
+    }
+
+    pub fn last_used(&self, digest: Digest) -> u64 {
+        self.nodes.get(&digest).map_or(0, |node| node.last_used)
+    }
+
     pub fn contains(&self, digest: Digest) -> bool {
         self.nodes.contains_key(&digest)
     }
@@ -163,7 +179,6 @@ impl<T> Tree<T> {
     }
 
     fn has_children(&self, parent: Digest) -> bool {
-        let mut following = self.by_key.range(Key::new(parent, &[])..);
-        following.next().is_some_and(|(key, _)| key.parent == parent)
+        self.children(parent).next().is_some()
     }
 }

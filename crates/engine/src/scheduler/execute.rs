@@ -2,28 +2,40 @@
 
 use std::time::Instant;
 
-use tokenmill_model::PAGE_TOKENS;
+use tokenmill_model::{PAGE_TOKENS, PageKind};
 
+use super::stops::REACH;
 use super::{Scheduler, Work};
 use crate::core::{guarded, guarded_step};
 use crate::{Core, Event};
 
 impl<C: Core> Scheduler<C> {
     pub(super) fn execute(&mut self) {
-        let plan = std::mem::take(&mut self.plan);
+        let mut plan = std::mem::take(&mut self.plan);
         plan.iter().for_each(|work| self.wipe_new_page(work));
+        let is_suspect = |work: &Work| work.rows.start < self.tasks[work.task].suspect_until;
+        let mut alone: Vec<_> = plan.extract_if(.., |work| is_suspect(work)).collect();
         if !plan.is_empty() && self.compute(&plan).is_err() {
-            // Each tries again alone and without its draft, so that only the cause fails.
-            for work in plan.chunks(1) {
-                self.tasks[work[0].task].draft.shorten(0);
-                if let Err(reason) = self.compute(work) {
-                    tracing::error!("a request failed: {reason}");
-                    self.tasks[work[0].task].outbox.send(Event::Failed(reason));
-                    self.settle(&work[0]);
-                }
-            }
+            alone.append(&mut plan);
         }
+        alone.into_iter().for_each(|work| self.compute_alone(work));
         self.plan = plan;
+    }
+
+    /// Each task of a failed step tries again alone and without its draft, so that only the cause
+    /// fails. One whose state that step may have changed first goes back to a snapshot.
+    fn compute_alone(&mut self, work: Work) {
+        let task = &mut self.tasks[work.task];
+        task.draft.shorten(0);
+        if task.sequence.is_some_and(|sequence| self.core.memory().is_torn(sequence)) {
+            task.suspect_until = work.rows.end;
+            self.settle(&work);
+            self.suspend(work.task);
+        } else if let Err(reason) = self.compute(std::slice::from_ref(&work)) {
+            tracing::error!("a request failed: {reason}");
+            self.tasks[work.task].outbox.send(Event::Failed(reason));
+            self.settle(&work);
+        }
     }
 
     /// The disk cache stores a partly filled page whole, so it must not keep an earlier user's slots.
@@ -34,15 +46,26 @@ impl<C: Core> Scheduler<C> {
         if let (Some(disk), Some(sequence)) = (&mut self.options.disk_cache, task.sequence)
             && (rows.start..end).contains(&(last * PAGE_TOKENS))
         {
-            let page = self.core.memory().page_table(sequence)[last];
-            disk.wipe(page, &mut self.core);
+            for kind in [PageKind::Full, PageKind::Window] {
+                let (dropped, pages) = self.core.memory().pages(kind, sequence);
+                if let Some(&page) = pages.get(last - dropped) {
+                    disk.wipe(kind, page, &mut self.core);
+                }
+            }
         }
     }
 
-    /// On failure nothing has changed.
+    /// On failure no task has advanced.
     fn compute(&mut self, plan: &[Work]) -> Result<(), String> {
         self.batch.clear();
-        plan.iter().for_each(|work| self.tasks[work.task].add_to(&mut self.batch, &work.rows));
+        for Work { task, rows } in plan {
+            let task = &self.tasks[*task];
+            task.add_to(&mut self.batch, rows);
+            let revocable = if task.is_decoding(rows) { task.draft.tokens().len() } else { REACH };
+            task.sequence
+                .into_iter()
+                .for_each(|id| self.core.memory().keep_revocable(id, revocable));
+        }
         let (began, vocab_size) = (Instant::now(), self.core.vocab_size());
         let mut logits = guarded_step(&mut self.core, &self.batch)?;
         let (rows, elapsed) = (self.batch.tokens().len(), began.elapsed());
@@ -77,7 +100,8 @@ impl<C: Core> Scheduler<C> {
     fn settle(&mut self, Work { task: index, rows }: &Work) {
         let (task, memory) = (&mut self.tasks[*index], self.core.memory());
         let Some(sequence) = task.sequence else { return };
-        memory.truncate(sequence, rows.end.max(task.tokens.len() - 1));
+        let len = rows.end.max(task.tokens.len() - 1);
+        memory.truncate(sequence, len).expect("drafts are revocable");
         let emitted = task.tokens.len().saturating_sub(rows.end);
         self.drafter.settle(&mut task.draft, &task.tokens, emitted);
         // Others may be waiting for any prompt row, but a reply is published a page at a time.
@@ -85,5 +109,9 @@ impl<C: Core> Scheduler<C> {
         if has_prompt_rows || rows.start / PAGE_TOKENS < memory.len(sequence) / PAGE_TOKENS {
             self.publish(*index, has_prompt_rows);
         }
+        if has_prompt_rows {
+            self.take_snapshots(*index, rows);
+        }
+        self.core.memory().slide(sequence);
     }
 }

@@ -104,17 +104,11 @@ impl<C: Core> Scheduler<C> {
 
     /// Room for the rest of every started prompt and of this one, and a page to grow into for each.
     fn has_room(&mut self, index: usize, sequence: SequenceId) -> bool {
-        let memory = self.core.memory();
-        let needed = |tokens: &[u32], sequence| {
-            memory.pages_needed(sequence, tokens.len() - memory.len(sequence) + PAGE_TOKENS)
-        };
-        let (mut running, mut pages) = (0, needed(&self.tasks[index].tokens, sequence));
-        for task in &self.tasks {
-            if let Some(sequence) = task.sequence {
-                running += 1;
-                pages += needed(&task.tokens, sequence);
-            }
-        }
-        running < self.options.max_running && memory.pages_in_use() + pages <= memory.capacity()
+        let (has_place, memory) = (self.running() < self.options.max_running, self.core.memory());
+        let running = self.tasks.iter().filter_map(|task| Some((task, task.sequence?)));
+        let growth = running.chain([(&self.tasks[index], sequence)]).map(|(task, sequence)| {
+            (sequence, task.tokens.len() - memory.len(sequence) + PAGE_TOKENS)
+        });
+        has_place && memory.has_room(growth)
     }
 }

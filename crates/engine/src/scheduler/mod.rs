@@ -8,7 +8,9 @@ mod plan;
 mod pooling;
 mod readers;
 mod restore;
+mod snapshots;
 mod speculate;
+mod stops;
 mod task;
 
 use std::collections::HashMap;
@@ -16,7 +18,7 @@ use std::ops::Range;
 use std::thread;
 use std::time::Instant;
 
-use tokenmill_model::{Batch, PAGE_TOKENS};
+use tokenmill_model::{Batch, PAGE_TOKENS, PageKind};
 use tokenmill_sampling::Candidates;
 
 use crate::draft::Drafter;
@@ -69,14 +71,14 @@ pub struct Scheduler<C> {
 
 impl<C: Core> Scheduler<C> {
     /// The core's memory must hold a whole context.
-    pub fn new(core: C, mut options: EngineOptions) -> Self {
+    pub fn new(mut core: C, mut options: EngineOptions) -> Self {
         Self {
             drafter: Drafter::new(options.drafting.take(), core.vocab_size()),
             slow_lane: SlowLane::default(),
             stats: Stats::default(),
+            index: PrefixIndex::new(core.memory().layout()),
             core,
             options,
-            index: PrefixIndex::default(),
             tasks: Vec::new(),
             retired: Vec::new(),
             submissions: 0,
@@ -99,12 +101,15 @@ impl<C: Core> Scheduler<C> {
 
     pub fn stats(&mut self) -> Stats {
         let (running, memory) = (self.running(), self.core.memory());
-        let share = |pages| pages as f64 / memory.capacity() as f64;
+        let fullest = |pages: fn(&tokenmill_model::Pool) -> usize| {
+            let shares = memory.pools().map(|pool| pages(pool) as f64 / pool.capacity() as f64);
+            shares.fold(0.0, f64::max)
+        };
         Stats {
             running,
             waiting: self.tasks.len() - running,
-            cache_usage: share(memory.pages_in_use()),
-            cache_fill: 1.0 - share(memory.free_pages()),
+            cache_usage: fullest(|pool| pool.pages_in_use()),
+            cache_fill: fullest(|pool| pool.capacity() - pool.free_pages()),
             ..self.stats
         }
     }
@@ -150,7 +155,7 @@ impl<C: Core> Scheduler<C> {
         report(self);
         self.deliver();
         if let Some(disk) = &mut self.options.disk_cache {
-            disk.flush(self.index.tree(), &mut self.core);
+            disk.flush(&self.index, &mut self.core);
         }
         has_work || self.has_restored || self.stats.preemptions > preemptions
     }
@@ -167,7 +172,7 @@ impl<C: Core> Scheduler<C> {
         (0..self.tasks.len()).for_each(|index| self.suspend(index));
         self.tasks.clear();
         if let Some(disk) = &mut self.options.disk_cache {
-            disk.finish(self.index.tree(), &mut self.core);
+            disk.finish(&self.index, &mut self.core);
         }
     }
 
@@ -179,20 +184,22 @@ impl<C: Core> Scheduler<C> {
     /// Leaves a task's pages to the prefix cache, where it finds them again unless they are evicted.
     fn suspend(&mut self, index: usize) {
         self.publish(index, true);
+        self.publish_state(index);
         let task = &mut self.tasks[index];
         let Some(sequence) = task.sequence.take() else { return };
         // From the first page again, in case the disk has lost some since they were offered.
-        task.offered_pages = 0;
-        let computed = &task.keys()[..self.core.memory().len(sequence)];
+        (task.offered_pages, task.restoring_since) = (0, None);
+        let len = self.core.memory().len(sequence);
         self.core.memory().remove(sequence);
         if let Some(disk) = &mut self.options.disk_cache {
-            disk.offer(task.root, computed, 0, self.index.tree());
+            disk.offer(task.root, &task.keys()[..len], 0, self.index.tree(PageKind::Full));
         }
         match self.running_by_submission.get_mut(&task.submission) {
             Some(running @ 2..) => *running -= 1,
             _ => _ = self.running_by_submission.remove(&task.submission),
         }
         self.drafter.release(&mut task.draft, task.root, &task.tokens);
+        self.snapshot(index, len);
     }
 
     /// Lets other tasks use a running task's pages, and the disk cache its whole ones.
@@ -208,7 +215,7 @@ impl<C: Core> Scheduler<C> {
             memory,
         );
         if let Some(disk) = &mut self.options.disk_cache {
-            disk.offer(task.root, whole, task.offered_pages, self.index.tree());
+            disk.offer(task.root, whole, task.offered_pages, self.index.tree(PageKind::Full));
             task.offered_pages = whole.len() / PAGE_TOKENS;
         }
     }

@@ -59,6 +59,7 @@ impl<C: Core> Scheduler<C> {
                 continue;
             }
             let rows = allowed.min(self.remaining(index).unwrap_or(0));
+            let rows = self.rows_until_stop(index, rows);
             if self.add_work(index, rows) {
                 budget = budget.saturating_sub(rows);
                 scored_budget -= if scoring { rows } else { 0 };
@@ -77,33 +78,37 @@ impl<C: Core> Scheduler<C> {
         let hit = self.index.find(task.root, task.reusable());
         let memory = self.core.memory();
         let computed = task.sequence.map(|sequence| memory.len(sequence));
-        if self.is_being_computed(index, hit.len.max(computed.unwrap_or(0))) {
+        let is_recurrent = memory.layout().is_recurrent;
+        if self.is_being_computed(index, hit.len.max(computed.unwrap_or(0)), is_recurrent) {
             return false;
         }
-        if computed.is_some_and(|computed| computed >= hit.len) {
+        let (len, known, prefix) = (hit.len, hit.known, hit.prefix());
+        if computed.is_some() {
+            self.skip_ahead(index, prefix);
             return true;
         }
-        let memory = self.core.memory();
-        let sequence = memory.create(&hit.pages, hit.len);
-        if let Some(shorter) = self.tasks[index].sequence {
-            memory.remove(shorter);
-            self.tasks[index].sequence = Some(sequence);
-        } else if !self.start(index, sequence) {
+        let sequence = self.core.memory().resume(prefix);
+        if !self.start(index, sequence) {
             self.core.memory().remove(sequence);
             return false;
         }
+        // A chat that goes on keeps its earlier snapshots alive, above all its system prompt's.
+        let passed: Vec<_> = self.tasks[index].stops.within(&(0..len)).chain([len]).collect();
+        passed.into_iter().for_each(|stop| self.snapshot(index, stop));
+        self.tasks[index].stops.branch_at(known);
         true
     }
 
-    /// Whether another task computes, in this very step, the row that this one needs next.
-    fn is_being_computed(&self, index: usize, next: usize) -> bool {
+    /// Whether another task computes, in this very step, the row that this one needs next, and
+    /// will leave it a place to go on from.
+    fn is_being_computed(&self, index: usize, next: usize, is_recurrent: bool) -> bool {
         let task = &self.tasks[index];
         self.plan.iter().any(|work| {
             let other = &self.tasks[work.task];
-            work.rows.contains(&next)
-                && other.root == task.root
-                && other.generated() == 0
-                && common_len(other.keys(), task.reusable()) > next
+            work.rows.contains(&next) && other.root == task.root && other.generated() == 0 && {
+                let shared = common_len(other.keys(), task.reusable());
+                shared > next && (!is_recurrent || other.stops.would_serve(shared))
+            }
         })
     }
 

@@ -2,49 +2,52 @@
 
 use std::time::Instant;
 
-use tokenmill_model::PAGE_TOKENS;
-
 use super::Scheduler;
 use crate::Core;
 
 impl<C: Core> Scheduler<C> {
-    /// Reads the pages that the disk has beyond those of a running task. Reading holds up the step
-    /// as prefill would, so it stops at `deadline` and gives false if it should go on in the next.
+    /// Reads what the index lacks of a prefix that is longer than a running task's. Reading holds
+    /// up the step as prefill would, so it stops at `deadline` and gives false if it should go on in
+    /// the next.
     pub(super) fn restore(&mut self, index: usize, deadline: Instant) -> bool {
-        let task = &self.tasks[index];
-        let (Some(disk), Some(mut current)) = (&self.options.disk_cache, task.sequence) else {
+        let (task, memory) = (&mut self.tasks[index], self.core.memory());
+        let (Some(disk), Some(sequence)) = (&self.options.disk_cache, task.sequence) else {
             return true;
         };
-        let before = self.core.memory().len(current);
-        let entries = disk.find(task.root, task.reusable()).into_iter().enumerate();
-        let mut is_done = true;
-        for (page, (entry, slots)) in
-            entries.filter(|(page, (_, slots))| page * PAGE_TOKENS + slots > before)
-        {
+        let before = memory.len(sequence);
+        let (known, entries) = disk.find(memory.layout(), task.root, task.reusable(), before);
+        // Nothing that was used since is evicted for it, so two tasks never undo each other's work.
+        let since = task.restoring_since.take().unwrap_or_else(|| self.index.tick());
+        let mut lacking = Vec::new();
+        for (kind, key, matched) in entries {
+            match self.index.tree(kind).covering(key.parent, &key.tokens[..matched]) {
+                Some(step) => self.index.touch(kind, step.digest),
+                None => lacking.push((kind, key)),
+            }
+        }
+        for (kind, key) in lacking {
             if self.has_restored && Instant::now() > deadline {
-                is_done = false;
+                task.restoring_since = Some(since);
                 break;
             }
-            // A fork, so that the task keeps its own last page if the entry turns out damaged.
-            let memory = self.core.memory();
-            let longer = memory.fork(current);
-            memory.truncate(longer, page * PAGE_TOKENS);
-            let has_room = self.index.reserve(longer, slots, memory);
-            let place = memory.page_table(longer).last().copied().filter(|_| has_room);
-            let is_restored = place.is_some_and(|place| disk.restore(entry, place, &mut self.core));
-            let memory = self.core.memory();
-            if !is_restored {
-                memory.remove(longer);
+            let Some(page) = self.index.take_page(kind, &key, since, self.core.memory()) else {
+                break;
+            };
+            if !disk.restore(kind, &key, page, &mut self.core) {
+                self.core.memory().pool_mut(kind).discard(page);
                 break;
             }
-            memory.advance(longer, slots);
-            self.stats.restored_tokens += (memory.len(longer) - memory.len(current)) as u64;
-            memory.remove(std::mem::replace(&mut current, longer));
+            let digest = self.index.insert(kind, key, page, self.core.memory());
+            self.index.touch(kind, digest);
             self.has_restored = true;
         }
-        self.tasks[index].sequence = Some(current);
-        if self.core.memory().len(current) > before {
-            self.publish(index, true);
+        let is_done = task.restoring_since.is_none();
+        if known > before {
+            let prefix = self.index.find(task.root, task.reusable()).prefix();
+            self.stats.restored_tokens += prefix.len.saturating_sub(before) as u64;
+            task.stops.latest = task.stops.latest.max(prefix.len);
+            self.skip_ahead(index, prefix);
+            self.tasks[index].stops.branch_at(known);
         }
         is_done
     }

@@ -8,9 +8,10 @@ use crate::{Core, Event};
 impl<C: Core> Scheduler<C> {
     /// For a plan of replies alone. Drafts take only pages that nobody is using.
     pub(super) fn speculate(&mut self) {
-        let scores = self.drafter.has_model();
-        let mut replies =
-            planned(&mut self.tasks, &self.plan, |task, _| !(scores && task.wants_draft_scores()));
+        let (scores, layout) = (self.drafter.has_model(), self.core.memory().layout());
+        let mut replies = planned(&mut self.tasks, &self.plan, layout.max_rewind(), |task, _| {
+            !(scores && task.wants_draft_scores())
+        });
         let served = Served { core: &mut self.core, index: &mut self.index };
         self.drafter.propose(
             &mut replies,
@@ -58,7 +59,7 @@ impl<C: Core> Scheduler<C> {
         {
             return;
         }
-        let mut replies = planned(&mut self.tasks, &self.plan, is_due);
+        let mut replies = planned(&mut self.tasks, &self.plan, 0, is_due);
         let has_advanced = self.drafter.score(&mut replies, self.options.prefill_pause);
         self.plan.retain(|work| {
             let task = &mut self.tasks[work.task];
@@ -74,11 +75,12 @@ impl<C: Core> Scheduler<C> {
 fn planned<'a>(
     tasks: &'a mut [Task],
     plan: &[Work],
+    max_rewind: usize,
     wanted: impl Fn(&Task, &Work) -> bool,
 ) -> Vec<Reply<'a>> {
     let is_wanted = |index, task: &Task| {
         task.sequence.is_some() && plan.iter().any(|work| work.task == index && wanted(task, work))
     };
     let tasks = tasks.iter_mut().enumerate().filter(|(index, task)| is_wanted(*index, task));
-    tasks.map(|(_, task)| task.as_reply()).collect()
+    tasks.map(|(_, task)| task.as_reply(max_rewind)).collect()
 }

@@ -8,6 +8,7 @@ use tokenmill_sampling::{Candidates, SampleError, Sampler, score};
 
 use super::adapters::Adaptation;
 use super::pooling::Pool;
+use super::stops::Stops;
 use crate::draft::{Draft, Reply};
 use crate::events::Outbox;
 use crate::lookahead::{ALLOWANCE, Lookahead, Pending};
@@ -38,6 +39,13 @@ pub(super) struct Task {
     pub stalled_since: Option<Instant>,
     /// Leading pages that the disk cache has been offered since the task last started.
     pub offered_pages: usize,
+    /// The index's time when it began to read a prefix from the disk cache that it has yet to finish.
+    pub restoring_since: Option<u64>,
+    pub stops: Stops,
+    /// Whether another prompt can use the state that its next step leaves.
+    pub is_followed: bool,
+    /// It was in a step that failed, and has steps to itself until it has this many rows again.
+    pub suspect_until: usize,
     pub root: Digest,
     /// Prompt and output. The newest token is never computed yet.
     pub tokens: Vec<u32>,
@@ -69,6 +77,8 @@ impl Task {
     ) -> Self {
         job.max_tokens = job.max_tokens.min(context - job.prompt.len());
         let (adaptation, root) = (Adaptation::new(&job), Digest::root(job.cache_salt.as_deref()));
+        let mut stops = Stops::new(&job.message_ends, job.prompt.len());
+        adaptation.iter().for_each(|adaptation| stops.cover(adaptation.start));
         Self {
             outbox,
             submission,
@@ -76,6 +86,10 @@ impl Task {
             overtaken: 0,
             stalled_since: None,
             offered_pages: 0,
+            restoring_since: None,
+            stops,
+            is_followed: false,
+            suspect_until: 0,
             root: adaptation.as_ref().map_or(root, |adaptation| adaptation.root(root)),
             adaptation,
             tokens: job.prompt.to_vec(),
@@ -126,11 +140,13 @@ impl Task {
         self.job.draft_logprobs
     }
 
-    pub fn as_reply(&mut self) -> Reply<'_> {
+    /// `max_rewind` is the most rows that the model can take back.
+    pub fn as_reply(&mut self, max_rewind: usize) -> Reply<'_> {
         // Checking a draft takes a mask for each token, on the engine's thread.
         let room = if self.has_slow_grammar() { 0 } else { self.job.max_tokens };
         let room = room.saturating_sub(self.generated() + 1);
         let tokens_ahead = room.min(self.generated().max(USUAL_REPLY));
+        let room = room.min(max_rewind);
         let Self { job, root, tokens, sampler, draft, .. } = self;
         let (sequence, sampler) = (self.sequence, sampler_of(sampler, job));
         Reply { root: *root, tokens, sequence, sampler, room, tokens_ahead, draft }

@@ -1,7 +1,7 @@
 //! No prefix is computed twice.
 
 use fastrand::Rng;
-use tokenmill_engine::{EngineOptions, Job, PAGE_TOKENS, Scheduler};
+use tokenmill_engine::{Core, EngineOptions, Job, PAGE_TOKENS, PageKind, Scheduler};
 
 use crate::support::{Client, HashCore, text};
 
@@ -44,7 +44,7 @@ fn choices_share_their_prompts_pages() {
     let _client = Client::submit(&mut scheduler, &jobs);
     (0..15).for_each(|_| assert!(scheduler.step()));
     assert_eq!(scheduler.core().steps.last(), Some(&8));
-    assert_eq!(tokenmill_engine::Core::memory(scheduler.core()).pages_in_use(), 10 + 8);
+    assert_eq!(scheduler.core().memory().pool(PageKind::Full).pages_in_use(), 10 + 8);
     let stats = scheduler.stats();
     assert_eq!((stats.prompt_tokens, stats.cached_tokens), (job.prompt.len() as u64, 0));
 }

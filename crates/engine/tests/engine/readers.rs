@@ -28,7 +28,7 @@ fn a_reader_that_stops_holds_no_pages_and_little_output_and_can_go_on() {
     let mut stalled = Client::submit(&mut scheduler, &[wordy()]);
     while scheduler.step() {}
     assert!(scheduler.core().steps.len() < 200);
-    assert_eq!(scheduler.core().memory().pages_in_use(), 0);
+    assert!(scheduler.core().memory().pools().all(|pool| pool.pages_in_use() == 0));
 
     scheduler.core().steps.clear();
     let mut other = Client::submit(&mut scheduler, &[Job { max_tokens: 5, ..Job::new([4]) }]);

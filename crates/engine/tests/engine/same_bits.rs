@@ -21,14 +21,20 @@ fn fixture(name: &str) -> Checkpoint {
 
 #[derive(Clone, Copy, Debug)]
 struct Setup {
+    model: &'static str,
     quantize: Option<WeightType>,
     cache_type: CacheType,
     threads: usize,
     cache_tokens: usize,
 }
 
-const PLAIN: Setup =
-    Setup { quantize: None, cache_type: CacheType::F16, threads: 2, cache_tokens: 4096 };
+const PLAIN: Setup = Setup {
+    model: "llama/hf",
+    quantize: None,
+    cache_type: CacheType::F16,
+    threads: 2,
+    cache_tokens: 4096,
+};
 
 impl Setup {
     fn context(self, checkpoint: &Checkpoint, cpu: Cpu) -> Context {
@@ -40,16 +46,16 @@ impl Setup {
         Context::new(Arc::new(model.unwrap()), self.cache_tokens, self.cache_type).unwrap()
     }
 
-    fn llama(self) -> Context {
-        self.context(&fixture("llama/hf"), Cpu::new(self.threads))
+    fn core(self) -> Context {
+        self.context(&fixture(self.model), Cpu::new(self.threads))
     }
 
     fn scheduler(self, options: EngineOptions) -> Scheduler<Context> {
-        Scheduler::new(self.llama(), EngineOptions { context: CONTEXT, ..options })
+        Scheduler::new(self.core(), EngineOptions { context: CONTEXT, ..options })
     }
 
     fn with_disk(self, folder: &Path) -> Scheduler<Context> {
-        let fingerprint = self.llama().fingerprint(&fixture("llama/hf")).unwrap();
+        let fingerprint = self.core().fingerprint(&fixture(self.model)).unwrap();
         let disk_cache = Some(DiskCache::open(folder, u64::MAX, fingerprint).unwrap());
         self.scheduler(EngineOptions { disk_cache, ..EngineOptions::default() })
     }
@@ -95,6 +101,24 @@ fn check(setup: Setup, temperature: f32) {
     assert_eq!(same("part warm", &mut scheduler, &[]).cached_tokens, 141);
     assert_eq!(same("warm", &mut scheduler, &[]).cached_tokens, 141 + 289);
 
+    let scored = Job { prompt_logprobs: Some(1), ..subject.clone() };
+    let scores = serve(&mut scheduler, &[], &scored).0;
+    assert!(scores.prompt_scores.len() == 289 && scores.tokens == cold.tokens);
+
+    let mut scheduler = setup.scheduler(EngineOptions::default());
+    let mut unedited = [&subject.prompt[..100], &job(2, 200, 0.0).prompt].concat();
+    unedited[100] = subject.prompt[100] + 1;
+    serve(
+        &mut scheduler,
+        &[],
+        &Job { message_ends: [97].into(), max_tokens: 5, ..Job::new(unedited) },
+    );
+    assert_eq!(same("edited", &mut scheduler, &[]).cached_tokens, 100);
+
+    let sibling = Job { choice: 1, ..subject.clone() };
+    let stats = same("a second choice", &mut setup.scheduler(EngineOptions::default()), &[sibling]);
+    assert_eq!(stats.step_rows, 289 + 2 * 100);
+
     let chunked = EngineOptions { max_prefill: 13, ..EngineOptions::default() };
     same("one thread", &mut Setup { threads: 1, ..setup }.scheduler(chunked), &[]);
 
@@ -117,8 +141,7 @@ fn check(setup: Setup, temperature: f32) {
     let rough_copy =
         Setup { quantize: Some(WeightType::Q4_0), cache_type: CacheType::F16, ..setup };
     for fixed_tokens in [None, Some(4)] {
-        for source in [DraftSource::PromptLookup, DraftSource::Model(Box::new(rough_copy.llama()))]
-        {
+        for source in [DraftSource::PromptLookup, DraftSource::Model(Box::new(rough_copy.core()))] {
             let is_model = matches!(source, DraftSource::Model(_));
             let drafting = Some(Drafting { source, fixed_tokens });
             let mut scheduler = setup.scheduler(EngineOptions { drafting, ..Default::default() });
@@ -144,6 +167,24 @@ fn sampled_with_eight_bit_weights() {
 #[test]
 fn sampled_with_four_bit_weights_and_an_int8_cache() {
     check(Setup { quantize: Some(WeightType::Q4_0), cache_type: CacheType::Int8, ..PLAIN }, 0.7);
+}
+
+#[test]
+fn with_windows() {
+    check(Setup { model: "gemma3/hf", ..PLAIN }, 1.3);
+    check(Setup { model: "gemma4/hf", cache_type: CacheType::Int8, ..PLAIN }, 0.7);
+    check(Setup { model: "gpt-oss/hf", ..PLAIN }, 1.3);
+}
+
+#[test]
+fn with_nothing_but_windows() {
+    check(Setup { model: "mistral-window/hf", ..PLAIN }, 1.3);
+}
+
+#[test]
+fn with_recurrent_layers() {
+    check(Setup { model: "qwen3_5/hf", ..PLAIN }, 1.3);
+    check(Setup { model: "qwen3_5-moe/model.gguf", ..PLAIN }, 0.7);
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 use tokenmill_engine::{
-    Core, DiskCache, DraftSource, Drafting, EngineOptions, Job, PAGE_TOKENS, Scheduler, Stats,
+    Core, DiskCache, DraftSource, Drafting, EngineOptions, Job, Layout, PAGE_TOKENS, Scheduler,
+    Stats,
 };
 use tokenmill_sampling::{Mirostat, MirostatVersion, SamplingParams};
 
@@ -21,7 +22,9 @@ fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>) -> Vec<Job> {
     if rng.usize(..40) == 0 {
         *prompt.last_mut().unwrap() = POISON;
     }
+    let every = [3, 25, 60, CONTEXT][rng.usize(..4)];
     let job = Job {
+        message_ends: (1..=prompt.len()).step_by(every).collect(),
         max_tokens: [0, 1, 5, 40, usize::MAX][rng.usize(..5)],
         sampling: SamplingParams {
             temperature: [0.0, 1.0][rng.usize(..2)],
@@ -63,28 +66,45 @@ fn check(jobs: &[Job], client: &Client, complete: bool) {
     }
 }
 
-fn simulate(seed: u64) -> Stats {
+/// Pools go down to the least that holds a context.
+fn random_core(rng: &mut Rng, layout: Layout, pages: usize) -> HashCore {
+    let window = layout.window.map_or(0, |window| (window + 16).div_ceil(PAGE_TOKENS) + 1);
+    let windows = (window + [0, 1, 4, 30][rng.usize(..4)]).min(pages);
+    HashCore::with_layout(layout, [pages, windows, [1, 2, 4, 30][rng.usize(..4)]])
+}
+
+fn random_layout(rng: &mut Rng, has_window: bool, is_recurrent: bool) -> Layout {
+    Layout { window: has_window.then(|| [1, 5, 32, 33, 70, 500][rng.usize(..6)]), is_recurrent }
+}
+
+fn simulate(seed: u64, has_window: bool, is_recurrent: bool) -> Stats {
     let rng = &mut Rng::with_seed(seed);
     let pages = [6, 7, 10, 40][rng.usize(..4)];
     let source = match rng.usize(..3) {
         0 => None,
         1 => Some(DraftSource::PromptLookup),
-        _ => Some(DraftSource::Model(Box::new(HashCore::sloppy([3, 20][rng.usize(..2)])))),
+        _ => {
+            let (has_window, is_recurrent, pages) =
+                (rng.bool(), rng.bool(), [3, 20][rng.usize(..2)]);
+            let layout = random_layout(rng, has_window, is_recurrent);
+            Some(DraftSource::Model(Box::new(random_core(rng, layout, pages).with_mistakes())))
+        }
     };
     let folder = tempfile::tempdir().unwrap();
     let disk_bytes = [None, Some(5_000), Some(1 << 20)][rng.usize(..3)];
     let options = EngineOptions {
         drafting: source.map(|source| Drafting {
             source,
-            fixed_tokens: [None, Some(1), Some(6)][rng.usize(..3)],
+            fixed_tokens: [None, Some(1), Some(6), Some(15)][rng.usize(..4)],
         }),
         disk_cache: disk_bytes.map(|bytes| DiskCache::open(folder.path(), bytes, [0; 32]).unwrap()),
         context: CONTEXT,
         max_running: [1, 3, 64][rng.usize(..3)],
-        max_prefill: [7, 16][rng.usize(..2)],
+        max_prefill: [7, 16, 100][rng.usize(..3)],
         ..EngineOptions::default()
     };
-    let mut scheduler = Scheduler::new(HashCore::new(pages), options);
+    let layout = random_layout(rng, has_window, is_recurrent);
+    let mut scheduler = Scheduler::new(random_core(rng, layout, pages), options);
     let (mut history, mut clients) = (vec![Vec::new()], Vec::new());
     for step in 0.. {
         if step < ARRIVAL_STEPS && rng.usize(..10) == 0 {
@@ -116,18 +136,38 @@ fn simulate(seed: u64) -> Stats {
     let stats = scheduler.stats();
     assert_eq!((stats.waiting, stats.running, stats.cache_usage), (0, 0, 0.0));
     scheduler.clear_cache();
-    assert_eq!(scheduler.core().memory().free_pages(), pages);
+    assert!(scheduler.core().memory().pools().all(|pool| pool.free_pages() == pool.capacity()));
     scheduler.shut_down();
     stats
 }
 
-#[test]
-fn no_output_changes_no_page_leaks_and_every_job_ends() {
-    let runs = (0..100).inspect(|seed| println!("seed {seed}")).map(simulate).collect::<Vec<_>>();
+fn simulate_many(has_window: bool, is_recurrent: bool) {
+    let seeds = (0..100).inspect(|seed| println!("seed {seed}"));
+    let runs: Vec<_> = seeds.map(|seed| simulate(seed, has_window, is_recurrent)).collect();
     let happened = |count: fn(&Stats) -> u64| runs.iter().map(count).sum::<u64>() > 100;
     assert!(happened(|stats| stats.preemptions));
     assert!(happened(|stats| stats.cached_tokens));
     assert!(happened(|stats| stats.restored_tokens));
     assert!(happened(|stats| stats.accepted_tokens));
     assert!(happened(|stats| stats.drafted_tokens - stats.accepted_tokens));
+}
+
+#[test]
+fn no_output_changes_no_page_leaks_and_every_job_ends() {
+    simulate_many(false, false);
+}
+
+#[test]
+fn nor_with_windows() {
+    simulate_many(true, false);
+}
+
+#[test]
+fn nor_with_recurrent_states() {
+    simulate_many(false, true);
+}
+
+#[test]
+fn nor_with_both() {
+    simulate_many(true, true);
 }

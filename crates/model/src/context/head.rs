@@ -1,7 +1,5 @@
 //! Steps of the next-token (MTP) head alone.
 
-use tokenmill_backend::Span;
-
 use super::Context;
 use crate::{Batch, StepError};
 
@@ -31,20 +29,10 @@ impl Context {
             return refuse("the head takes one state for each row, and gives logits");
         }
         self.check(batch)?;
-        let placement = &mut self.workspace.placement;
-        placement.spans.clear();
-        placement.pages.clear();
         for span in batch.spans() {
             self.memory.reserve(span.sequence, ahead + span.rows.len())?;
-            let first_page = placement.pages.len();
-            placement.pages.extend(self.memory.page_table(span.sequence));
-            placement.spans.push(Span {
-                rows: span.rows.clone(),
-                past: self.memory.len(span.sequence) + ahead,
-                pages: first_page..placement.pages.len(),
-                dropped_pages: 0,
-            });
         }
+        self.place_pages(batch, ahead);
         self.make_copies();
 
         let (architecture, work) = (&self.model.architecture, &mut self.workspace);

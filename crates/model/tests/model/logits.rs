@@ -157,7 +157,7 @@ fn forks_and_truncations_continue_as_if_computed_afresh() {
     let parent = context.memory().create(&[], 0);
     feed(&mut context, parent, &tokens[..70]);
     let child = context.memory().fork(parent);
-    context.memory().truncate(child, 41);
+    context.memory().truncate(child, 41).unwrap();
 
     let diverged = [&tokens[..41], &tokens[200..230]].concat();
     let afresh = all_logits(model.clone(), &diverged);
@@ -175,7 +175,8 @@ fn a_bad_or_oversized_batch_changes_nothing() {
         let mut batch = Batch::default();
         spans.iter().for_each(|&(sequence, tokens)| batch.push(sequence, 0, tokens, 1));
         let error = context.step(&batch).unwrap_err();
-        assert_eq!((context.memory().len(first), context.memory().free_pages()), (0, 2));
+        let free = context.memory().pool(tokenmill_model::PageKind::Full).free_pages();
+        assert_eq!((context.memory().len(first), free), (0, 2));
         error
     };
     assert!(refusal(&[(first, &[99_999_999])]).to_string().contains("99999999"));

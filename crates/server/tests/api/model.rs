@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Format, Generator, SamplingOverrides, TemplateSettings};
 use tokenmill_engine::{
-    Batch, Core, CoreError, DraftSource, Drafting, Engine, EngineOptions, Memory, PAGE_TOKENS, Page,
+    Batch, Core, CoreError, DraftSource, Drafting, Engine, EngineOptions, Memory, PAGE_TOKENS, Page, PageKind,
 };
 use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
@@ -177,7 +177,7 @@ impl Core for Scripted {
     }
 
     fn step(&mut self, batch: &Batch) -> Result<&[f32], CoreError> {
-        for (from, to) in self.memory.take_copies() {
+        for (_, from, to) in self.memory.take_copies() {
             self.pages[to as usize] = self.pages[from as usize];
         }
         (self.hook)(batch.tokens())?;
@@ -203,11 +203,11 @@ impl Core for Scripted {
         Ok(&self.logits)
     }
 
-    fn save_page(&mut self, _: Page) -> Vec<u8> {
+    fn save_page(&mut self, _: PageKind, _: Page) -> Vec<u8> {
         unreachable!("these tests have no disk cache")
     }
 
-    fn restore_page(&mut self, _: Page, _: &[u8]) -> bool {
+    fn restore_page(&mut self, _: PageKind, _: Page, _: &[u8]) -> bool {
         unreachable!("these tests have no disk cache")
     }
 }

@@ -14,7 +14,7 @@ use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Generator, SamplingOverrides};
 use tokenmill_cpu::Cpu;
 use tokenmill_engine::{
-    Abilities, Batch, Core, CoreError, Engine, EngineOptions, Memory, Page, Pooler, Pooling,
+    Abilities, Batch, Core, CoreError, Engine, EngineOptions, Memory, Page, PageKind, Pooler, Pooling,
 };
 use tokenmill_formats::{Checkpoint, SentenceFiles};
 use tokenmill_model::{CacheType, Context, LoadOptions, Model};
@@ -121,11 +121,11 @@ impl Core for Watched {
         Core::step(&mut self.inner, batch)
     }
 
-    fn save_page(&mut self, _: Page) -> Vec<u8> {
+    fn save_page(&mut self, _: PageKind, _: Page) -> Vec<u8> {
         unreachable!("these tests have no disk cache")
     }
 
-    fn restore_page(&mut self, _: Page, _: &[u8]) -> bool {
+    fn restore_page(&mut self, _: PageKind, _: Page, _: &[u8]) -> bool {
         unreachable!("these tests have no disk cache")
     }
 

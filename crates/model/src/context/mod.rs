@@ -1,20 +1,27 @@
 //! The synchronous core: a model, its cache, and one step at a time.
 
 mod head;
+mod pages;
 
 use std::sync::Arc;
 
-use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Page, Span, StateSpan};
+use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Span};
 
 use crate::adapter::ActiveAdapters;
 use crate::blocks::Workspace;
-use crate::{Batch, Head, LayerState, Memory, Model, ModelInfo, NoRoom, Pooler, StepError};
+use crate::{
+    Batch, Footprint, Head, LayerState, Memory, Model, ModelInfo, NoRoom, PageKind, Pooler,
+    StepError,
+};
+
+/// The recurrent states of a [`Context::new`].
+const USUAL_STATES: usize = 16;
 
 pub struct Context {
     pub(crate) model: Arc<Model>,
     pub(crate) cache_type: CacheType,
-    /// A page's size in each layer.
-    page_bytes: Vec<usize>,
+    layers: Vec<LayerState>,
+    footprint: Footprint,
     memory: Memory,
     workspace: Workspace,
     states: Vec<f32>,
@@ -29,21 +36,36 @@ impl Context {
         cache_tokens: usize,
         cache_type: CacheType,
     ) -> Result<Self, BackendError> {
-        let pages = cache_tokens.div_ceil(PAGE_TOKENS).min(u32::MAX as usize);
+        let pages = cache_tokens.div_ceil(PAGE_TOKENS);
+        Self::with_capacity(model, [pages, pages, USUAL_STATES], cache_type)
+    }
+
+    /// With so many pages of each kind, such as [`Footprint::capacity`] gives.
+    pub fn with_capacity(
+        model: Arc<Model>,
+        capacity: [usize; 3],
+        cache_type: CacheType,
+    ) -> Result<Self, BackendError> {
+        let capacity = capacity.map(|pages| pages.min(u32::MAX as usize));
         let mut executor = model.backend.executor();
-        let shapes = model.architecture.caches();
-        let caches = shapes.iter().map(|&state| match state {
-            LayerState::Paged(shape) | LayerState::Windowed(shape, _) => {
-                executor.cache(shape, cache_type, pages)
+        let layers = model.architecture.caches();
+        let caches = layers.iter().map(|&state| {
+            let pages = capacity[state.kind() as usize];
+            match state {
+                LayerState::Paged(shape) | LayerState::Windowed(shape, _) => {
+                    executor.cache(shape, cache_type, pages)
+                }
+                LayerState::Recurrent(shape) => executor.states(shape, pages),
             }
-            LayerState::Recurrent(shape) => executor.states(shape, 64),
         });
         let caches = caches.collect::<Result<_, _>>()?;
+        let footprint = Footprint::of(&layers, cache_type);
         Ok(Self {
             model,
             cache_type,
-            page_bytes: shapes.iter().map(|shape| shape.bytes(cache_type)).collect(),
-            memory: Memory::new(pages),
+            layers,
+            footprint,
+            memory: Memory::with_layout(footprint.layout, capacity),
             workspace: Workspace::new(executor, caches),
             states: Vec::new(),
             logit_rows: Vec::new(),
@@ -59,7 +81,7 @@ impl Context {
     }
 
     /// Appends the batch's rows to their sequences, and gives the logits of the wanted rows one
-    /// after another. On an error no sequence has advanced.
+    /// after another. On an error no sequence has advanced, but one may be [`Memory::is_torn`].
     pub fn step(&mut self, batch: &Batch) -> Result<&[f32], StepError> {
         self.check(batch)?;
         self.place(batch)?;
@@ -104,33 +126,6 @@ impl Context {
         Ok(readout.apply(pooler.pooled(), &mut self.workspace)?)
     }
 
-    /// A page's contents in every layer, for a context with the same [`Self::fingerprint`].
-    pub fn save_page(&mut self, page: Page) -> Vec<u8> {
-        self.make_copies();
-        let mut bytes = vec![0; self.page_bytes.iter().sum()];
-        let mut rest = &mut bytes[..];
-        for (cache, &len) in self.workspace.caches.iter().zip(&self.page_bytes) {
-            let layer;
-            (layer, rest) = rest.split_at_mut(len);
-            self.workspace.executor.read_page(cache, page, layer);
-        }
-        bytes
-    }
-
-    /// Fills a reserved page with what [`Self::save_page`] gave. False if the length is wrong.
-    pub fn restore_page(&mut self, page: Page, mut bytes: &[u8]) -> bool {
-        if bytes.len() != self.page_bytes.iter().sum::<usize>() {
-            return false;
-        }
-        self.make_copies();
-        for (cache, &len) in self.workspace.caches.iter_mut().zip(&self.page_bytes) {
-            let layer;
-            (layer, bytes) = bytes.split_at(len);
-            self.workspace.executor.write_page(cache, page, layer);
-        }
-        true
-    }
-
     fn check(&self, batch: &Batch) -> Result<(), StepError> {
         let refuse = |problem: String| Err(StepError::BadBatch(problem));
         let ModelInfo { vocab_size, max_context, abilities, .. } = *self.model.info();
@@ -152,6 +147,9 @@ impl Context {
                     "span {index} continues the same sequence as an earlier one"
                 ));
             }
+            if self.memory.is_torn(span.sequence) {
+                return refuse(format!("span {index} continues a state that a failed step left"));
+            }
             let is_whole = self.memory.len(span.sequence) == 0
                 && batch.positions()[span.rows.clone()].first() == Some(&0);
             if abilities.is_encoder && !(is_whole && span.rows.len() <= max_context) {
@@ -165,37 +163,40 @@ impl Context {
 
     /// Finds slots for every row, or for none.
     fn place(&mut self, batch: &Batch) -> Result<(), NoRoom> {
-        let (memory, placement) = (&mut self.memory, &mut self.workspace.placement);
-        placement.spans.clear();
-        placement.pages.clear();
-        for (index, span) in batch.spans().iter().enumerate() {
+        let (memory, spans) = (&mut self.memory, batch.spans());
+        for (index, span) in spans.iter().enumerate() {
             if let Err(error) = memory.reserve(span.sequence, span.rows.len()) {
-                for earlier in &batch.spans()[..index] {
-                    memory.truncate(earlier.sequence, memory.len(earlier.sequence));
-                }
+                spans[..index].iter().for_each(|earlier| memory.unreserve(earlier.sequence));
                 return Err(error);
             }
-            let first_page = placement.pages.len();
-            placement.pages.extend(memory.page_table(span.sequence));
-            placement.spans.push(Span {
-                rows: span.rows.clone(),
-                past: memory.len(span.sequence),
-                pages: first_page..placement.pages.len(),
-                dropped_pages: 0,
-            });
         }
-        let Workspace { placement, window_placement, state_spans, .. } = &mut self.workspace;
-        window_placement.spans.clone_from(&placement.spans);
-        window_placement.pages.clone_from(&placement.pages);
+        self.place_pages(batch, 0);
+        let Self { memory, workspace: Workspace { state_spans, .. }, .. } = self;
         state_spans.clear();
-        state_spans.extend(batch.spans().iter().map(|span| StateSpan {
-            rows: span.rows.clone(),
-            slot: span.sequence.0 as Page,
-            is_new: memory.len(span.sequence) == 0,
-            kept: 0,
-            revocable: 0,
-        }));
+        state_spans
+            .extend(spans.iter().flat_map(|it| memory.begin_state(it.sequence, it.rows.clone())));
         Ok(())
+    }
+
+    /// Each span's rows go to reserved slots, from `ahead` past its sequence's end.
+    fn place_pages(&mut self, batch: &Batch, ahead: usize) {
+        let Workspace { placement, window_placement, .. } = &mut self.workspace;
+        for (kind, placement) in [(PageKind::Full, placement), (PageKind::Window, window_placement)]
+        {
+            placement.spans.clear();
+            placement.pages.clear();
+            for span in batch.spans() {
+                let (dropped_pages, pages) = self.memory.pages(kind, span.sequence);
+                let first_page = placement.pages.len();
+                placement.pages.extend(pages);
+                placement.spans.push(Span {
+                    rows: span.rows.clone(),
+                    past: self.memory.len(span.sequence) + ahead,
+                    pages: first_page..placement.pages.len(),
+                    dropped_pages,
+                });
+            }
+        }
     }
 
     /// Moves the states that are wanted as such out of the workspace, and leaves the others.
@@ -216,12 +217,5 @@ impl Context {
         }
         executor.keep_rows(normed, &self.logit_rows);
         Ok(())
-    }
-
-    fn make_copies(&mut self) {
-        let Workspace { executor, caches, .. } = &mut self.workspace;
-        for (from, to) in self.memory.take_copies() {
-            caches.iter_mut().for_each(|cache| executor.copy_page(cache, from, to));
-        }
     }
 }
