@@ -41,7 +41,7 @@ TEXT = COMMON | {
 }
 TOWER = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "patch_size": 2}
 
-# GGUF records neither Gemma 3's order of layers nor its scale, so these follow the published models.
+# GGUF records neither Gemma 3's order of layers nor its scale, so both are as published.
 GEMMA3 = TEXT | {
     "model_type": "gemma3_text",
     "num_hidden_layers": 7,

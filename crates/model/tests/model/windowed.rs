@@ -1,5 +1,7 @@
 //! What is particular to Gemma and gpt-oss.
 
+use std::fs;
+
 use serde_json::json;
 use tokenmill_cpu::Cpu;
 use tokenmill_formats::WeightType;
@@ -20,8 +22,20 @@ fn mxfp4_experts_give_the_same_bits_from_both_formats() {
     assert!(folder == gguf);
     // Their input is rounded to eight bits, and transformers' is not.
     let error = mean_error(&folder, &expected);
-    println!("mxfp4 {error}");
     assert!(error < 0.02, "{error}");
+}
+
+#[test]
+fn a_gpt_oss_file_that_is_silent_on_truncating_yarn_does_not_truncate() {
+    let mut bytes = fs::read(fixture("gpt-oss/model.gguf")).unwrap();
+    let key = b"gpt-oss.rope.scaling.yarn_truncate";
+    let start = bytes.windows(key.len()).position(|bytes| bytes == key).unwrap();
+    bytes[start] = b'_';
+    let file = tempfile::NamedTempFile::with_suffix(".gguf").unwrap();
+    fs::write(&file, bytes).unwrap();
+    let model = load(file.path(), Cpu::new(1), &LoadOptions::default()).unwrap();
+    let expected = expected("gpt-oss");
+    assert!(mean_error(&all_logits(model, &expected.tokens), &expected) < 0.005);
 }
 
 /// Shows that each setting is read, and that the fixtures would notice a mistake about it.
@@ -54,7 +68,6 @@ fn every_option_moves_the_results() {
         let (folder, expected) = (edited(family, "config.json", key, value), expected(family));
         let model = load(folder.path(), Cpu::new(1), &LoadOptions::default()).unwrap();
         let error = mean_error(&all_logits(model, &expected.tokens), &expected);
-        println!("{family} {key} {error}");
         assert!(error > 0.005, "{family}, {key}: {error}");
     }
 }
