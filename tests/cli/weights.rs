@@ -51,3 +51,13 @@ fn a_model_too_large_for_memory_is_refused_with_the_sizes() {
         outcome(&["run", text_of(model.path()), "hi"]).fails_with(words);
     }
 }
+
+#[test]
+fn the_context_chooses_long_ropes_factors() {
+    let model = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/phi3-long/hf");
+    let [short, longest_short, long] = ["--ctx=100", "--ctx=128", "--ctx=129"].map(|context| {
+        let args = ["run", model, "The mill", "--max-tokens=40", "--temperature=0", context];
+        outcome(&args).succeeds().stdout
+    });
+    assert!(short == longest_short && short != long, "{short:?} {longest_short:?} {long:?}");
+}

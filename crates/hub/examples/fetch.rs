@@ -16,6 +16,9 @@ impl Progress for Lines {
 
 fn main() -> Result<(), String> {
     let model = std::env::args().nth(1).ok_or("name a model")?;
-    println!("{}", resolve(&model, |_| Ok(()), &Lines).map_err(|error| error.to_string())?.path.display());
+    println!(
+        "{}",
+        resolve(&model, |_| Ok(()), &Lines).map_err(|error| error.to_string())?.path.display()
+    );
     Ok(())
 }

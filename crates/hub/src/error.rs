@@ -44,7 +44,7 @@ pub enum FetchError {
     Cache { path: PathBuf, cause: io::Error },
     #[error("that repository has no safetensors or GGUF model. Look for a conversion to either")]
     NoModel,
-    #[error("{0}")]
+    #[error("that repository's model cannot be used: {0}")]
     Unusable(String),
     #[error("that repository lacks {0}, which the model needs")]
     MissingFile(String),

@@ -26,7 +26,9 @@ pub use blocks::{RopeSettings, has_next_token_head};
 pub use context::Context;
 pub use error::{LoadError, StepError};
 pub(crate) use layer_state::LayerState;
-pub use memory::{Footprint, Irrevocable, Layout, Memory, NoRoom, PageKind, Pool, Prefix, SequenceId};
+pub use memory::{
+    Footprint, Irrevocable, Layout, Memory, NoRoom, PageKind, Pool, Prefix, SequenceId,
+};
 pub use model::{Abilities, LoadOptions, Model, ModelInfo};
 pub use outline::Outline;
 pub use pooler::{Head, Pooler};
