@@ -71,9 +71,24 @@ fn bad_draft_flags_are_refused() {
         (&["--draft-tokens=4"][..], "--draft <"),
         (&["--draft=prompt-lookup", "--draft-tokens=0"], "from 1 to 15"),
         (&["--draft=prompt-lookup", "--draft-tokens=16"], "from 1 to 15"),
-        (&["--draft=prompt_lookup"], "takes prompt-lookup or a model"),
+        (&["--draft=prompt_lookup"], "takes prompt-lookup, mtp or a model"),
+        (&["--draft=mtp"], "--draft mtp: the model has no next-token (MTP) head"),
         (&["--draft=absent.gguf"], "cannot open `absent.gguf`"),
     ] {
         outcome(&[&["run", GGUF, "hi"], flags].concat()).fails_with(words);
+    }
+}
+
+#[test]
+fn a_models_own_head_drafts_without_changing_the_text() {
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/qwen3_5-trained");
+    for model in ["hf", "model.gguf"].map(|file| format!("{fixtures}/{file}")) {
+        let request = json!({
+            "prompt": "Hello, world! The mill", "max_tokens": 60, "temperature": 0, "logprobs": 1,
+        });
+        let plain = Served::ready(&[&model]).complete(&request);
+        let served = Served::ready(&[&model, "--draft=mtp", "--draft-tokens=3"]);
+        assert_eq!(served.complete(&request), plain);
+        eventually(|| served.metric("tokenmill_draft_accepted_tokens_total") > 25.0);
     }
 }
