@@ -19,6 +19,7 @@ mod serve;
 mod settings;
 mod several_models;
 #[cfg(unix)]
+mod snapshots;
 mod stopping;
 mod support;
 mod tools;
