@@ -26,9 +26,17 @@ fn assert_refused(base: &str, path: &Path, words: &str) {
     assert!(error.contains(words), "no `{words}` in: {error}");
 }
 
-/// A copy of the plain adapter with other settings, and its tensors' entries and data edited.
 fn edited(settings: Value, edit: impl FnOnce(&mut Map<String, Value>, &mut [u8])) -> TempDir {
-    let read = |file| fs::read(fixture("adapters/plain/peft").join(file)).unwrap();
+    edited_copy("plain", settings, edit)
+}
+
+/// With other settings, and its tensors' entries and data edited.
+fn edited_copy(
+    name: &str,
+    settings: Value,
+    edit: impl FnOnce(&mut Map<String, Value>, &mut [u8]),
+) -> TempDir {
+    let read = |file| fs::read(fixture(&format!("adapters/{name}/peft/{file}"))).unwrap();
     let mut config: Map<_, _> = serde_json::from_slice(&read("adapter_config.json")).unwrap();
     config.extend(settings.as_object().unwrap().clone());
     let mut bytes = read(WEIGHTS);
@@ -44,8 +52,8 @@ fn edited(settings: Value, edit: impl FnOnce(&mut Map<String, Value>, &mut [u8])
     folder
 }
 
-fn renamed(from: &str, to: &str) -> TempDir {
-    edited(json!({"layers_to_transform": [0, 1]}), |header, _| {
+fn renamed(name: &str, from: &str, to: &str) -> TempDir {
+    edited_copy(name, json!({"layers_to_transform": [0, 1]}), |header, _| {
         *header = header.iter().map(|(name, it)| (name.replace(from, to), it.clone())).collect();
     })
 }
@@ -87,13 +95,20 @@ fn tensors_that_have_no_place_are_refused_by_name() {
         ("1.mlp.up_proj.lora_B", "1.mlp.zz.lora_B", "up_proj.lora_B.weight\" is missing"),
         ("base_model.model.", "base_model.model.model.visual.", "no tensor for any"),
     ] {
-        assert_refused("llama/hf", renamed(from, to).path(), words);
+        assert_refused("llama/hf", renamed("plain", from, to).path(), words);
     }
     let spoilt = edited(json!({}), |header, data| {
         let start = header[&format!("{QUERY}.lora_B.weight")]["data_offsets"][0].as_u64().unwrap();
         data[start as usize..][..2].fill(0xff);
     });
     assert_refused("llama/hf", spoilt.path(), "q_proj.lora_B.weight\" has values that are not");
+}
+
+#[test]
+fn gemma_4_may_have_key_tensors_for_a_layer_that_shares_a_cache() {
+    let moved = |to| renamed("windows", "0.self_attn.k_proj", &format!("{to}.self_attn.k_proj"));
+    try_on("gemma4/model.gguf", moved(4).path()).unwrap();
+    assert_refused("gemma4/model.gguf", moved(40).path(), "fits none");
 }
 
 #[test]
