@@ -25,7 +25,7 @@ enum Mixer {
 
 enum FeedForward {
     Dense(Mlp),
-    Sparse(Moe, SharedExpert),
+    Sparse(Moe, Box<SharedExpert>),
 }
 
 struct Layer {
@@ -162,7 +162,7 @@ impl Layer {
             feed_forward: match is_sparse(config) {
                 true => FeedForward::Sparse(
                     Moe::load(config, weights, hidden)?,
-                    SharedExpert::load(config, weights, hidden)?,
+                    SharedExpert::load(config, weights, hidden)?.into(),
                 ),
                 false => FeedForward::Dense(Mlp::swiglu(config, weights, hidden)?),
             },
