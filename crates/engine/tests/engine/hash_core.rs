@@ -81,8 +81,16 @@ impl HashCore {
         recurrent: Option<u64>,
     ) -> u64 {
         let window = self.memory.layout().window;
-        let mut sum = |kind, first| {
-            (first..slot).map(|slot| *self.slot(kind, sequence, slot)).fold(0, u64::wrapping_add)
+        let sum = |kind, mut first: usize| {
+            let ((dropped, pages), mut total) = (self.memory.pages(kind, sequence), 0u64);
+            while first < slot {
+                let page =
+                    &self.pages[kind as usize][pages[first / PAGE_TOKENS - dropped] as usize];
+                let len = (slot - first).min(PAGE_TOKENS - first % PAGE_TOKENS);
+                total = total.wrapping_add(sum(&page[first % PAGE_TOKENS..][..len]));
+                first += len;
+            }
+            total
         };
         let (past, first) =
             (sum(PageKind::Full, 0), (slot + 1).saturating_sub(window.unwrap_or(1)));

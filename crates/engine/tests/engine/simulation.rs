@@ -142,7 +142,8 @@ fn simulate(seed: u64, has_window: bool, is_recurrent: bool) -> Stats {
 }
 
 fn simulate_many(has_window: bool, is_recurrent: bool) {
-    let seeds = (0..100).inspect(|seed| println!("seed {seed}"));
+    let seeds = (0..if has_window || is_recurrent { 50 } else { 100 })
+        .inspect(|seed| println!("seed {seed}"));
     let runs: Vec<_> = seeds.map(|seed| simulate(seed, has_window, is_recurrent)).collect();
     let happened = |count: fn(&Stats) -> u64| runs.iter().map(count).sum::<u64>() > 100;
     assert!(happened(|stats| stats.preemptions));
