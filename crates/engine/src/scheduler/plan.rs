@@ -58,7 +58,13 @@ impl<C: Core> Scheduler<C> {
             if allowed == 0 || !self.prepare(index) || !self.restore(index, deadline) {
                 continue;
             }
-            let rows = allowed.min(self.remaining(index).unwrap_or(0));
+            let sequence = self.tasks[index].sequence.expect("prepared tasks are running");
+            let room = self.core.memory().window_room(sequence);
+            // The window pages that an earlier prompt has taken come back after this step.
+            if room == 0 && budget < full_budget {
+                continue;
+            }
+            let rows = allowed.min(room.max(1)).min(self.remaining(index).unwrap_or(0));
             let rows = self.rows_until_stop(index, rows);
             if self.add_work(index, rows) {
                 budget = budget.saturating_sub(rows);

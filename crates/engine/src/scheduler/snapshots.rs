@@ -23,10 +23,10 @@ impl<C: Core> Scheduler<C> {
     pub(super) fn rows_until_stop(&mut self, index: usize, rows: usize) -> usize {
         let memory = self.core.memory();
         let Some(sequence) = self.tasks[index].sequence else { return rows };
-        let (start, rows) = (memory.len(sequence), rows.min(memory.window_room(sequence).max(1)));
         if !memory.layout().is_recurrent {
             return rows;
         }
+        let start = memory.len(sequence);
         let (mut shared, mut is_followed) = (self.shared_lengths(index, start), false);
         shared.sort_unstable();
         let task = &mut self.tasks[index];

@@ -39,9 +39,11 @@ impl<C: Core> Scheduler<C> {
         let width = states.len() / logit_rows.len();
         for (Work { task, rows }, span) in plan.iter().zip(self.batch.spans()) {
             let task = &mut self.tasks[*task];
-            if task.tokens.len() > rows.end {
-                let row = span.rows.start + task.tokens.len() - 2 - rows.start;
-                let index = logit_rows.partition_point(|&other| (other as usize) < row);
+            // The row before the newest token. A task in mid-prompt has yet to reach it.
+            let row = (span.rows.start + task.tokens.len() - rows.start).checked_sub(2);
+            if let Some(row) = row.filter(|row| span.rows.contains(row))
+                && let Ok(index) = logit_rows.binary_search(&(row as u32))
+            {
                 task.draft.state.clear();
                 task.draft.state.extend(&states[index * width..][..width]);
             }

@@ -128,6 +128,14 @@ fn replies_in_one_batch_each_get_their_own_drafts() {
 }
 
 #[test]
+fn a_prompt_that_takes_several_steps_runs_beside_a_reply() {
+    let long = Job { message_ends: [30, 60].into(), ..job(&OPENING.repeat(15), 0, 0.0) };
+    let jobs = [job(&OPENING[1..], 0, 0.0), long];
+    let (wanted, _) = serve(&mut plain(), &jobs);
+    assert!(serve(&mut drafting(Some(DRAFT), 4096, None), &jobs).0 == wanted);
+}
+
+#[test]
 fn sampling_grammars_and_preemption_change_no_bit() {
     let mut jobs = Vec::from_iter((0..4).map(|seed| job(&OPENING, seed, 0.4 * seed as f32)));
     jobs.push(Job { constraint: Refrain::with(|_| Ok(())), ..job(&OPENING, 9, 1.0) });

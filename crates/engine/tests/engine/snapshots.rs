@@ -4,7 +4,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 use tokenmill_engine::{
-    Core, DiskCache, EngineOptions, Job, Layout, PAGE_TOKENS, PageKind, Scheduler,
+    Core, DiskCache, EngineOptions, Head, Job, Layout, PAGE_TOKENS, PageKind, Pooling, Scheduler,
 };
 
 use crate::support::{Client, HashCore, POISON, expected, text};
@@ -121,6 +121,17 @@ fn raw_prompts_reuse_a_shared_beginning_from_the_third_on() {
 }
 
 #[test]
+fn a_pooled_job_reuses_only_what_it_does_not_pool() {
+    for layout in LAYOUTS {
+        let (mut scheduler, earlier) = (start(layout, None), chat(&LONG[..2]));
+        let pooling = Pooling { head: Head::Embedding, second_segment: None, skipped: 152 };
+        let job = [Job::pooled(earlier.prompt.clone(), pooling)];
+        cached(&mut scheduler, &[earlier]);
+        assert_eq!(cached(&mut scheduler, &job), [152]);
+    }
+}
+
+#[test]
 fn a_cancel_leaves_what_was_computed() {
     for layout in LAYOUTS {
         let (mut scheduler, job) = (start(layout, None), [raw(&[(1, 1000)])]);
@@ -141,6 +152,18 @@ fn a_long_prompt_holds_only_its_window_and_leaves_other_snapshots_alone() {
         assert!(scheduler.core().memory().pool(PageKind::Window).pages_in_use() <= 3);
     }
     assert_eq!(cached(&mut scheduler, &earlier), [202]);
+}
+
+#[test]
+fn prompts_that_share_a_small_window_pool_take_turns_and_preempt_nobody() {
+    for windows in 8..16 {
+        let core = HashCore::with_layout(WINDOWED, [200, windows, 0]);
+        let options = EngineOptions { context: CONTEXT, max_prefill: 400, ..Default::default() };
+        let mut scheduler = Scheduler::new(core, options);
+        let jobs = [(1, 20), (2, 1200), (3, 1100), (4, 1000)].map(|message| chat(&[message]));
+        cached(&mut scheduler, &jobs);
+        assert_eq!(scheduler.stats().preemptions, 0, "{windows}");
+    }
 }
 
 #[test]
