@@ -1,19 +1,21 @@
-//! A job in progress: its tokens so far, and what becomes of its logits.
+//! A job in progress: its tokens so far, and the rows that it needs.
+
+mod logits;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use tokenmill_model::{Batch, SequenceId};
-use tokenmill_sampling::{Candidates, SampleError, Sampler, score};
+use tokenmill_sampling::{SampleError, Sampler};
 
-use super::adapters::Adaptation;
+use super::keys::Keys;
 use super::pooling::Pool;
 use super::stops::Stops;
 use crate::draft::{Draft, Reply};
 use crate::events::Outbox;
 use crate::lookahead::{ALLOWANCE, Lookahead, Pending};
-use crate::prefix::Digest;
-use crate::{Event, Finish, Job, Stats};
+use crate::prefix::{Digest, Symbol};
+use crate::{Event, Job};
 
 /// Quick masks in a row after which a slow grammar is trusted again.
 const PROBATION: u32 = 8;
@@ -53,7 +55,7 @@ pub(super) struct Task {
     pub sequence: Option<SequenceId>,
     pub draft: Draft,
     pub pool: Option<Pool>,
-    adaptation: Option<Adaptation>,
+    pub keys: Keys,
     /// Made with the first token, so that a waiting task stays small.
     sampler: Option<Sampler>,
     /// Set while the sampler is away, working on its grammar.
@@ -69,6 +71,7 @@ pub(super) struct Task {
 impl Task {
     pub fn new(
         mut job: Job,
+        keys: Keys,
         pool: Option<Pool>,
         outbox: Outbox,
         submission: u64,
@@ -76,9 +79,8 @@ impl Task {
         context: usize,
     ) -> Self {
         job.max_tokens = job.max_tokens.min(context - job.prompt.len());
-        let (adaptation, root) = (Adaptation::new(&job), Digest::root(job.cache_salt.as_deref()));
         let mut stops = Stops::new(&job.message_ends, job.prompt.len());
-        adaptation.iter().for_each(|adaptation| stops.cover(adaptation.start));
+        keys.adapted_from.into_iter().for_each(|start| stops.cover(start));
         Self {
             outbox,
             submission,
@@ -90,8 +92,8 @@ impl Task {
             stops,
             is_followed: false,
             suspect_until: 0,
-            root: adaptation.as_ref().map_or(root, |adaptation| adaptation.root(root)),
-            adaptation,
+            root: Keys::root(&job),
+            keys,
             tokens: job.prompt.to_vec(),
             sequence: None,
             draft: Draft::default(),
@@ -147,9 +149,11 @@ impl Task {
         let room = room.saturating_sub(self.generated() + 1);
         let tokens_ahead = room.min(self.generated().max(USUAL_REPLY));
         let room = room.min(max_rewind);
-        let Self { job, root, tokens, sampler, draft, .. } = self;
+        let Self { job, root, tokens, keys, sampler, draft, .. } = self;
         let (sequence, sampler) = (self.sequence, sampler_of(sampler, job));
-        Reply { root: *root, tokens, sequence, sampler, room, tokens_ahead, draft }
+        let (root, keys) = (*root, keys.symbols());
+        let media = &job.media;
+        Reply { root, tokens, keys, media, sequence, sampler, room, tokens_ahead, draft }
     }
 
     pub fn has_slow_grammar(&self) -> bool {
@@ -182,13 +186,18 @@ impl Task {
     }
 
     /// Its tokens as the prefix index and the disk cache see them.
-    pub fn keys(&self) -> &[u32] {
-        self.adaptation.as_ref().and_then(Adaptation::keys).unwrap_or(&self.tokens)
+    pub fn keys(&self) -> &[Symbol] {
+        self.keys.symbols()
+    }
+
+    /// Its keys, if they are those of `job` too.
+    pub fn keys_for(&self, job: &Job) -> Option<Keys> {
+        (self.generated() == 0 && Keys::are_same(&self.job, job)).then(|| self.keys.clone())
     }
 
     /// The keys that may come from the cache. Pages hold no logits or states, so the first row
     /// whose own are needed ends them.
-    pub fn reusable(&self) -> &[u32] {
+    pub fn reusable(&self) -> &[Symbol] {
         let last = self.tokens.len() - 1;
         &self.keys()[..match &self.pool {
             Some(pool) => pool.reusable().min(last),
@@ -215,86 +224,10 @@ impl Task {
             }
             None => batch.push(sequence, rows.start, tokens, self.logit_rows(rows)),
         }
-        self.adaptation.iter().for_each(|adaptation| adaptation.apply(batch));
-    }
-
-    /// Tells the reader of the first step, which began at position `cached_tokens`.
-    pub fn announce(&mut self, cached_tokens: usize, began: Instant, stats: &mut Stats) {
-        if !std::mem::replace(&mut self.started, true) {
-            if self.job.choice == 0 {
-                stats.prompt_tokens += self.job.prompt.len() as u64;
-                stats.cached_tokens += cached_tokens as u64;
-            }
-            self.outbox.send(Event::Started { cached_tokens, began });
+        batch.add_media(&self.job.media);
+        if let (Some(adapter), Some(start)) = (&self.job.adapter, self.keys.adapted_from) {
+            batch.adapt(adapter, 1.0, start);
         }
-    }
-
-    /// Takes in the logits of a step that computed `rows` and the draft, and sends what follows.
-    pub fn absorb<'a>(
-        &mut self,
-        rows: &Range<usize>,
-        logits: impl ExactSizeIterator<Item = &'a [f32]>,
-        scratch: &mut Candidates,
-        stats: &mut Stats,
-    ) {
-        let end = rows.end + self.draft.tokens().len();
-        let mut rows = (end - logits.len()..end).zip(logits).peekable();
-        if let Some(top) = self.job.prompt_logprobs.filter(|_| self.is_scoring()) {
-            let prompt = &self.job.prompt;
-            let scores: Vec<_> =
-                std::iter::from_fn(|| rows.next_if(|(row, _)| row + 1 < prompt.len()))
-                    .map(|(row, logits)| score(logits, prompt[row + 1], top))
-                    .collect();
-            self.scored += scores.len();
-            if scores.iter().any(|scores| scores.chosen.logprob.is_nan()) {
-                return self
-                    .outbox
-                    .send(Event::Failed("the model's logits are not numbers".into()));
-            }
-            if !scores.is_empty() {
-                self.outbox.send(Event::PromptScores(scores));
-            }
-        }
-        stats.drafted_tokens += self.draft.tokens().len() as u64;
-        let began = Instant::now();
-        for (index, (_, logits)) in rows.enumerate() {
-            if self.job.max_tokens == 0 {
-                return self.outbox.send(Event::Finished(Finish::Length));
-            }
-            let token = match self.generate(logits, scratch) {
-                Ok(token) => token,
-                Err(error) => return self.outbox.send(failure(error)),
-            };
-            let is_accepted = self.draft.tokens().get(index) == Some(&token);
-            stats.generated_tokens += 1;
-            stats.accepted_tokens += u64::from(is_accepted);
-            self.note_grammar_time(began.elapsed());
-            if !is_accepted || self.outbox.has_ended() || self.has_slow_grammar() {
-                break;
-            }
-        }
-    }
-
-    fn generate(&mut self, logits: &[f32], scratch: &mut Candidates) -> Result<u32, SampleError> {
-        let job = &self.job;
-        let sampler = sampler_of(&mut self.sampler, job);
-        let token = sampler.sample(logits, scratch)?;
-        let top = job.logprobs.unwrap_or(0);
-        let mut score = |logits: &[f32]| sampler.score(logits, token, top, job.report, scratch);
-        let scores = job.logprobs.map(|_| score(logits)).transpose()?;
-        let draft_scores = self.draft.logits().map(score).transpose()?;
-        sampler.accept(token);
-        self.tokens.push(token);
-        self.adaptation.iter_mut().for_each(|adaptation| adaptation.push(token));
-        self.needs_lookahead = job.constraint.is_some();
-        self.outbox.send(Event::Token { token, scores, draft_scores });
-        let may_stop = self.generated() > job.sampling.min_tokens;
-        if job.final_tokens.contains(&token) || (may_stop && job.stop_tokens.contains(&token)) {
-            self.outbox.send(Event::Finished(Finish::Stop));
-        } else if self.generated() == job.max_tokens {
-            self.outbox.send(Event::Finished(Finish::Length));
-        }
-        Ok(token)
     }
 }
 
