@@ -79,8 +79,9 @@ impl Loaded {
         let draft = self.draft.as_ref().and_then(|draft| draft.model.as_ref());
         let draft = draft.map(|model| format!(", {} of draft weights", weights(model)));
         let tokens = self.budget.cache_tokens;
-        let ([_, windows, states], [.., count]) =
-            (self.budget.bytes(self.footprints), self.budget.capacity(self.footprints[0]));
+        let [_, windows, states] = self.budget.bytes(self.footprints);
+        let [own, drafts] = self.footprints.map(|footprint| self.budget.capacity(footprint)[2]);
+        let count = own.max(drafts);
         let pools = [(windows, "windows".into()), (states, format!("{count} recurrent states"))];
         let pools = pools.iter().filter(|(bytes, _)| *bytes > 0);
         let pools: Vec<_> =
