@@ -58,6 +58,8 @@ pub struct Span {
 pub struct Placement {
     pub spans: Vec<Span>,
     pub pages: Vec<Page>,
+    /// Runs of rows that also see the later rows of their run. They ascend, each within one span.
+    pub mutual: Vec<Range<usize>>,
 }
 
 impl Placement {
@@ -65,12 +67,18 @@ impl Placement {
     pub fn page(&self, span: &Span, slot: usize) -> Page {
         self.pages[span.pages.clone()][slot / PAGE_TOKENS - span.dropped_pages]
     }
+
+    /// The last row that `row` sees.
+    pub fn last_seen(&self, row: usize) -> usize {
+        let run = self.mutual.get(self.mutual.partition_point(|run| run.end <= row));
+        run.filter(|run| run.start <= row).map_or(row, |run| run.end - 1)
+    }
 }
 
 /// How a layer weighs the slots of a row's sequence.
 pub struct Scoring {
     pub scale: f32,
-    /// Most slots that a row sees, its own included.
+    /// Most slots that a row sees up to its own, that one included.
     pub window: Option<usize>,
     /// A score for each query head that takes part in the softmax and has no value.
     pub sinks: Option<Vector>,
@@ -91,6 +99,8 @@ pub struct Rotary {
     pub head_size: usize,
     /// Radians per position for each pair. Values beyond the pairs are left alone.
     pub frequencies: Vec<f32>,
+    /// Which of a position's three axes turns each pair. Empty if the first turns all.
+    pub axes: Vec<u8>,
     /// Multiplies both sine and cosine.
     pub magnitude: f32,
     pub pairing: Pairing,

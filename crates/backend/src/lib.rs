@@ -107,6 +107,12 @@ pub trait Executor: Send {
     /// Drops all but `rows`, which ascend.
     fn keep_rows(&mut self, buffer: &mut Buffer, rows: &[u32]);
 
+    /// Puts each of `rows` in its place in `out`, or adds it there. The places ascend.
+    fn scatter(&mut self, rows: &Buffer, places: &[u32], accumulate: bool, out: &mut Buffer);
+
+    /// Reads the same values as rows of another width, which must divide them evenly.
+    fn regroup(&mut self, buffer: &mut Buffer, width: usize);
+
     /// Copies some columns of every row.
     fn columns(&mut self, input: &Buffer, columns: Range<usize>, out: &mut Buffer);
 
@@ -121,6 +127,7 @@ pub trait Executor: Send {
     /// Treats each run of as many values as `weight` has alone: a row, or a head.
     fn rms_norm(&mut self, input: &Buffer, weight: &Vector, epsilon: f32, out: &mut Buffer);
 
+    /// Treats runs as [`Self::rms_norm`] does.
     fn layer_norm(
         &mut self,
         input: &Buffer,
@@ -150,7 +157,7 @@ pub trait Executor: Send {
     fn activate(&mut self, activation: Activation, rows: &mut Buffer, times: Option<&Buffer>);
 
     /// Fills `angles` with what [`Self::rotate`] needs for rows at these positions.
-    fn rotary_angles(&mut self, rotary: &Rotary, positions: &[u32], angles: &mut Buffer);
+    fn rotary_angles(&mut self, rotary: &Rotary, positions: &[[u32; 3]], angles: &mut Buffer);
 
     /// Rotates every head of `heads` in place.
     fn rotate(&mut self, rotary: &Rotary, angles: &Buffer, heads: &mut Buffer);
@@ -158,7 +165,7 @@ pub trait Executor: Send {
     /// Writes each row's keys and values to its slot.
     fn store(&mut self, keys: &Buffer, values: &Buffer, placement: &Placement, cache: &mut Cache);
 
-    /// Causal attention of each row over the stored slots of its sequence, its own included.
+    /// Attention of each row over the stored slots of its sequence, up to [`Placement::last_seen`].
     fn attend(
         &mut self,
         queries: &Buffer,

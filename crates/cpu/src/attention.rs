@@ -155,7 +155,8 @@ impl Call<'_> {
     fn slots(&self, span: usize, rows: &Range<usize>) -> Range<usize> {
         let span = &self.placement.spans[span];
         let end = |row| span.past + row - span.rows.start + 1;
-        end(rows.start).saturating_sub(self.scoring.window.unwrap_or(usize::MAX))..end(rows.end - 1)
+        let start = end(rows.start).saturating_sub(self.scoring.window.unwrap_or(usize::MAX));
+        start..end(self.placement.last_seen(rows.end - 1))
     }
 
     fn pages(&self, unit: &Unit, segment: usize) -> SmallVec<[&[u8]; SEGMENT_PAGES]> {

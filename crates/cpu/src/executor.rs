@@ -138,6 +138,16 @@ impl Executor for CpuExecutor {
         rows.reshape(kept.len(), width);
     }
 
+    fn scatter(&mut self, rows: &Buffer, places: &[u32], accumulate: bool, out: &mut Buffer) {
+        rowwise::scatter(&self.cpu.pool, rows.get(), places, accumulate, out.get_mut());
+    }
+
+    fn regroup(&mut self, buffer: &mut Buffer, width: usize) {
+        let len = buffer.get::<Rows>().values().len();
+        assert!(len.is_multiple_of(width), "rows are regrouped whole");
+        shaped(buffer, len / width, width);
+    }
+
     fn columns(&mut self, input: &Buffer, columns: Range<usize>, out: &mut Buffer) {
         let input: &Rows = input.get();
         shaped(out, input.count(), columns.len()).for_each(&self.cpu.pool, |index, row| {
@@ -234,7 +244,7 @@ impl Executor for CpuExecutor {
         });
     }
 
-    fn rotary_angles(&mut self, rotary: &Rotary, positions: &[u32], angles: &mut Buffer) {
+    fn rotary_angles(&mut self, rotary: &Rotary, positions: &[[u32; 3]], angles: &mut Buffer) {
         let angles = shaped(angles, positions.len(), 2 * rotary.frequencies.len());
         angles.for_each(&self.cpu.pool, |index, row| {
             rowwise::rotary_angles(rotary, positions[index], row)

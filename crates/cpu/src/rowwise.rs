@@ -27,6 +27,14 @@ pub(crate) fn gather(pool: &Pool, input: &Rows, rows: &[u32], out: &mut Rows) {
     out.for_each(pool, |index, row| row.copy_from_slice(input.row(rows[index] as usize)));
 }
 
+pub(crate) fn scatter(pool: &Pool, input: &Rows, places: &[u32], accumulate: bool, out: &mut Rows) {
+    out.for_each(pool, |index, row| match places.binary_search(&(index as u32)) {
+        Ok(from) if accumulate => add(row, input.row(from), 1.0),
+        Ok(from) => row.copy_from_slice(input.row(from)),
+        Err(_) => {}
+    });
+}
+
 pub(crate) fn add(sums: &mut [f32], values: &[f32], factor: f32) {
     assert_eq!(sums.len(), values.len());
     sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value * factor);
@@ -90,11 +98,12 @@ fn mean(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
 }
 
 /// Writes every pair's cosine, then every pair's sine.
-pub(crate) fn rotary_angles(rotary: &Rotary, position: u32, out: &mut [f32]) {
+pub(crate) fn rotary_angles(rotary: &Rotary, position: [u32; 3], out: &mut [f32]) {
     let (cosines, sines) = out.split_at_mut(rotary.frequencies.len());
-    for ((cos, sin), frequency) in cosines.iter_mut().zip(sines).zip(&rotary.frequencies) {
+    for (pair, (cos, sin)) in cosines.iter_mut().zip(sines).enumerate() {
+        let position = position[rotary.axes.get(pair).map_or(0, |&axis| axis.into())];
         // The product is rounded to f32, as it was when the model was trained.
-        let (sine, cosine) = (position as f32 * frequency).sin_cos();
+        let (sine, cosine) = (position as f32 * rotary.frequencies[pair]).sin_cos();
         (*cos, *sin) = (cosine * rotary.magnitude, sine * rotary.magnitude);
     }
 }

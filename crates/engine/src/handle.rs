@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle, Thread};
 use tokenmill_model::Abilities;
 
 use crate::events::Outbox;
+use crate::job::Bounds;
 use crate::scheduler::places_for;
 use crate::{
     Core, DraftSource, Drafting, EngineOptions, Events, Job, Scheduler, Stats, SubmitError,
@@ -40,9 +41,7 @@ pub struct Engine {
     thread: Thread,
     shared: Arc<Mutex<Shared>>,
     places: usize,
-    context: usize,
-    vocab_size: usize,
-    abilities: Abilities,
+    bounds: Bounds,
     has_draft_model: bool,
 }
 
@@ -52,7 +51,7 @@ impl Engine {
         if cache < context {
             return Err(StartError::CacheTooSmall { cache, context });
         }
-        let (vocab_size, abilities) = (core.vocab_size(), core.abilities());
+        let bounds = Bounds::new(&mut core, context);
         let places = options.places();
         let has_draft_model =
             matches!(options.drafting, Some(Drafting { source: DraftSource::Model(_), .. }));
@@ -68,23 +67,21 @@ impl Engine {
             thread,
             shared,
             places,
-            context,
-            vocab_size,
-            abilities,
+            bounds,
             has_draft_model,
         })
     }
 
     pub fn context(&self) -> usize {
-        self.context
+        self.bounds.context
     }
 
     pub fn vocab_size(&self) -> usize {
-        self.vocab_size
+        self.bounds.vocab_size
     }
 
     pub fn abilities(&self) -> Abilities {
-        self.abilities
+        self.bounds.abilities
     }
 
     pub fn has_draft_model(&self) -> bool {
@@ -109,7 +106,7 @@ impl Engine {
 
     /// Accepts all of the jobs or none.
     pub fn submit(&self, jobs: Vec<Job>) -> Result<Events, SubmitError> {
-        jobs.iter().try_for_each(|job| job.check(self.context, self.vocab_size, self.abilities))?;
+        jobs.iter().try_for_each(|job| job.check(&self.bounds))?;
         let (sender, _) = self.running.as_ref().ok_or(SubmitError::Stopped)?;
         let mut shared = lock(&self.shared);
         let sent: usize = shared.sent.iter().map(|&jobs| places_for(jobs, self.places)).sum();

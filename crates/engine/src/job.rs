@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokenmill_model::{Abilities, Adapter, Head};
+use tokenmill_model::{Abilities, Adapter, Head, MediaSpan};
 use tokenmill_sampling::{Constraint, Report, SamplingParams};
 
-use crate::{DiskCache, Drafting};
+use crate::{Core, DiskCache, Drafting};
 
 /// How a prompt's states become one vector.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +22,8 @@ pub struct Pooling {
 #[derive(Clone)]
 pub struct Job {
     pub prompt: Arc<[u32]>,
+    /// The prompt's rows that have embeddings, ascending.
+    pub media: Arc<[MediaSpan]>,
     /// Ascending lengths of the prompt from which a later one may well go on differently. A model
     /// with windows or recurrent layers keeps snapshots at some of them.
     pub message_ends: Arc<[usize]>,
@@ -57,6 +59,7 @@ impl Job {
     pub fn new(prompt: impl Into<Arc<[u32]>>) -> Self {
         Self {
             prompt: prompt.into(),
+            media: Arc::default(),
             message_ends: Arc::default(),
             max_tokens: usize::MAX,
             sampling: SamplingParams::default(),
@@ -79,12 +82,8 @@ impl Job {
         Self { max_tokens: 0, pooling: Some(pooling), ..Self::new(prompt) }
     }
 
-    pub(crate) fn check(
-        &self,
-        context: usize,
-        vocab_size: usize,
-        abilities: Abilities,
-    ) -> Result<(), SubmitError> {
+    pub(crate) fn check(&self, bounds: &Bounds) -> Result<(), SubmitError> {
+        let Bounds { context, vocab_size, abilities, max_rows } = *bounds;
         let is_able = match self.pooling.map(|pooling| pooling.head) {
             None => abilities.generates,
             Some(Head::Embedding) => abilities.embedding_size.is_some(),
@@ -100,11 +99,31 @@ impl Job {
         if tokens + self.max_tokens.min(1) > context {
             return Err(SubmitError::TooLong { tokens, context });
         }
+        MediaSpan::check(&self.media, tokens).map_err(SubmitError::BadMedia)?;
+        if self.media.iter().any(|span| !span.is_causal && span.len > max_rows) {
+            return Err(SubmitError::BadMedia("an image has more rows than the cache can take"));
+        }
         let mut ids = self.prompt.iter().chain(&self.stop_tokens);
         match ids.find(|&&id| id as usize >= vocab_size) {
             Some(&token) => Err(SubmitError::UnknownToken { token, vocab_size }),
             None => Ok(()),
         }
+    }
+}
+
+/// What a job must keep within.
+pub(crate) struct Bounds {
+    pub context: usize,
+    pub vocab_size: usize,
+    pub abilities: Abilities,
+    /// Of one job in one step.
+    max_rows: usize,
+}
+
+impl Bounds {
+    pub fn new(core: &mut impl Core, context: usize) -> Self {
+        let max_rows = core.memory().max_rows();
+        Self { context, vocab_size: core.vocab_size(), abilities: core.abilities(), max_rows }
     }
 }
 
@@ -117,6 +136,8 @@ pub enum SubmitError {
     TooLong { tokens: usize, context: usize },
     #[error("token id {token} is outside the vocabulary of {vocab_size}")]
     UnknownToken { token: u32, vocab_size: usize },
+    #[error("{0}")]
+    BadMedia(&'static str),
     #[error("the model cannot serve this kind of request")]
     Unable,
     #[error("too many requests are waiting")]

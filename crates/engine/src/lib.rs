@@ -24,5 +24,5 @@ pub use job::{EngineOptions, Job, Pooling, SubmitError};
 pub use scheduler::Scheduler;
 pub use stats::Stats;
 pub use tokenmill_model::{
-    Abilities, Adapter, Batch, Head, Layout, Memory, PAGE_TOKENS, Page, PageKind, Pooler,
+    Abilities, Adapter, Batch, Head, Layout, MediaSpan, Memory, PAGE_TOKENS, Page, PageKind, Pooler,
 };

@@ -12,20 +12,23 @@ mod context;
 mod error;
 mod fingerprint;
 mod layer_state;
+mod media;
 mod memory;
 mod model;
 mod outline;
 mod pooler;
 mod readout;
+mod towers;
 mod weights;
 
 pub use adapter::{Adapter, AdapterError};
 pub use architectures::is_encoder;
-pub use batch::{Batch, BatchSpan};
+pub use batch::{Batch, BatchSpan, Embedded};
 pub use blocks::{RopeSettings, has_next_token_head};
 pub use context::Context;
 pub use error::{LoadError, StepError};
 pub(crate) use layer_state::LayerState;
+pub use media::MediaSpan;
 pub use memory::{
     Footprint, Irrevocable, Layout, Memory, NoRoom, PageKind, Pool, Prefix, SequenceId,
 };
@@ -34,3 +37,4 @@ pub use outline::Outline;
 pub use pooler::{Head, Pooler};
 pub use tokenmill_backend::{CacheType, MAX_REVOCABLE, PAGE_TOKENS, Page, StateSpan};
 pub use tokenmill_formats::PoolingMode;
+pub use towers::{EncodeError, Modality, Tower, TowerFamily, TowerInfo, TowerInput, TowerRunner};

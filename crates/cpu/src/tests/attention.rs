@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use fastrand::Rng;
 use half::f16;
 use tokenmill_backend::{Backend, CacheShape, CacheType, PAGE_TOKENS, Placement, Scoring, Span};
@@ -13,6 +15,8 @@ struct Case {
     cache_type: CacheType,
     group: usize,
     window: Option<usize>,
+    /// Slots that see each other.
+    mutual: Vec<Range<usize>>,
     sinks: Option<Vec<f32>>,
     queries: Vec<f32>,
     keys: Vec<f32>,
@@ -31,6 +35,7 @@ impl Case {
                 cache_type,
                 group,
                 window,
+                mutual: Vec::new(),
                 sinks: (group == 2).then(|| noise(rng, heads * group)),
                 queries: noise(rng, SLOTS * heads * group * head_size),
                 keys: noise(rng, SLOTS * heads * head_size),
@@ -62,7 +67,9 @@ impl Case {
             let dropped_pages =
                 (past + 1).saturating_sub(self.window.unwrap_or(SLOTS)) / PAGE_TOKENS;
             let pages = dropped_pages..self.pages.len();
+            let runs = self.mutual.iter().filter(|run| (past..past + rows).contains(&run.start));
             Placement {
+                mutual: runs.map(|run| run.start - past..run.end - past).collect(),
                 spans: vec![Span { rows: 0..rows, past, pages, dropped_pages }],
                 pages: self.pages.clone(),
             }
@@ -112,14 +119,16 @@ impl Case {
                     (0..head_size).map(|at| f64::from(query[at]) * stored(&self.keys, slot, at));
                 (terms.sum::<f64>() * f64::from(SCALE)).exp()
             };
-            let is_seen = |slot| row - slot < self.window.unwrap_or(SLOTS);
+            let is_seen = |slot| row < slot + self.window.unwrap_or(SLOTS);
+            let run = self.mutual.iter().find(|run| run.contains(&row));
+            let last = run.map_or(row, |run| run.end - 1);
             let weights = Vec::from_iter(
-                (0..=row).map(|slot| if is_seen(slot) { weight(slot) } else { 0.0 }),
+                (0..=last).map(|slot| if is_seen(slot) { weight(slot) } else { 0.0 }),
             );
             let sink = self.sinks.as_ref().map_or(0.0, |sinks| sinks[index % sinks.len()].exp());
             let total = weights.iter().sum::<f64>() + f64::from(sink);
             out.extend((0..head_size).map(|at| {
-                let terms = (0..=row).map(|slot| weights[slot] * stored(&self.values, slot, at));
+                let terms = (0..=last).map(|slot| weights[slot] * stored(&self.values, slot, at));
                 (terms.sum::<f64>() / total) as f32
             }));
         }
@@ -147,6 +156,21 @@ fn chunking_and_threads_do_not_change_a_bit() {
             for chunks in [&[1][..], &[5], &[2, 3, 4, 9, 61]] {
                 assert!(case.run(&three, chunks) == whole, "{chunks:?} on {}", three.description());
             }
+        }
+    }
+}
+
+/// The runs touch, cross a page and a segment, and are longer and shorter than the windows.
+#[test]
+fn rows_of_a_run_see_each_other_in_any_chunks() {
+    for case in Case::all() {
+        let case = Case { mutual: vec![0..3, 20..120, 120..130, 253..259, 500..SLOTS], ..case };
+        let exact = case.exact();
+        let rounding = if case.cache_type == CacheType::Int8 { 2e-2 } else { 1e-5 };
+        for [one, three] in cpus() {
+            let whole = case.run(&one, &[SLOTS]);
+            assert_close(&whole, &exact, rounding, &one.description());
+            assert!(case.run(&three, &[3, 17, 100, 133, 6, 1, SLOTS]) == whole);
         }
     }
 }

@@ -78,6 +78,31 @@ fn rms_norm_divides_by_the_root_mean_square() {
 }
 
 #[test]
+fn each_pair_turns_by_its_own_axis_and_equal_axes_keep_their_bits() {
+    let angles = |axes: &[u8], position| {
+        let (frequencies, axes) = (vec![1.0, 0.5, 0.25, 0.125], axes.to_vec());
+        let rotary =
+            Rotary { head_size: 8, frequencies, axes, magnitude: 1.0, pairing: Pairing::Halves };
+        let mut angles = buffer(&[], 1);
+        Cpu::new(1).executor().rotary_angles(&rotary, &[position], &mut angles);
+        values(&angles)
+    };
+    let turns = [3.0f32, 2.5, 1.75, 0.375];
+    let expected = [turns.map(f32::cos), turns.map(f32::sin)].concat();
+    assert_close(&angles(&[0, 1, 2, 0], [3, 5, 7]), &expected, 1e-6, "angles");
+    assert_eq!(angles(&[0, 1, 2, 0], [9; 3]), angles(&[], [9, 0, 0]));
+}
+
+#[test]
+fn scattered_rows_replace_or_join_those_in_their_places() {
+    for (accumulate, expected) in [(false, [7.0, 2.0, 8.0]), (true, [8.0, 2.0, 11.0])] {
+        let mut out = buffer(&[1.0, 2.0, 3.0], 1);
+        Cpu::new(1).executor().scatter(&buffer(&[7.0, 8.0], 1), &[0, 2], accumulate, &mut out);
+        assert_eq!(values(&out), expected);
+    }
+}
+
+#[test]
 fn each_pairing_turns_its_own_pairs() {
     let quarter_turn = std::f32::consts::FRAC_PI_2;
     for (pairing, expected) in [
@@ -85,10 +110,10 @@ fn each_pairing_turns_its_own_pairs() {
         (Pairing::Adjacent, [-4.0, 2.0, 6.0, 8.0, 5.0]),
     ] {
         let frequencies = vec![quarter_turn / 3.0, 0.0];
-        let rotary = Rotary { head_size: 5, frequencies, magnitude: 2.0, pairing };
+        let rotary = Rotary { head_size: 5, frequencies, axes: vec![], magnitude: 2.0, pairing };
         let (mut angles, mut head) = (buffer(&[], 1), buffer(&[1.0, 2.0, 3.0, 4.0, 5.0], 5));
         let mut executor = Cpu::new(1).executor();
-        executor.rotary_angles(&rotary, &[3], &mut angles);
+        executor.rotary_angles(&rotary, &[[3, 0, 0]], &mut angles);
         executor.rotate(&rotary, &angles, &mut head);
         assert_close(&values(&head), &expected, 1e-6, "rotation");
     }

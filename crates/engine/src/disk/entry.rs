@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use crate::prefix::{Digest, Key, MAX_KEY_LEN};
+use crate::prefix::{Digest, Key, MAX_KEY_LEN, Symbol};
 
 pub(super) type Fingerprint = [u8; 32];
 
-const VERSION_AND_MAGIC: &[u8; 8] = b"\x02tm-page";
-pub(super) const HEADER_BYTES: usize = 8 + 32 + 32 + 4 + 4 * MAX_KEY_LEN;
+const VERSION_AND_MAGIC: &[u8; 8] = b"\x03tm-page";
+pub(super) const HEADER_BYTES: usize = 8 + 32 + 32 + 4 + size_of::<Symbol>() * MAX_KEY_LEN;
 pub(super) const OVERHEAD: usize = HEADER_BYTES + blake3::OUT_LEN;
 
 pub(super) fn write(
@@ -28,11 +28,15 @@ pub(super) fn write(
 pub(super) fn read_key(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Key> {
     let rest = bytes.get(..HEADER_BYTES)?.strip_prefix(VERSION_AND_MAGIC)?;
     let (parent, rest) = rest.strip_prefix(fingerprint)?.split_first_chunk()?;
-    let (count, ids) = rest.as_chunks().0.split_first()?;
-    let ids = ids.get(..u32::from_le_bytes(*count) as usize).filter(|ids| !ids.is_empty())?;
+    let (count, ids) = rest.split_first_chunk()?;
+    let ids = ids
+        .as_chunks()
+        .0
+        .get(..u32::from_le_bytes(*count) as usize)
+        .filter(|ids| !ids.is_empty())?;
     Some(Key {
         parent: Digest(*parent),
-        tokens: ids.iter().map(|id| u32::from_le_bytes(*id)).collect(),
+        tokens: ids.iter().map(|id| Symbol::from_le_bytes(*id)).collect(),
     })
 }
 

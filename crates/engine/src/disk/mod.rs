@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use tokenmill_model::{Layout, Page, PageKind};
 
 use crate::Core;
-use crate::prefix::{Digest, Key, Path as KnownPath, PrefixIndex, Step, Tree};
+use crate::prefix::{Digest, Key, Path as KnownPath, PrefixIndex, Step, Symbol, Tree};
 use store::Store;
 
 /// Copies of pages that may wait for the writer. Further pages wait where they are, in the cache.
@@ -64,7 +64,7 @@ impl DiskCache {
         &self,
         layout: Layout,
         root: Digest,
-        tokens: &[u32],
+        tokens: &[Symbol],
         len: usize,
     ) -> (usize, Vec<(PageKind, Key, usize)>) {
         let catalogue = self.store.catalogue();
@@ -97,7 +97,7 @@ impl DiskCache {
     pub(crate) fn offer(
         &mut self,
         root: Digest,
-        tokens: &[u32],
+        tokens: &[Symbol],
         offered: usize,
         index: &Tree<Page>,
     ) {

@@ -62,9 +62,10 @@ impl HeadDrafter {
         for round in 0.. {
             self.batch.clear();
             for line in &lines {
-                let Reply { tokens, draft, .. } = &replies[line.reply];
+                let Reply { tokens, media, draft, .. } = &replies[line.reply];
                 let newest = draft.guess.last().or(tokens.last());
                 self.batch.push(line.sequence, tokens.len() - 1 + round, newest, 1);
+                self.batch.add_media(media);
             }
             let (began, stepping) = (Instant::now(), &mut *core);
             let (batch, states) = (&self.batch, &self.states);

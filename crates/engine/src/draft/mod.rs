@@ -10,12 +10,12 @@ mod model;
 
 use std::time::Duration;
 
-use tokenmill_model::SequenceId;
+use tokenmill_model::{MediaSpan, SequenceId};
 use tokenmill_sampling::{Candidates, Sampler};
 
 use crate::Core;
 use crate::core::{MAX_EXTRA_LOGIT_ROWS, guarded};
-use crate::prefix::{Digest, PrefixIndex, common_len};
+use crate::prefix::{Digest, PrefixIndex, Symbol, common_len};
 use economy::{Costs, Odds, Prospect};
 use head::HeadDrafter;
 use model::ModelDrafter;
@@ -79,6 +79,9 @@ impl Draft {
 pub(crate) struct Reply<'a> {
     pub root: Digest,
     pub tokens: &'a [u32],
+    pub keys: &'a [Symbol],
+    /// Only the served model can take these. A draft model sees their placeholders.
+    pub media: &'a [MediaSpan],
     /// In the served model's memory.
     pub sequence: Option<SequenceId>,
     pub sampler: &'a Sampler,
@@ -210,9 +213,9 @@ impl Drafter {
     }
 
     /// For a reply that stops running.
-    pub fn release(&mut self, draft: &mut Draft, root: Digest, tokens: &[u32]) {
+    pub fn release(&mut self, draft: &mut Draft, root: Digest, keys: &[Symbol]) {
         if let Some(model) = &mut self.model {
-            model.release(draft, root, tokens);
+            model.release(draft, root, keys);
         }
     }
 

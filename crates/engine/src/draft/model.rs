@@ -13,7 +13,7 @@ use super::{Draft, Reply, blend, draw};
 use crate::Core;
 use crate::core::guarded_step;
 use crate::pace::Pace;
-use crate::prefix::{Digest, PrefixIndex, common_len};
+use crate::prefix::{Digest, PrefixIndex, Symbol, common_len};
 
 /// Most rows in a step of catching up.
 const MAX_ROWS: usize = 256;
@@ -60,7 +60,7 @@ impl ModelDrafter {
     pub fn catch_up_seconds(&mut self, reply: &Reply) -> f64 {
         let mut seen = reply.draft.sequence.map_or(0, |sequence| self.core.memory().len(sequence));
         if seen + USUAL_LAG < reply.tokens.len() {
-            seen = seen.max(self.index.find(reply.root, reply.tokens).len);
+            seen = seen.max(self.index.find(reply.root, reply.keys).len);
         }
         reply.tokens.len().saturating_sub(seen + USUAL_LAG) as f64 * self.row_seconds.unwrap_or(0.0)
     }
@@ -166,7 +166,7 @@ impl ModelDrafter {
         if memory.len(own) + USUAL_LAG >= reply.tokens.len() {
             return own;
         }
-        let hit = self.index.find(reply.root, &reply.tokens[..reply.tokens.len() - 1]);
+        let hit = self.index.find(reply.root, &reply.keys[..reply.keys.len() - 1]);
         if hit.len <= memory.len(own) {
             return own;
         }
@@ -177,22 +177,22 @@ impl ModelDrafter {
 
     /// Whether the batch already has, for another reply, the row that this one needs next.
     fn is_being_computed(&self, replies: &[Reply], index: usize, next: usize) -> bool {
-        let Reply { root, tokens, .. } = &replies[index];
+        let Reply { root, keys, .. } = &replies[index];
         self.catching_up.iter().any(|(other, rows)| {
             let other = &replies[*other];
-            rows.contains(&next) && other.root == *root && common_len(other.tokens, tokens) > next
+            rows.contains(&next) && other.root == *root && common_len(other.keys, keys) > next
         })
     }
 
     /// Lets other replies use the rows of catching up that have just been computed.
     fn publish(&mut self, replies: &[Reply]) {
         for (index, rows) in self.catching_up.drain(..) {
-            let Reply { root, tokens, draft, .. } = &replies[index];
+            let Reply { root, keys, draft, .. } = &replies[index];
             if let Some(sequence) = draft.sequence {
-                let (seen, memory) = (&tokens[..rows.end], self.core.memory());
+                let (seen, memory) = (&keys[..rows.end], self.core.memory());
                 self.index.publish(*root, seen, sequence, memory);
                 self.index.publish_state(*root, seen, sequence, memory);
-                if rows.end == tokens.len() {
+                if rows.end == keys.len() {
                     self.index.snapshot(*root, seen);
                 }
             }
@@ -237,10 +237,10 @@ impl ModelDrafter {
         }
     }
 
-    pub fn release(&mut self, draft: &mut Draft, root: Digest, tokens: &[u32]) {
+    pub fn release(&mut self, draft: &mut Draft, root: Digest, keys: &[Symbol]) {
         if let Some(sequence) = draft.sequence.take() {
             let memory = self.core.memory();
-            let seen = &tokens[..memory.len(sequence)];
+            let seen = &keys[..memory.len(sequence)];
             self.index.publish(root, seen, sequence, memory);
             self.index.publish_state(root, seen, sequence, memory);
             self.index.snapshot(root, seen);

@@ -5,7 +5,7 @@
 
 use tokenmill_model::{Layout, MAX_REVOCABLE, PAGE_TOKENS, PageKind};
 
-use super::tree::{Digest, Key, Step, Tree, common_len};
+use super::tree::{Digest, Key, Step, Symbol, Tree, closed_len, common_len};
 
 /// A state's key: a count, less than a page of settled tokens, and the revocable ones.
 pub(crate) const MAX_KEY_LEN: usize = PAGE_TOKENS + MAX_REVOCABLE;
@@ -21,9 +21,9 @@ impl Digest {
 
 impl Key {
     /// For the state after `tokens`. `parent` is the last full page within its `settled` rows.
-    pub fn of_state(parent: Digest, tokens: &[u32], settled: usize) -> Self {
+    pub fn of_state(parent: Digest, tokens: &[Symbol], settled: usize) -> Self {
         let offset = settled % PAGE_TOKENS;
-        let tokens = [&[offset as u32], &tokens[settled - offset..]].concat();
+        let tokens = [&[offset as Symbol], &tokens[settled - offset..]].concat();
         Self { parent: parent.for_kind(PageKind::State), tokens: tokens.into() }
     }
 }
@@ -45,12 +45,17 @@ pub(crate) struct Path<'a, 'b, T> {
     layout: Layout,
     root: Digest,
     /// Cut to what the pages hold.
-    tokens: &'b [u32],
+    tokens: &'b [Symbol],
     pages: Vec<Step<'a, T>>,
 }
 
 impl<'a, 'b, T> Path<'a, 'b, T> {
-    pub fn new(trees: [&'a Tree<T>; 3], layout: Layout, root: Digest, tokens: &'b [u32]) -> Self {
+    pub fn new(
+        trees: [&'a Tree<T>; 3],
+        layout: Layout,
+        root: Digest,
+        tokens: &'b [Symbol],
+    ) -> Self {
         let pages: Vec<_> = trees[PageKind::Full as usize].walk(root, tokens).collect();
         let tokens = &tokens[..pages.iter().map(|step| step.matched).sum()];
         Self { trees, layout, root, tokens, pages }
@@ -65,6 +70,11 @@ impl<'a, 'b, T> Path<'a, 'b, T> {
         let mut len = self.tokens.len();
         let state = loop {
             len = self.window_end(len);
+            let closed = closed_len(&self.tokens[..len]);
+            if closed < len {
+                len = closed;
+                continue;
+            }
             let state = self.states(len).max_by_key(|(end, ..)| *end);
             match state.as_ref().map_or(0, |(end, ..)| *end) {
                 end if end < len && self.layout.is_recurrent => len = end,

@@ -6,7 +6,7 @@ mod tree;
 use tokenmill_model::{Layout, Memory, PAGE_TOKENS, Page, PageKind, Prefix, SequenceId};
 
 pub(crate) use hit::{Hit, MAX_KEY_LEN, Path};
-pub(crate) use tree::{Digest, Key, Step, Tree, common_len};
+pub(crate) use tree::{Digest, Key, SEES_NEXT, Step, Symbol, Tree, closed_len, common_len};
 
 /// Set in the time of last use of a snapshot's pages, so that all others of their kind go first.
 const LASTING: u64 = 1 << 63;
@@ -39,18 +39,24 @@ impl PrefixIndex {
         &self.trees[kind as usize]
     }
 
-    pub fn path<'b>(&self, root: Digest, tokens: &'b [u32]) -> Path<'_, 'b, Page> {
+    pub fn path<'b>(&self, root: Digest, tokens: &'b [Symbol]) -> Path<'_, 'b, Page> {
         Path::new(self.trees.each_ref(), self.layout, root, tokens)
     }
 
     /// The longest prefix of `tokens` from which a sequence can go on.
-    pub fn find(&self, root: Digest, tokens: &[u32]) -> Hit<'_, Page> {
+    pub fn find(&self, root: Digest, tokens: &[Symbol]) -> Hit<'_, Page> {
         self.path(root, tokens).hit()
     }
 
     /// Records that a sequence's full and window pages hold `tokens`. Where a page is known
     /// already, the sequence switches to that one: equal prefixes have equal bits.
-    pub fn publish(&mut self, root: Digest, tokens: &[u32], id: SequenceId, memory: &mut Memory) {
+    pub fn publish(
+        &mut self,
+        root: Digest,
+        tokens: &[Symbol],
+        id: SequenceId,
+        memory: &mut Memory,
+    ) {
         let (now, mut last) = (self.tick(), root);
         for (index, chunk) in tokens.chunks(PAGE_TOKENS).enumerate() {
             let mut share = |kind: PageKind| {
@@ -76,7 +82,7 @@ impl PrefixIndex {
     pub fn publish_state(
         &mut self,
         root: Digest,
-        tokens: &[u32],
+        tokens: &[Symbol],
         id: SequenceId,
         memory: &mut Memory,
     ) {
@@ -89,7 +95,7 @@ impl PrefixIndex {
     }
 
     /// Makes a snapshot of what has been published for going on from the end of `tokens`.
-    pub fn snapshot(&mut self, root: Digest, tokens: &[u32]) {
+    pub fn snapshot(&mut self, root: Digest, tokens: &[Symbol]) {
         if self.layout.is_plain() {
             return;
         }

@@ -7,6 +7,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tokenmill_model::PAGE_TOKENS;
 
+/// Stands for one row: its token, or a hash of whatever else it depends on. Pages are shared up to
+/// any row, so each must be too wide to collide even on purpose.
+pub(crate) type Symbol = u128;
+
+/// Set in a row that sees the next one. No sequence goes on from between them.
+pub(crate) const SEES_NEXT: Symbol = 1 << 127;
+
+/// The longest beginning of `tokens` whose rows see nothing beyond it.
+pub(crate) fn closed_len(tokens: &[Symbol]) -> usize {
+    tokens.iter().rposition(|symbol| symbol & SEES_NEXT == 0).map_or(0, |last| last + 1)
+}
+
 /// Stands for a prefix together with everything else that its pages depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Digest(pub [u8; 32]);
@@ -26,11 +38,11 @@ impl Digest {
 pub(crate) struct Key {
     pub parent: Digest,
     /// Only a full page has children.
-    pub tokens: Box<[u32]>,
+    pub tokens: Box<[Symbol]>,
 }
 
 impl Key {
-    pub fn new(parent: Digest, tokens: &[u32]) -> Self {
+    pub fn new(parent: Digest, tokens: &[Symbol]) -> Self {
         Self { parent, tokens: tokens.into() }
     }
 
@@ -40,7 +52,7 @@ impl Key {
     }
 }
 
-pub(crate) fn common_len(a: &[u32], b: &[u32]) -> usize {
+pub(crate) fn common_len<T: PartialEq>(a: &[T], b: &[T]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
@@ -73,7 +85,7 @@ impl<T> Default for Tree<T> {
 
 impl<T> Tree<T> {
     /// The child of `parent` that shares the most leading tokens, at least one, with `tokens`.
-    pub fn closest(&self, parent: Digest, tokens: &[u32]) -> Option<Step<'_, T>> {
+    pub fn closest(&self, parent: Digest, tokens: &[Symbol]) -> Option<Step<'_, T>> {
         let probe = Key::new(parent, tokens);
         [self.by_key.range(..&probe).next_back(), self.by_key.range(&probe..).next()]
             .into_iter()
@@ -91,12 +103,16 @@ impl<T> Tree<T> {
     }
 
     /// The child of `parent` that holds all of `tokens`, and perhaps more.
-    pub fn covering(&self, parent: Digest, tokens: &[u32]) -> Option<Step<'_, T>> {
+    pub fn covering(&self, parent: Digest, tokens: &[Symbol]) -> Option<Step<'_, T>> {
         self.closest(parent, tokens).filter(|step| step.matched == tokens.len())
     }
 
     /// The nodes along the longest known prefix of `tokens`. Only the last may match in part.
-    pub fn walk<'a>(&'a self, root: Digest, tokens: &[u32]) -> impl Iterator<Item = Step<'a, T>> {
+    pub fn walk<'a>(
+        &'a self,
+        root: Digest,
+        tokens: &[Symbol],
+    ) -> impl Iterator<Item = Step<'a, T>> {
         let mut parent = Some(root);
         tokens.chunks(PAGE_TOKENS).map_while(move |chunk| {
             let step = self.closest(parent?, chunk)?;

@@ -1,9 +1,9 @@
 //! Continuous batching: every step plans rows, computes them and hands out the results.
 
-mod adapters;
 mod execute;
 mod fairness;
 mod grammars;
+mod keys;
 mod plan;
 mod pooling;
 mod readers;
@@ -23,11 +23,13 @@ use tokenmill_sampling::Candidates;
 
 use crate::draft::Drafter;
 use crate::events::Outbox;
+use crate::job::Bounds;
 use crate::lookahead::SlowLane;
 use crate::pace::Pace;
 use crate::prefix::PrefixIndex;
 use crate::{Core, EngineOptions, Event, Events, Job, Stats, SubmitError};
 use fairness::Standing;
+use keys::Keys;
 use pooling::Pool;
 pub(crate) use readers::places_for;
 use task::{Rank, Task};
@@ -115,8 +117,8 @@ impl<C: Core> Scheduler<C> {
     }
 
     pub fn submit(&mut self, jobs: Vec<Job>) -> Result<Events, SubmitError> {
-        let (vocab_size, abilities) = (self.core.vocab_size(), self.core.abilities());
-        jobs.iter().try_for_each(|job| job.check(self.options.context, vocab_size, abilities))?;
+        let bounds = Bounds::new(&mut self.core, self.options.context);
+        jobs.iter().try_for_each(|job| job.check(&bounds))?;
         let (events, outboxes) = Events::new(jobs.len(), thread::current());
         self.enqueue(jobs, outboxes);
         Ok(events)
@@ -129,7 +131,9 @@ impl<C: Core> Scheduler<C> {
         for (turn, (job, outbox)) in (first_turn..).zip(jobs.into_iter().zip(outboxes)) {
             let pool = Pool::new(&job, &self.core);
             let context = self.options.context;
-            self.tasks.push(Task::new(job, pool, outbox, self.submissions, turn, context));
+            let keys = self.tasks.last().and_then(|sibling| sibling.keys_for(&job));
+            let keys = keys.unwrap_or_else(|| Keys::new(&job));
+            self.tasks.push(Task::new(job, keys, pool, outbox, self.submissions, turn, context));
         }
     }
 
@@ -198,7 +202,7 @@ impl<C: Core> Scheduler<C> {
             Some(running @ 2..) => *running -= 1,
             _ => _ = self.running_by_submission.remove(&task.submission),
         }
-        self.drafter.release(&mut task.draft, task.root, &task.tokens);
+        self.drafter.release(&mut task.draft, task.root, task.keys.symbols());
         self.snapshot(index, len);
     }
 

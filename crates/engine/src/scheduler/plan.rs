@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::{Scheduler, Work};
 use crate::Core;
 use crate::core::MAX_EXTRA_LOGIT_ROWS;
-use crate::prefix::common_len;
+use crate::prefix::{SEES_NEXT, closed_len, common_len};
 
 impl<C: Core> Scheduler<C> {
     pub(super) fn plan(&mut self) {
@@ -66,12 +66,27 @@ impl<C: Core> Scheduler<C> {
             }
             let rows = allowed.min(room.max(1)).min(self.remaining(index).unwrap_or(0));
             let rows = self.rows_until_stop(index, rows);
-            if self.add_work(index, rows) {
+            // A run that is longer than any budget gets a step to itself.
+            let most = if budget == full_budget { usize::MAX } else { allowed };
+            let rows = self.whole_runs(index, rows);
+            if rows <= most && self.add_work(index, rows) {
                 budget = budget.saturating_sub(rows);
-                scored_budget -= if scoring { rows } else { 0 };
+                scored_budget = scored_budget.saturating_sub(if scoring { rows } else { 0 });
             }
         }
         budget < full_budget || self.has_restored
+    }
+
+    /// Rows that see each other are computed together, so a task's next `rows` stop before such a
+    /// run or, if they start with it, go on to its end.
+    fn whole_runs(&mut self, index: usize, rows: usize) -> usize {
+        let task = &self.tasks[index];
+        let Some(sequence) = task.sequence else { return rows };
+        let ahead = &task.keys()[self.core.memory().len(sequence)..];
+        match closed_len(&ahead[..rows]) {
+            0 => 1 + ahead.iter().take_while(|&&symbol| symbol & SEES_NEXT != 0).count(),
+            rows => rows,
+        }
     }
 
     /// Gives a task the longest cached prefix, starting it if it waits. False if it cannot or

@@ -10,7 +10,7 @@ use crate::support::{Client, HashCore, expected, text};
 
 const CONTEXT: usize = 8 * PAGE_TOKENS;
 /// The header, the stand-in's page and the checksum.
-const ENTRY_BYTES: u64 = 236 + 256 + 32;
+const ENTRY_BYTES: u64 = 716 + 256 + 32;
 const PLENTY: u64 = 1 << 20;
 
 fn job(seed: u64, len: usize) -> Job {
@@ -60,7 +60,7 @@ fn any_damage_to_an_entry_is_a_miss_and_is_mended() {
     run();
     let path = files(folder.path()).remove(0);
     let whole = fs::read(&path).unwrap();
-    assert_eq!((whole[0], whole.len() as u64), (2, ENTRY_BYTES));
+    assert_eq!((whole[0], whole.len() as u64), (3, ENTRY_BYTES));
     for at in 0..whole.len() {
         let mut flipped = whole.clone();
         flipped[at] ^= 0x40;
@@ -167,6 +167,6 @@ fn a_partly_filled_entry_holds_nothing_of_its_pages_earlier_user() {
     let entries = files(folder.path()).into_iter().map(|path| fs::read(path).unwrap());
     let partial = Vec::from_iter(entries.filter(|entry| entry[72] == 5));
     assert_eq!(partial.len(), 1);
-    let slots = partial[0][236..][..256].chunks(8);
+    let slots = partial[0][716..][..256].chunks(8);
     assert_eq!(slots.filter(|slot| *slot != [0; 8]).count(), 5);
 }

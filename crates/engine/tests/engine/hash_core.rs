@@ -77,7 +77,7 @@ impl HashCore {
         &mut self,
         sequence: SequenceId,
         slot: usize,
-        token: u32,
+        input: u64,
         recurrent: Option<u64>,
     ) -> u64 {
         let window = self.memory.layout().window;
@@ -96,7 +96,7 @@ impl HashCore {
             (sum(PageKind::Full, 0), (slot + 1).saturating_sub(window.unwrap_or(1)));
         let faults = (sum(PageKind::Full, first) ^ sum(PageKind::Window, first))
             | recurrent.map_or(0, |state| state ^ past);
-        let hash = mix(past ^ faults.rotate_left(9), token.into());
+        let hash = mix(past ^ faults.rotate_left(9), input);
         *self.slot(PageKind::Full, sequence, slot) = hash;
         if window.is_some() {
             *self.slot(PageKind::Window, sequence, slot) = hash;
@@ -114,6 +114,24 @@ impl HashCore {
 
 fn sum(hashes: &[u64]) -> u64 {
     hashes.iter().copied().fold(0, u64::wrapping_add)
+}
+
+/// Of a token at `slot`, rotated by `axes`, whose row is made of the embeddings `seen`.
+pub fn input(token: u32, slot: usize, axes: [u32; 3], seen: &[f32]) -> u64 {
+    let shifts = axes.map(|position| slot as u32 - position);
+    let parts = shifts.into_iter().chain(seen.iter().map(|value| value.to_bits()));
+    parts.fold(0u64, |all, part| all.wrapping_mul(1_000_003).wrapping_add(part.into())) << 8
+        | u64::from(token)
+}
+
+/// Embeddings are one value wide.
+fn input_of(batch: &Batch, row: usize) -> u64 {
+    let embedded = batch.embedded();
+    let run = embedded.mutual.iter().find(|run| run.contains(&row)).cloned();
+    let run = run.unwrap_or(row..row + 1);
+    let first = embedded.rows.binary_search(&(run.start as u32));
+    let seen = first.map_or(&[][..], |first| &embedded.values[first..][..run.len()]);
+    input(batch.tokens()[row], batch.positions()[row] as usize, batch.axes()[row], seen)
 }
 
 pub fn mix(state: u64, value: u64) -> u64 {
@@ -143,6 +161,7 @@ impl Core for HashCore {
             states.push(span.map(|span| (self.take_state(&span), span)));
         }
         assert!(!batch.tokens().contains(&POISON), "poisoned");
+        assert_eq!(batch.embedded().problem, None);
         self.logits.clear();
         self.states.clear();
         for (span, mut recurrent) in batch.spans().iter().zip(states) {
@@ -150,7 +169,7 @@ impl Core for HashCore {
             for (slot, row) in (self.memory.len(span.sequence)..).zip(span.rows.clone()) {
                 assert_eq!(batch.positions()[row] as usize, slot);
                 let before = recurrent.as_ref().map(|(rows, _)| sum(rows));
-                let state = self.row(span.sequence, slot, batch.tokens()[row], before);
+                let state = self.row(span.sequence, slot, input_of(batch, row), before);
                 recurrent.iter_mut().for_each(|(rows, _)| rows.push(state));
                 if batch.state_rows().contains(&(row as u32)) {
                     self.states.extend(logits_after(state));

@@ -6,6 +6,7 @@ mod drafts;
 mod grammars;
 mod handle;
 mod hash_core;
+mod media;
 mod next_token;
 mod policy;
 mod pooling;

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokenmill_cpu::Cpu;
-use tokenmill_engine::{DiskCache, DraftSource, Drafting, EngineOptions, Job, Scheduler, Stats};
+use tokenmill_engine::{
+    DiskCache, DraftSource, Drafting, EngineOptions, Job, MediaSpan, Scheduler, Stats,
+};
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::{Batch, CacheType, Context, LoadOptions, Model};
 use tokenmill_sampling::SamplingParams;
 
-use crate::support::{Client, Outcome, Refrain};
+use crate::support::{Client, Outcome, Refrain, picture};
 
 const CONTEXT: usize = 256;
 const DRAFT: usize = 4;
@@ -65,7 +67,7 @@ fn whole_text(prompt: &[u32], outcome: &Outcome) -> Vec<u32> {
 }
 
 /// The drafts that a greedy reply accepts if each is made in a sequence without a history.
-fn accepted_afresh(prompt: &[u32], outcome: &Outcome) -> u64 {
+fn accepted_afresh(Job { prompt, media, .. }: &Job, outcome: &Outcome) -> u64 {
     let tokens = whole_text(prompt, outcome);
     let mut context = context(true, CONTEXT);
     let (mut newest, mut accepted, mut batch) = (prompt.len(), 0, Batch::default());
@@ -73,11 +75,13 @@ fn accepted_afresh(prompt: &[u32], outcome: &Outcome) -> u64 {
         let sequence = context.memory().create(&[], 0);
         batch.clear();
         batch.push(sequence, 0, &tokens[..newest], 1);
+        batch.add_media(media);
         context.step(&batch).unwrap();
         for ahead in 0..DRAFT.min(tokens.len() - newest - 2) {
             let state = context.logit_states().unwrap().to_vec();
             batch.clear();
             batch.push(sequence, newest, [&tokens[newest]], 1);
+            batch.add_media(media);
             let logits = context.step_head(&batch, &state, ahead).unwrap();
             if logits.iter().any(|&logit| logit > logits[tokens[newest + 1] as usize]) {
                 break;
@@ -97,7 +101,7 @@ fn drafts_are_the_heads_own_whatever_the_cache_has_been_through() {
     let prompt = whole_text(&OPENING, &start[0]);
     let jobs = [job(&prompt, 0, 0.0)];
     let (wanted, _) = serve(&mut plain(), &jobs);
-    let accepted = accepted_afresh(&prompt, &wanted[0]);
+    let accepted = accepted_afresh(&jobs[0], &wanted[0]);
 
     let folder = tempfile::tempdir().unwrap();
     let mut scheduler = drafting(Some(DRAFT), 4096, Some(folder.path()));
@@ -117,13 +121,24 @@ fn drafts_are_the_heads_own_whatever_the_cache_has_been_through() {
 }
 
 #[test]
+fn the_head_goes_on_from_a_pictures_longest_side() {
+    let width = context(false, CONTEXT).model().info().hidden_size;
+    let media = [MediaSpan { grid: Some([7, 8]), ..picture(1, 0, 56, width) }].into();
+    let jobs = [Job { media, ..job(&[&[5; 56], &OPENING[..]].concat(), 0, 0.0) }];
+    let (wanted, _) = serve(&mut plain(), &jobs);
+    let (outcomes, stats) = serve(&mut drafting(Some(DRAFT), 4096, None), &jobs);
+    assert!(outcomes == wanted && stats.accepted_tokens > 0);
+    assert_eq!(stats.accepted_tokens, accepted_afresh(&jobs[0], &wanted[0]));
+}
+
+#[test]
 fn replies_in_one_batch_each_get_their_own_drafts() {
     let job = |len| Job { max_tokens: 30 * len, ..job(&OPENING[..len], 0, 0.0) };
     let jobs = [2, 3, 4].map(|len| Job { cache_salt: Some(len.to_string().into()), ..job(len) });
     let (wanted, _) = serve(&mut plain(), &jobs);
     let (outcomes, stats) = serve(&mut drafting(Some(DRAFT), 4096, None), &jobs);
     assert!(outcomes == wanted);
-    let each = jobs.iter().zip(&wanted).map(|(job, outcome)| accepted_afresh(&job.prompt, outcome));
+    let each = jobs.iter().zip(&wanted).map(|(job, outcome)| accepted_afresh(job, outcome));
     assert_eq!(stats.accepted_tokens, each.sum::<u64>());
 }
 

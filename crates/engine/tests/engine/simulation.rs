@@ -2,18 +2,35 @@
 
 use fastrand::Rng;
 use tokenmill_engine::{
-    Core, DiskCache, DraftSource, Drafting, EngineOptions, Job, Layout, PAGE_TOKENS, Scheduler,
-    Stats,
+    Core, DiskCache, DraftSource, Drafting, EngineOptions, Job, Layout, MediaSpan, PAGE_TOKENS,
+    Scheduler, Stats,
 };
 use tokenmill_sampling::{Mirostat, MirostatVersion, SamplingParams};
 
-use crate::support::{Client, HashCore, POISON, Refrain, VOCAB, expected, text};
+use crate::support::{Client, HashCore, POISON, Refrain, VOCAB, expected, picture, text};
 
 const CONTEXT: usize = 6 * PAGE_TOKENS;
 const ARRIVAL_STEPS: usize = 300;
 
+/// Media follows from the tokens, so prompts share it, but now and then the picture is another.
+fn random_media(rng: &mut Rng, prompt: &[u32], max_rows: usize) -> Vec<MediaSpan> {
+    let mut media = Vec::<MediaSpan>::new();
+    for (start, pair) in prompt.windows(2).enumerate().filter(|(_, pair)| pair[0] < 2) {
+        let [rows, columns] = [[1, 1], [3, 2], [2, 9], [6, 7]][pair[1] as usize % 4];
+        let (len, free) = (rows * columns, media.last().map_or(0, |span| span.range().end));
+        if free <= start && start + len <= prompt.len() {
+            media.push(MediaSpan {
+                grid: (rng.usize(..8) > 0).then_some([rows, columns]),
+                is_causal: len > max_rows || (pair[0] == 0) == (rng.usize(..8) > 0),
+                ..picture((rng.usize(..6) == 0).into(), start, len, 1)
+            });
+        }
+    }
+    media
+}
+
 /// Prompts branch off earlier prompts and replies at any offset, so that pages are shared in part.
-fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>) -> Vec<Job> {
+fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>, max_rows: usize) -> Vec<Job> {
     let mut prompt = history[rng.usize(..history.len())].clone();
     prompt.truncate(if rng.bool() { CONTEXT } else { rng.usize(..CONTEXT) });
     let more = rng.usize(usize::from(prompt.is_empty())..50);
@@ -23,7 +40,9 @@ fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>) -> Vec<Job> {
         *prompt.last_mut().unwrap() = POISON;
     }
     let every = [3, 25, 60, CONTEXT][rng.usize(..4)];
+    let has_media = rng.usize(..3) == 0;
     let job = Job {
+        media: if has_media { random_media(rng, &prompt, max_rows).into() } else { [].into() },
         message_ends: (1..=prompt.len()).step_by(every).collect(),
         max_tokens: [0, 1, 5, 40, usize::MAX][rng.usize(..5)],
         sampling: SamplingParams {
@@ -91,7 +110,7 @@ fn simulate(seed: u64, has_window: bool, is_recurrent: bool) -> Stats {
         }
     };
     let folder = tempfile::tempdir().unwrap();
-    let disk_bytes = [None, Some(5_000), Some(1 << 20)][rng.usize(..3)];
+    let disk_bytes = [None, Some(10_000), Some(1 << 20)][rng.usize(..3)];
     let options = EngineOptions {
         drafting: source.map(|source| Drafting {
             source,
@@ -108,7 +127,7 @@ fn simulate(seed: u64, has_window: bool, is_recurrent: bool) -> Stats {
     let (mut history, mut clients) = (vec![Vec::new()], Vec::new());
     for step in 0.. {
         if step < ARRIVAL_STEPS && rng.usize(..10) == 0 {
-            let jobs = random_jobs(rng, &mut history);
+            let jobs = random_jobs(rng, &mut history, scheduler.core().memory().max_rows());
             let read_every = [1, 1, 200][rng.usize(..3)];
             clients.push((Client::submit(&mut scheduler, &jobs), jobs, read_every));
         }

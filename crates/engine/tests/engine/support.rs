@@ -3,16 +3,30 @@
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt};
-use tokenmill_engine::{Core, Event, Events, Finish, Job, Scheduler};
+use tokenmill_engine::{Core, Event, Events, Finish, Job, MediaSpan, Scheduler};
 use tokenmill_sampling::{Candidates, Constraint, Sampler, TokenScores, score};
 
+use crate::hash_core::input;
 pub use crate::hash_core::{HashCore, POISON, VOCAB, logits_after, mix};
 
 /// The events that a job must give, worked out with no cache, batch or page.
 pub fn expected(job: &Job, context: usize) -> Outcome {
-    let mut sum = 0u64;
+    let (mut sum, mut slot, mut position) = (0u64, 0, 0);
     let mut advance = |token: u32| {
-        let state = mix(sum, token.into());
+        let (mut axes, mut seen) = ([position; 3], &[][..]);
+        let span = job.media.iter().find(|span| span.range().contains(&slot));
+        if let Some(MediaSpan { start, rows, is_causal, .. }) = span {
+            seen = if *is_causal { &rows[slot - start..][..1] } else { rows };
+        }
+        match span.and_then(|span| Some((slot - span.start, span.len, span.grid?))) {
+            Some((row, len, [_, columns])) => {
+                axes = [0, row / columns, row % columns].map(|offset| position + offset as u32);
+                position = if row + 1 == len { axes[1].max(axes[2]) + 1 } else { position };
+            }
+            None => position += 1,
+        }
+        let state = mix(sum, input(token, slot, axes, seen));
+        slot += 1;
         sum = sum.wrapping_add(state);
         logits_after(state)
     };
@@ -98,6 +112,14 @@ impl Client {
         }
         false
     }
+}
+
+/// Rows of `width` values that follow from `seed`. Digests differ only in their last byte.
+pub fn picture(seed: u8, start: usize, len: usize, width: usize) -> MediaSpan {
+    let mut rng = fastrand::Rng::with_seed(seed.into());
+    let rows = (0..len * width).map(|_| rng.f32() - 0.5).collect();
+    let digest = std::array::from_fn(|index| if index == 31 { seed } else { 7 });
+    MediaSpan { start, len, rows, grid: None, is_causal: true, digest }
 }
 
 pub fn text(rng: &mut fastrand::Rng, len: usize) -> Vec<u32> {

@@ -3,7 +3,9 @@
 use tokenmill_backend::{Pairing, Rotary};
 
 use super::Architecture;
-use crate::blocks::{Attention, Embeddings, Heads, LongRope, Mlp, Moe, RmsNorm, Workspace, rotary};
+use crate::blocks::{
+    Attention, Embeddings, Heads, LongRope, Mlp, Moe, RmsNorm, Workspace, longest_context, rotary,
+};
 use crate::config::Config;
 use crate::weights::Weights;
 use crate::{Batch, LayerState, LoadError};
@@ -77,7 +79,7 @@ impl Decoder {
             Ok(Layer { attention_norm, attention, mlp_norm, feed_forward })
         };
         let layers = (0..depth).map(layer).collect::<Result<_, LoadError>>()?;
-        let max_context = config.size(["max_position_embeddings", "context_length"])?;
+        let max_context = longest_context(config)?;
         let long_rope = LongRope::load(config, weights, heads.size, pairing)?;
         Ok(Self {
             layers,
@@ -126,6 +128,14 @@ impl Architecture for Decoder {
         Some(self.max_context)
     }
 
+    fn has_axes(&self) -> bool {
+        !self.rotary.axes.is_empty()
+    }
+
+    fn max_stacked(&self) -> usize {
+        if self.has_axes() { self.layers.len() } else { 0 }
+    }
+
     fn serve(&mut self, context: usize) {
         if let Some(long_rope) = &self.long_rope {
             self.rotary = long_rope.rotary(context);
@@ -134,7 +144,9 @@ impl Architecture for Decoder {
 
     fn forward(&self, batch: &Batch, work: &mut Workspace) {
         self.embeddings.embed(batch, work);
-        work.executor.rotary_angles(&self.rotary, batch.positions(), &mut work.angles);
+        self.embeddings.replace_with_media(batch, work);
+        let (depth, stacked) = (self.layers.len(), self.embeddings.stacked_layers(batch));
+        work.executor.rotary_angles(&self.rotary, batch.axes(), &mut work.angles);
         let grows = self.query_growth.as_ref().is_some_and(|by| by.write(batch.positions(), work));
         for (index, layer) in self.layers.iter().enumerate() {
             layer.attention_norm.apply(work);
@@ -144,7 +156,7 @@ impl Architecture for Decoder {
             }
             layer.attention.finish(index, work);
             // Every cache is filled now, so only the wanted rows have anything left to do.
-            if index + 1 == self.layers.len() {
+            if index + 1 == depth && stacked < depth {
                 work.executor.keep_rows(&mut work.hidden, batch.wanted_rows());
             }
             layer.mlp_norm.apply(work);
@@ -152,6 +164,12 @@ impl Architecture for Decoder {
                 FeedForward::Dense(mlp) => mlp.apply(work),
                 FeedForward::Sparse(moe) => moe.apply(work),
             }
+            if index < stacked {
+                self.embeddings.add_stacked(index, batch, work);
+            }
+        }
+        if stacked == depth {
+            work.executor.keep_rows(&mut work.hidden, batch.wanted_rows());
         }
         self.final_norm.apply(work);
     }

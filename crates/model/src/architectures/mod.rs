@@ -14,6 +14,7 @@ mod phi3;
 mod qwen;
 mod qwen3_5;
 mod sandwich;
+mod wrappers;
 
 use tokenmill_formats::Checkpoint;
 
@@ -37,6 +38,10 @@ const DECODERS: &[(&str, Load)] = &[
     ("qwen3", qwen::load),
     ("qwen3_moe", qwen::load),
     ("qwen3moe", qwen::load),
+    ("qwen3_vl", qwen::load),
+    ("qwen3vl", qwen::load),
+    ("qwen3_vl_moe", qwen::load),
+    ("qwen3vlmoe", qwen::load),
     ("qwen3_5", qwen3_5::load),
     ("qwen3_5_text", qwen3_5::load),
     ("qwen35", qwen3_5::load),
@@ -51,6 +56,9 @@ const DECODERS: &[(&str, Load)] = &[
     ("gemma4_unified_text", gemma4::load),
     ("gpt_oss", gpt_oss::load),
     ("gpt-oss", gpt_oss::load),
+    ("idefics3", wrappers::llama),
+    ("smolvlm", wrappers::llama),
+    ("qwen2_audio", wrappers::qwen2),
 ];
 const ENCODERS: &[(&str, Load)] = &[
     ("bert", bert::load),
@@ -71,6 +79,16 @@ pub(crate) trait Architecture: Send + Sync {
     /// The most tokens in a sequence, where `max_position_embeddings` is not the answer.
     fn max_context(&self) -> Option<usize> {
         None
+    }
+
+    /// Whether a position's three axes may differ.
+    fn has_axes(&self) -> bool {
+        false
+    }
+
+    /// The most layers after which a row's embedding may have something to add.
+    fn max_stacked(&self) -> usize {
+        0
     }
 
     /// Hears the most tokens that a sequence will be given, before the first step.

@@ -94,7 +94,7 @@ impl Architecture for NomicBert {
 
     fn forward(&self, batch: &Batch, work: &mut Workspace) {
         self.embeddings.embed(batch, work);
-        work.executor.rotary_angles(&self.rotary, batch.positions(), &mut work.angles);
+        work.executor.rotary_angles(&self.rotary, batch.axes(), &mut work.angles);
         self.encoder.apply(batch, Some(&self.rotary), work);
     }
 }

@@ -10,7 +10,7 @@ use super::Architecture;
 use super::decoder::Sizes;
 use crate::blocks::{
     Attention, Embeddings, GatedDeltaNet, HeadInput, Linear, Mlp, Moe, RmsNorm, SharedExpert,
-    Workspace, rotary,
+    Workspace, interleaved_axes, rotary,
 };
 use crate::config::{Config, Names};
 use crate::weights::Weights;
@@ -85,10 +85,11 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
             weights.ignore(&[&format!("blk.{depth}.")]);
         }
     }
+    let mut rotary = rotary(config, weights, sizes.heads.size, Pairing::Halves)?;
+    rotary.axes = interleaved_axes(config, [11, 11, 10], &rotary)?;
     Ok(Box::new(Qwen35 {
         layers,
-        // Text has the same position on all of M-RoPE's axes, so their sections do not matter.
-        rotary: rotary(config, weights, sizes.heads.size, Pairing::Halves)?,
+        rotary,
         embeddings: Embeddings::load(config, weights, sizes.hidden)?,
         final_norm: norm(config, weights, ["norm", "output_norm"], sizes.hidden)?,
         head,
@@ -228,10 +229,15 @@ impl Architecture for Qwen35 {
         layers.filter_map(Layer::state).chain(self.head.as_ref().map(|_| last_state)).collect()
     }
 
+    fn has_axes(&self) -> bool {
+        true
+    }
+
     fn forward(&self, batch: &Batch, work: &mut Workspace) {
         let depth = self.layers.len();
         self.embeddings.embed(batch, work);
-        work.executor.rotary_angles(&self.rotary, batch.positions(), &mut work.angles);
+        self.embeddings.replace_with_media(batch, work);
+        work.executor.rotary_angles(&self.rotary, batch.axes(), &mut work.angles);
         for (index, layer) in self.layers.iter().enumerate() {
             // A head needs the final state of every row.
             let is_last = index + 1 == depth && self.head.is_none();
@@ -244,6 +250,7 @@ impl Architecture for Qwen35 {
         mem::swap(normed, states);
         executor.delay(states, &mut caches[depth + 1], state_spans, normed);
         self.embeddings.embed(batch, work);
+        self.embeddings.replace_with_media(batch, work);
         input.apply(work);
         layer.mixer_norm.apply(work);
         if let Mixer::Attention(attention) = &layer.mixer {
@@ -256,7 +263,8 @@ impl Architecture for Qwen35 {
     fn forward_head(&self, batch: &Batch, work: &mut Workspace) {
         let Some(Head { input, layer, final_norm }) = &self.head else { return };
         self.embeddings.embed(batch, work);
-        work.executor.rotary_angles(&self.rotary, batch.positions(), &mut work.angles);
+        self.embeddings.replace_with_media(batch, work);
+        work.executor.rotary_angles(&self.rotary, batch.axes(), &mut work.angles);
         input.apply(work);
         layer.apply(&self.rotary, self.layers.len(), Some(batch.wanted_rows()), work);
         final_norm.apply(work);

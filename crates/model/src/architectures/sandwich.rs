@@ -6,7 +6,7 @@ use tokenmill_backend::{Activation, Pairing, Placement, Rotary};
 use super::Architecture;
 use crate::blocks::{
     Attention, Embeddings, Mlp, PerLayerEmbeddings, PerLayerInput, RmsNorm, SideExperts, Workspace,
-    local_rotary, per_layer_inputs, rotary,
+    local_rotary, longest_context, per_layer_inputs, rotary,
 };
 use crate::config::{Config, Names};
 use crate::weights::Weights;
@@ -119,7 +119,7 @@ impl Sandwich {
             local_rotary: local_rotary(config, local_size)?,
             layers,
             final_norm,
-            max_context: config.size(["max_position_embeddings", "context_length"])?,
+            max_context: longest_context(config)?,
         })
     }
 
@@ -135,6 +135,7 @@ impl Sandwich {
 /// The wanted rows of a span are its last ones, so the others simply become its past.
 fn keep_ends(placement: &mut Placement, wanted: &[u32]) {
     let kept_before = |row: usize| wanted.partition_point(|&kept| (kept as usize) < row);
+    placement.mutual.iter_mut().for_each(|run| *run = kept_before(run.start)..kept_before(run.end));
     placement.spans.retain_mut(|span| {
         let rows = kept_before(span.rows.start)..kept_before(span.rows.end);
         span.past += span.rows.len() - rows.len();
@@ -159,11 +160,12 @@ impl Architecture for Sandwich {
     fn forward(&self, batch: &Batch, work: &mut Workspace) {
         self.embeddings.embed(batch, work);
         work.executor.scale(&mut work.hidden, (self.embeddings.hidden_size as f32).sqrt());
+        self.embeddings.replace_with_media(batch, work);
         if let Some(per_layer) = &self.per_layer {
             per_layer.embed(batch, work);
         }
-        work.executor.rotary_angles(&self.rotary, batch.positions(), &mut work.angles);
-        work.executor.rotary_angles(&self.local_rotary, batch.positions(), &mut work.local_angles);
+        work.executor.rotary_angles(&self.rotary, batch.axes(), &mut work.angles);
+        work.executor.rotary_angles(&self.local_rotary, batch.axes(), &mut work.local_angles);
         let last_to_store = self.layers.iter().rposition(|layer| layer.attention.key.is_some());
         for (index, layer) in self.layers.iter().enumerate() {
             let rotary = if layer.attention.is_local { &self.local_rotary } else { &self.rotary };

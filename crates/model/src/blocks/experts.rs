@@ -38,8 +38,16 @@ impl Moe {
         let (widening, narrowing) = ([count, inner, hidden], [count, hidden, inner]);
         let router = Linear::load(weights.exact(), ROUTER, [count, hidden], Some(false))?;
         let matrices = if weights.has(FUSED, "weight|")? {
-            let half = |index| weights.part(index, 2).stack(FUSED, widening);
-            [half(0)?, half(1)?, weights.stack(DOWN, narrowing)?]
+            // Qwen3-VL's are published transposed, and saved either way.
+            let stack = |weights: Weights, names, shape| match config.architecture()
+                == "qwen3_vl_moe"
+                && !weights.fits(names, shape)?
+            {
+                true => weights.transposed_stack(names, shape),
+                false => weights.stack(names, shape),
+            };
+            let half = |index| stack(weights.part(index, 2), FUSED, widening);
+            [half(0)?, half(1)?, stack(weights, DOWN, narrowing)?]
         } else if config.is_gguf() {
             let stack = |name| weights.stack(["", name], widening);
             [stack("ffn_gate_exps")?, stack("ffn_up_exps")?, weights.stack(DOWN, narrowing)?]

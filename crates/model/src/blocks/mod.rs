@@ -9,6 +9,7 @@ mod encoder;
 mod experts;
 mod linear;
 mod long_rope;
+mod media;
 mod next_token;
 mod per_layer;
 mod rope;
@@ -31,7 +32,10 @@ pub(crate) use next_token::HeadInput;
 pub use next_token::has_next_token_head;
 pub(crate) use per_layer::{PerLayerEmbeddings, PerLayerInput, PerLayerSizes, per_layer_inputs};
 pub use rope::RopeSettings;
-pub(crate) use rope::{local_rotary, original_context, rotary, unscaled_rotary};
+pub(crate) use rope::{
+    DIVISORS, interleaved_axes, local_rotary, longest_context, original_context, rotary,
+    unscaled_rotary,
+};
 pub(crate) use shared_expert::SharedExpert;
 pub(crate) use side_experts::SideExperts;
 pub(crate) use windows::{Windows, alternating_windows};
@@ -48,6 +52,8 @@ pub(crate) struct Workspace {
     inputs: Vec<Range<usize>>,
     /// Rows to look up in a table.
     pub ids: Vec<u32>,
+    /// The embeddings that the batch brought.
+    media: Buffer,
     pub angles: Buffer,
     /// For a model whose windowed layers rotate differently.
     pub local_angles: Buffer,
@@ -70,6 +76,7 @@ impl Workspace {
             state_spans: Vec::new(),
             inputs: Vec::new(),
             ids: Vec::new(),
+            media: executor.buffer(),
             angles: executor.buffer(),
             local_angles: executor.buffer(),
             hidden: executor.buffer(),

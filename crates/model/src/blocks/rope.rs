@@ -2,11 +2,12 @@
 
 use std::f64::consts::TAU;
 
+use serde_json::Value;
 use tokenmill_backend::{Pairing, Rotary};
 use tokenmill_formats::Checkpoint;
 
 use crate::LoadError;
-use crate::config::{Config, Names};
+use crate::config::{Config, MAX_SIZE, Names};
 use crate::weights::Weights;
 
 /// A setting that transformers keeps in one of three places.
@@ -49,8 +50,8 @@ const ORIGINAL_CONTEXT: Names = [
     "rope.scaling.original_context_length",
 ];
 
-/// GGUF stores Llama 3's scaling as one divisor per frequency.
-const DIVISORS: Names = ["", "rope_freqs"];
+/// GGUF stores Llama 3's scaling and proportional RoPE as one divisor per frequency.
+pub(crate) const DIVISORS: Names = ["", "rope_freqs"];
 
 /// The two figures by which llama.cpp describes a model's RoPE.
 pub struct RopeSettings {
@@ -105,7 +106,22 @@ pub(super) fn finish(
     pairing: Pairing,
 ) -> Rotary {
     let frequencies = frequencies.into_iter().map(|frequency| frequency as f32).collect();
-    Rotary { head_size, frequencies, magnitude: magnitude as f32, pairing }
+    Rotary { head_size, frequencies, axes: Vec::new(), magnitude: magnitude as f32, pairing }
+}
+
+/// M-RoPE: pairs take time, height and width in turns, and time once an axis has had its section.
+pub(crate) fn interleaved_axes(
+    config: Config,
+    usual: [u64; 3],
+    rotary: &Rotary,
+) -> Result<Vec<u8>, LoadError> {
+    const SECTIONS: Names = scaling!("mrope_section", "rope.dimension_sections");
+    let sections = config.list(SECTIONS, "whole numbers", Value::as_u64)?.unwrap_or(usual.into());
+    if !matches!(sections[..], [_, _, _] | [_, _, _, 0]) {
+        return Err(config.invalid(SECTIONS, "must give the pairs of three axes"));
+    }
+    let axis = |pair: usize| if (pair as u64 / 3) < sections[pair % 3] { pair % 3 } else { 0 };
+    Ok((0..rotary.frequencies.len()).map(|pair| axis(pair) as u8).collect())
 }
 
 /// For windowed layers that have a base of their own, and no scaling.
@@ -188,6 +204,15 @@ fn stretch(frequencies: &mut [f64], factor: f64, share: impl Fn(f64, f64) -> f64
 pub(crate) fn original_context(config: Config) -> Result<f64, LoadError> {
     let served = || config.size(["max_position_embeddings", "context_length"]);
     Ok(config.optional_size(ORIGINAL_CONTEXT)?.map_or_else(served, Ok)? as f64)
+}
+
+/// The most tokens that there are positions for. Qwen's model cards say to switch YaRN on and leave
+/// `max_position_embeddings` as it is, so YaRN may reach further.
+pub(crate) fn longest_context(config: Config) -> Result<usize, LoadError> {
+    let stated = config.size(["max_position_embeddings", "context_length"])?;
+    let (kind, factor) = scaling(config)?;
+    let Some(factor) = factor.filter(|_| kind == "yarn") else { return Ok(stated) };
+    Ok(((original_context(config)? * factor) as usize).clamp(stated, MAX_SIZE as usize))
 }
 
 fn llama3(config: Config, frequencies: &mut [f64], factor: f64) -> Result<(), LoadError> {

@@ -10,8 +10,8 @@ use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Span};
 use crate::adapter::ActiveAdapters;
 use crate::blocks::Workspace;
 use crate::{
-    Batch, Footprint, Head, LayerState, Memory, Model, ModelInfo, NoRoom, PageKind, Pooler,
-    StepError,
+    Batch, Embedded, Footprint, Head, LayerState, Memory, Model, ModelInfo, NoRoom, PageKind,
+    Pooler, StepError,
 };
 
 /// The recurrent states of a [`Context::new`].
@@ -138,6 +138,7 @@ impl Context {
         if batch.adapted().iter().any(|rows| !rows.adapter.is_for(&self.model)) {
             return refuse("an adapter was loaded for another model".into());
         }
+        self.check_media(batch).or_else(refuse)?;
         for (index, span) in batch.spans().iter().enumerate() {
             if !self.memory.contains(span.sequence) {
                 return refuse(format!("span {index} continues a sequence that does not exist"));
@@ -157,6 +158,22 @@ impl Context {
                     "span {index} is not a whole input of 1 to {max_context} tokens"
                 ));
             }
+        }
+        Ok(())
+    }
+
+    fn check_media(&self, batch: &Batch) -> Result<(), String> {
+        let (architecture, info) = (&self.model.architecture, self.model.info());
+        let Embedded { rows, width, problem, .. } = batch.embedded();
+        if let Some(problem) = problem {
+            return Err(problem.to_string());
+        }
+        if !architecture.has_axes() && batch.axes().iter().any(|&[t, y, x]| t != y || t != x) {
+            return Err("the model's positions have only one axis".into());
+        }
+        let most = if info.abilities.is_encoder { 0 } else { 1 + architecture.max_stacked() };
+        if !rows.is_empty() && !(1..=most).any(|parts| parts * info.hidden_size == *width) {
+            return Err(format!("the model takes no embeddings of {width} values"));
         }
         Ok(())
     }
@@ -185,6 +202,7 @@ impl Context {
         {
             placement.spans.clear();
             placement.pages.clear();
+            placement.mutual.clone_from(&batch.embedded().mutual);
             for span in batch.spans() {
                 let (dropped_pages, pages) = self.memory.pages(kind, span.sequence);
                 let first_page = placement.pages.len();

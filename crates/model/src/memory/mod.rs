@@ -105,6 +105,15 @@ impl Memory {
         if self.layout.is_recurrent && states == 0 { 0 } else { pages * PAGE_TOKENS }
     }
 
+    /// The most rows that one step is sure to have room for, anywhere in a sequence that fits.
+    pub fn max_rows(&self) -> usize {
+        let windows = self.pool(Window).capacity();
+        if !self.layout.has(Window) || windows * PAGE_TOKENS >= self.max_len() {
+            return self.max_len();
+        }
+        (windows - self.layout.window_pages()) * PAGE_TOKENS + 1
+    }
+
     /// For a model with full pages alone, a new sequence whose first `len` slots are those of
     /// `pages`. For any model, an empty one.
     pub fn create(&mut self, pages: &[Page], len: usize) -> SequenceId {

@@ -20,6 +20,16 @@ impl Weights<'_> {
         self.upload(&MatrixSource { count: 1, rows, columns, weight_type, read })
     }
 
+    pub fn matrix_of(&self, values: &[f32], shape: [usize; 2]) -> Result<Matrix, LoadError> {
+        let ([rows, columns], weight_type) = (shape, WeightType::F32);
+        let read = &|first: usize, out: &mut [u8]| {
+            let pairs = out.as_chunks_mut().0.iter_mut().zip(&values[first * columns..]);
+            pairs.for_each(|(bytes, value)| *bytes = value.to_le_bytes());
+            Ok(())
+        };
+        self.upload(&MatrixSource { count: 1, rows, columns, weight_type, read })
+    }
+
     /// From one tensor of three dimensions, whose name may lack a suffix.
     pub fn stack(&self, names: Names, shape: [usize; 3]) -> Result<Matrix, LoadError> {
         let [count, rows, columns] = shape;
@@ -29,6 +39,16 @@ impl Weights<'_> {
             &|first, out: &mut [u8]| read_view(&tensor, view, first / rows, first % rows, out);
         let weight_type = tensor.weight_type();
         self.upload(&MatrixSource { count, rows, columns, weight_type, read })
+    }
+
+    /// Whether [`Self::stack`] finds the shape that it expects.
+    pub fn fits(
+        &self,
+        names: Names,
+        [count, rows, columns]: [usize; 3],
+    ) -> Result<bool, LoadError> {
+        let tensor = self.find(self.name_of(names, "weight|"))?;
+        Ok(tensor.shape() == [count, self.view(rows).total, columns])
     }
 
     /// As [`Self::stack`], where the tensor's last two dimensions are swapped.

@@ -15,7 +15,9 @@ use view::Cut;
 pub(crate) use view::View;
 
 /// What a folder's tensor names start with when more than the base model is saved.
-pub(crate) const BASE_PREFIXES: [&str; 7] = [
+pub(crate) const BASE_PREFIXES: [&str; 9] = [
+    "model.language_model.model.",
+    "model.text_model.",
     "model.language_model.",
     "language_model.model.",
     "language_model.",
@@ -26,7 +28,8 @@ pub(crate) const BASE_PREFIXES: [&str; 7] = [
 ];
 
 /// The parts of a multimodal folder that text does not pass through.
-pub(crate) const TOWERS: [&str; 8] = [
+pub(crate) const TOWERS: [&str; 9] = [
+    "connector.",
     "vision_tower.",
     "vision_model.",
     "vision_embedder.",
@@ -69,6 +72,8 @@ pub(crate) struct Weights<'a> {
     prefix: &'static str,
     /// What a folder calls the list of layers, and the index in it.
     layer: Option<(&'static str, usize)>,
+    /// What GGUF calls that list.
+    gguf_list: &'static str,
     cut: Cut,
     unfused: Option<Names>,
 }
@@ -84,8 +89,19 @@ impl<'a> Weights<'a> {
             |prefix: &&str| checkpoint.tensor_names().any(|name| name.starts_with(prefix));
         let prefix = BASE_PREFIXES.into_iter().find(is_used).unwrap_or_default();
         let LoadOptions { quantize, next_token_head: wants_head, .. } = *options;
-        let (layer, cut, unfused) = (None, Cut::WHOLE, None);
-        Self { checkpoint, backend, tally, quantize, wants_head, prefix, layer, cut, unfused }
+        let (layer, gguf_list, cut, unfused) = (None, "blk", Cut::WHOLE, None);
+        Self {
+            checkpoint,
+            backend,
+            tally,
+            quantize,
+            wants_head,
+            prefix,
+            layer,
+            gguf_list,
+            cut,
+            unfused,
+        }
     }
 
     /// Names are then looked up within this layer.
@@ -95,6 +111,18 @@ impl<'a> Weights<'a> {
 
     pub fn layer_in(self, list: &'static str, index: usize) -> Self {
         Self { layer: Some((list, index)), ..self }
+    }
+
+    /// For layers that GGUF does not keep in `blk`.
+    pub fn gguf_list(self, gguf_list: &'static str) -> Self {
+        Self { gguf_list, ..self }
+    }
+
+    /// Names then start with the first of these that some tensor has, in either format.
+    pub fn under(self, prefixes: &[&'static str]) -> Self {
+        let names = || self.checkpoint.tensor_names();
+        let used = prefixes.iter().find(|&prefix| names().any(|name| name.starts_with(prefix)));
+        Self { prefix: used.copied().unwrap_or_default(), ..self }
     }
 
     /// Names are then those of heads, which lie outside the base model.
@@ -219,8 +247,10 @@ impl<'a> Weights<'a> {
                 lists.split('|').map(|list| format!("{prefix}{list}.{n}.")).collect(),
                 folder_names,
             ),
-            (Checkpoint::Gguf(_), None) => (vec![String::new()], gguf_name),
-            (Checkpoint::Gguf(_), Some((_, n))) => (vec![format!("blk.{n}.")], gguf_name),
+            (Checkpoint::Gguf(_), None) => (vec![prefix.into()], gguf_name),
+            (Checkpoint::Gguf(_), Some((_, n))) => {
+                (vec![format!("{prefix}{}.{n}.", self.gguf_list)], gguf_name)
+            }
         };
         let mut choices = scopes.iter().flat_map(|scope| {
             names.split('|').flat_map(move |name| {

@@ -137,6 +137,7 @@ pub fn refusal(error: GenerateError, names: Names) -> ApiError {
         GenerateError::NoInfill => "suffix",
         GenerateError::Template(_) => names.template,
         GenerateError::Submit(SubmitError::EmptyPrompt | SubmitError::UnknownToken { .. })
+        | GenerateError::Submit(SubmitError::BadMedia(_))
         | GenerateError::NoTemplate
         | GenerateError::Tokenizer(_) => names.prompt,
     };

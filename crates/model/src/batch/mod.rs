@@ -1,10 +1,13 @@
 //! The input of one step: rows of several sequences, prefill and decode alike.
 
+mod embedded;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::adapter::Adapted;
 use crate::{Adapter, SequenceId};
+pub use embedded::Embedded;
 
 /// Consecutive rows that continue one sequence.
 #[derive(Clone, Debug)]
@@ -17,6 +20,8 @@ pub struct BatchSpan {
 pub struct Batch {
     tokens: Vec<u32>,
     positions: Vec<u32>,
+    axes: Vec<[u32; 3]>,
+    embedded: Embedded,
     segments: Vec<u32>,
     spans: Vec<BatchSpan>,
     logit_rows: Vec<u32>,
@@ -29,6 +34,8 @@ impl Batch {
     pub fn clear(&mut self) {
         self.tokens.clear();
         self.positions.clear();
+        self.axes.clear();
+        self.embedded.clear();
         self.segments.clear();
         self.spans.clear();
         self.logit_rows.clear();
@@ -76,13 +83,16 @@ impl Batch {
             self.adapted.insert(place, Adapted { adapter: adapter.clone(), scale, rows: vec![] });
             place
         });
-        let rows = self.spans.last().map(|span| span.rows.clone()).unwrap_or_default();
-        let rows = rows.filter(|&row| self.positions[row] as usize >= start);
+        let rows = self.latest_rows().filter(|&row| self.positions[row] as usize >= start);
         self.adapted[place].rows.extend(rows.map(|row| row as u32));
     }
 
     pub(crate) fn adapted(&self) -> &[Adapted] {
         &self.adapted
+    }
+
+    fn latest_rows(&self) -> Range<usize> {
+        self.spans.last().map(|span| span.rows.clone()).unwrap_or_default()
     }
 
     fn extend<'a>(
@@ -97,6 +107,7 @@ impl Batch {
         self.tokens.extend(tokens);
         let rows = first..self.tokens.len();
         self.positions.extend((position as u32..).take(rows.len()));
+        self.axes.extend(self.positions[first..].iter().map(|&position| [position; 3]));
         let segment = |position| u32::from(second_segment.is_some_and(|start| position >= start));
         self.segments.extend((position..).take(rows.len()).map(segment));
         let wanted = (rows.end - wanted.min(rows.len())) as u32..rows.end as u32;
@@ -109,7 +120,7 @@ impl Batch {
         &self.tokens
     }
 
-    /// What each row is rotated by, which need not be its slot in the cache.
+    /// Where each row was pushed, which need not be its slot in the cache.
     pub fn positions(&self) -> &[u32] {
         &self.positions
     }
