@@ -8,7 +8,7 @@ use tokenmill_formats::{Checkpoint, PoolingMode, SentenceFiles, WeightType};
 
 use crate::adapter::Sites;
 use crate::architectures::{self, Architecture};
-use crate::blocks::Embeddings;
+use crate::blocks::{Embeddings, longest_context};
 use crate::config::Config;
 use crate::readout::Readout;
 use crate::weights::Weights;
@@ -85,8 +85,9 @@ impl Model {
         let sites = Arc::new(Sites::new(config, &tally.borrow().origins)?);
         let Embeddings { vocab_size, hidden_size, gives_logits, .. } = *architecture.embeddings();
         let is_encoder = architectures::is_encoder(checkpoint);
-        let context = || config.size(["max_position_embeddings", "context_length"]);
-        let max_context = architecture.max_context().map_or_else(context, Ok)?;
+        let max_context = architecture.max_context().map_or_else(|| longest_context(config), Ok)?;
+        let stated = config.optional_size(["max_position_embeddings", "context_length"])?;
+        let stated = stated.filter(|_| !is_encoder);
         let limit = length_limit(checkpoint, sentence_files.as_ref(), is_encoder)?;
 
         let scores = Readout::scores(config, weights, hidden_size, is_encoder)?;
@@ -115,7 +116,7 @@ impl Model {
             },
             vocab_size,
             hidden_size,
-            trained_context: limit.map_or(max_context, |limit| limit.min(max_context)),
+            trained_context: limit.into_iter().chain(stated).fold(max_context, usize::min),
             max_context,
             parameters: tally.parameters.values().sum(),
             weight_bytes: tally.bytes,

@@ -11,6 +11,8 @@ use crate::weights::Weights;
 
 pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architecture>, LoadError> {
     config.require(["", "expert_count"], &[0.into()])?;
+    let full = "full_attention";
+    config.list(["layer_types", ""], full, |kind| (kind == full).then_some(()))?;
     let sizes @ Sizes { hidden, heads, .. } = Sizes::read(config)?;
     Ok(Box::new(Decoder::load(config, weights, sizes, pairing(config), |_, weights| {
         let attention = Attention::load(config, weights, hidden, heads)?;

@@ -1,5 +1,6 @@
 //! Which layers see only their latest tokens.
 
+use super::longest_context;
 use crate::LoadError;
 use crate::config::{Config, Names};
 
@@ -18,7 +19,7 @@ impl Windows {
     pub fn read(config: Config, depth: usize) -> Result<Self, LoadError> {
         let listed = listed(config, depth)?;
         // GGUF says "none" with 0, and some models with a window as long as their context.
-        let context = config.size(["max_position_embeddings", "context_length"])?;
+        let context = longest_context(config)?;
         let size = config.token(SIZE)?;
         let size = size.map(|size| size as usize).filter(|size| (1..context).contains(size));
         Ok(Self { size, listed, first: 0 })

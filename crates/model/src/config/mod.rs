@@ -12,7 +12,7 @@ use tokenmill_formats::{Checkpoint, Value as Stored};
 use crate::LoadError;
 
 /// Far above any real width, depth or context, and low enough that products cannot overflow.
-const MAX_SIZE: u64 = 1 << 26;
+pub(crate) const MAX_SIZE: u64 = 1 << 26;
 
 /// Where a multimodal folder keeps the text model's settings.
 const TEXT: &str = "text_config";

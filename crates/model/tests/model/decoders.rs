@@ -104,8 +104,10 @@ fn settings_as_published_mean_the_same() {
             json!({
                 "num_local_experts": "absent", "num_experts": 6, "max_window_layers": 48,
                 "router_aux_loss_coef": 0.001, "shared_expert_intermediate_size": 0,
+                "use_qk_norm": true, "qkv_bias": false,
             }),
         ),
+        ("llama", json!({"layer_types": ["full_attention", "full_attention"]})),
         ("llama", json!({"rope_interleaved": false, "is_llama_config": true, "pretraining_tp": 2})),
     ] {
         let (folder, tokens) = (configured(family, changes), &expected(family).tokens[..150]);
@@ -115,6 +117,15 @@ fn settings_as_published_mean_the_same() {
         assert!(changed == original, "{family}");
         let Outline { unknown_settings, .. } = outline(folder.path(), &Default::default()).unwrap();
         assert_eq!(unknown_settings, [""; 0], "{family}");
+    }
+}
+
+#[test]
+fn yarn_may_be_served_beyond_the_stated_context() {
+    for family in ["qwen2", "qwen3_5-options"] {
+        let folder = configured(family, json!({"max_position_embeddings": 600}));
+        let info = outline(folder.path(), &Default::default()).unwrap().info;
+        assert_eq!([info.trained_context, info.max_context], [600, 2048], "{family}");
     }
 }
 
@@ -136,7 +147,9 @@ fn an_unknown_setting_that_may_be_harmless_is_reported() {
 fn settings_that_would_change_the_results_are_refused_without_the_weights() {
     for (family, key, value, words) in [
         ("qwen3", "attn_logit_softcapping", json!(50), "`attn_logit_softcapping` is 50, which"),
+        ("qwen3", "use_qk_norm", json!(false), "`use_qk_norm` is false"),
         ("qwen3", "rope_parameters.alpha", json!(1000), "`rope_parameters.alpha` is 1000"),
+        ("llama", "layer_types", json!(["sliding_attention"]), "`layer_types` must be"),
         ("llama", "no_rope_layers", json!([1, 0]), "`no_rope_layers` is a list"),
         ("mistral3", "text_config.clip_qkv", json!(8), "`text_config.clip_qkv` is 8"),
         ("mistral3", "text_config.model_type", json!("mistral4"), "is \"mistral4\""),

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::json;
+use tempfile::NamedTempFile;
 use tokenmill_cpu::Cpu;
 use tokenmill_formats::WeightType;
 use tokenmill_model::LoadOptions;
@@ -25,14 +26,26 @@ fn mxfp4_experts_give_the_same_bits_from_both_formats() {
     assert!(error < 0.02, "{error}");
 }
 
+/// A fixture's GGUF file in which a setting or a tensor has lost its name.
+fn without(family: &str, name: &[u8]) -> NamedTempFile {
+    let mut bytes = fs::read(fixture(family).join("model.gguf")).unwrap();
+    let start = bytes.windows(name.len()).position(|bytes| bytes == name).unwrap();
+    bytes[start] = b'_';
+    let file = NamedTempFile::with_suffix(".gguf").unwrap();
+    fs::write(&file, bytes).unwrap();
+    file
+}
+
+#[test]
+fn a_gemma_4_file_needs_its_rope_divisors() {
+    let file = without("gemma4", b"rope_freqs.weight");
+    let error = load(file.path(), Cpu::new(1), &LoadOptions::default()).err().unwrap();
+    assert_eq!(error.to_string(), "the model has no tensor `rope_freqs.weight`");
+}
+
 #[test]
 fn a_gpt_oss_file_that_is_silent_on_truncating_yarn_does_not_truncate() {
-    let mut bytes = fs::read(fixture("gpt-oss/model.gguf")).unwrap();
-    let key = b"gpt-oss.rope.scaling.yarn_truncate";
-    let start = bytes.windows(key.len()).position(|bytes| bytes == key).unwrap();
-    bytes[start] = b'_';
-    let file = tempfile::NamedTempFile::with_suffix(".gguf").unwrap();
-    fs::write(&file, bytes).unwrap();
+    let file = without("gpt-oss", b"gpt-oss.rope.scaling.yarn_truncate");
     let model = load(file.path(), Cpu::new(1), &LoadOptions::default()).unwrap();
     let expected = expected("gpt-oss");
     assert!(mean_error(&all_logits(model, &expected.tokens), &expected) < 0.005);

@@ -8,7 +8,8 @@ use super::Architecture;
 use super::sandwich::{FINAL_NORM, Layer, Sandwich, activation};
 use crate::LoadError;
 use crate::blocks::{
-    Attention, Linear, PerLayerEmbeddings, PerLayerInput, PerLayerSizes, RmsNorm, SideExperts,
+    Attention, DIVISORS, Linear, PerLayerEmbeddings, PerLayerInput, PerLayerSizes, RmsNorm,
+    SideExperts,
 };
 use crate::config::{Config, Names};
 use crate::weights::Weights;
@@ -34,6 +35,10 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     }
     let config = config.with_defaults(&defaults);
     config.require(["use_bidirectional_attention", ""], &["vision".into()])?;
+    // Only this tensor tells a GGUF file's reader that most of a global head stands still.
+    if config.is_gguf() && !weights.has(DIVISORS, "weight")? {
+        return Err(LoadError::MissingTensor(format!("{}.weight", DIVISORS[1])));
+    }
     let hidden = config.size(["hidden_size", "embedding_length"])?;
     let (epsilon, activation) = (RmsNorm::epsilon(config)?, activation(config)?);
     let plans = Plan::read(config, weights)?;
