@@ -61,8 +61,18 @@ impl<C: Core> Scheduler<C> {
         {
             return;
         }
-        let mut replies = planned(&mut self.tasks, &self.plan, 0, is_due);
-        let has_advanced = self.drafter.score(&mut replies, self.options.prefill_pause);
+        let score = |this: &mut Self| {
+            let mut replies = planned(&mut this.tasks, &this.plan, 0, is_due);
+            this.drafter.score(&mut replies, this.options.prefill_pause)
+        };
+        let has_advanced = score(self) || {
+            // It may have windows or states for fewer replies than are running.
+            for task in &mut self.tasks {
+                self.drafter.settle(&mut task.draft, &task.tokens, 0);
+                self.drafter.release(&mut task.draft, task.root, task.keys.symbols());
+            }
+            score(self)
+        };
         self.plan.retain(|work| {
             let task = &mut self.tasks[work.task];
             let must_wait = is_due(task, work) && task.draft.logits().is_none();

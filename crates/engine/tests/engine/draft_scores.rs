@@ -1,7 +1,7 @@
 //! The draft model's scores for a reply.
 
 use fastrand::Rng;
-use tokenmill_engine::{DraftSource, Drafting, EngineOptions, Job, Scheduler};
+use tokenmill_engine::{DraftSource, Drafting, EngineOptions, Job, Layout, Scheduler};
 
 use crate::support::{Client, HashCore, Refrain, expected, text};
 
@@ -46,6 +46,28 @@ fn every_token_gets_the_draft_models_own_scores() {
         }
         assert_eq!(client.draft_scores[2], []);
     }
+}
+
+#[test]
+fn they_take_the_draft_models_only_state_from_a_reply_that_drafts() {
+    let draft = HashCore::with_layout(Layout { window: None, is_recurrent: true }, [64, 0, 1]);
+    let drafting = Job { max_tokens: 300, ..Job::new([1, 2, 3]) };
+    let source = DraftSource::Model(Box::new(draft));
+    let options = EngineOptions {
+        context: CONTEXT,
+        drafting: Some(Drafting { source, fixed_tokens: Some(3) }),
+        ..Default::default()
+    };
+    let mut scheduler = Scheduler::new(HashCore::new(64), options);
+    let mut first = Client::submit(&mut scheduler, std::slice::from_ref(&drafting));
+    (0..5).for_each(|_| assert!(scheduler.step()));
+    let mut second = Client::submit(&mut scheduler, &[job()]);
+    while !(first.read() & second.read()) {
+        scheduler.step();
+    }
+    assert_eq!(first.outcomes, [expected(&drafting, CONTEXT)]);
+    assert_eq!(second.outcomes, [expected(&job(), CONTEXT)]);
+    assert_eq!(second.draft_scores[0].len(), 40);
 }
 
 #[test]
