@@ -19,7 +19,7 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
-    /// What the rows then hold is unspecified, unless the width is unchanged.
+    /// The values stay where they are, and any further ones are unspecified.
     pub fn reshape(&mut self, count: usize, width: usize) {
         let lines = (count * width).div_ceil(16);
         if lines > self.lines.len() {

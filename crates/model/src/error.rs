@@ -38,6 +38,11 @@ pub enum LoadError {
          the supported families only Qwen 3.5 and later have one, and some files leave it out"
     )]
     NoNextTokenHead,
+    #[error(
+        "the projector belongs to another model: it is for {} with a hidden size of {}, and this \
+         model is {} with {}", tower.0, tower.1, model.0, model.1
+    )]
+    ForeignTower { tower: (&'static str, usize), model: (&'static str, usize) },
 }
 
 #[derive(Debug, thiserror::Error)]

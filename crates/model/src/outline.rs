@@ -50,7 +50,7 @@ impl Outline {
 }
 
 /// A back end that reads and keeps nothing.
-struct Nowhere;
+pub(crate) struct Nowhere;
 
 impl Backend for Nowhere {
     fn identity(&self) -> String {
@@ -66,6 +66,6 @@ impl Backend for Nowhere {
     }
 
     fn executor(&self) -> Box<dyn Executor> {
-        unreachable!("an outline's model never leaves this module")
+        unreachable!("an outline's weights are never run")
     }
 }

@@ -36,14 +36,23 @@ impl LayerNorm {
     ) -> Result<Self, LoadError> {
         const EPSILON: Names =
             ["layer_norm_eps|layer_norm_epsilon", "attention.layer_norm_epsilon"];
+        Self::with_epsilon(weights, names, width, config.positive(EPSILON)?.unwrap_or(1e-12))
+    }
+
+    pub fn with_epsilon(
+        weights: Weights,
+        names: Names,
+        width: usize,
+        epsilon: f64,
+    ) -> Result<Self, LoadError> {
         Ok(Self {
             weight: weights.vector(names, "weight|gamma", width)?,
             bias: weights.vector(names, "bias|beta", width)?,
-            epsilon: config.positive(EPSILON)?.unwrap_or(1e-12) as f32,
+            epsilon: epsilon as f32,
         })
     }
 
-    fn apply(&self, work: &mut Workspace) {
+    pub fn apply(&self, work: &mut Workspace) {
         let Workspace { executor, hidden, normed, .. } = work;
         executor.layer_norm(hidden, &self.weight, Some(&self.bias), self.epsilon, normed);
     }

@@ -47,6 +47,21 @@ impl Linear {
         })
     }
 
+    /// From values that had to be rearranged, such as a convolution's.
+    pub fn of(
+        weights: Weights,
+        values: &[f32],
+        outputs: usize,
+        bias: Option<Vector>,
+    ) -> Result<Self, LoadError> {
+        let shape = [outputs, values.len() / outputs];
+        Ok(Self {
+            weight: weights.matrix_of(values, shape)?,
+            bias,
+            site: weights.site([""; 2], shape),
+        })
+    }
+
     pub fn writing<'a>(&'a self, out: &'a mut Buffer) -> Term<'a> {
         Term { linear: self, out, accumulate: false }
     }

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 use tokenmill_formats::Checkpoint;
 
-use super::{Config, TEXT, brief, to_json};
+use super::{Config, Names, TEXT, brief, to_json};
 use crate::LoadError;
 
 /// Parts of the names of settings that have no say in the text model's results: those for
@@ -37,25 +37,33 @@ const ROTATED: &str = "prism.hadamard.version";
 impl Config<'_> {
     /// Refuses what probably changes the results, and gives the names of the other unknown ones.
     pub fn judge_unread(&self, asked: &HashSet<String>) -> Result<Vec<String>, LoadError> {
+        if let Checkpoint::Gguf(gguf) = self.checkpoint
+            && gguf.metadata().get(ROTATED).is_some()
+        {
+            let problem = "says that the weights are rotated, which is not supported".into();
+            return Err(LoadError::Setting { key: ROTATED.into(), problem });
+        }
+        self.judge_unread_in([if self.is_wrapped() { TEXT } else { "" }, ""], asked)
+    }
+
+    /// The same within one group of settings, such as a tower's.
+    pub fn judge_unread_in(
+        &self,
+        [in_folder, in_gguf]: Names,
+        asked: &HashSet<String>,
+    ) -> Result<Vec<String>, LoadError> {
+        let dotted =
+            |group: &str| if group.is_empty() { String::new() } else { format!("{group}.") };
         let mut unread = Vec::new();
         let scope = match self.checkpoint {
-            Checkpoint::Folder(folder) if self.is_wrapped() => {
-                gather(format!("{TEXT}."), &folder.config()[TEXT], asked, &mut unread);
-                format!("{TEXT}.")
-            }
             Checkpoint::Folder(folder) => {
-                gather(String::new(), folder.config(), asked, &mut unread);
-                String::new()
+                let all = folder.config();
+                let group = if in_folder.is_empty() { all } else { &all[in_folder] };
+                gather(dotted(in_folder), group, asked, &mut unread);
+                dotted(in_folder)
             }
             Checkpoint::Gguf(gguf) => {
-                if gguf.metadata().get(ROTATED).is_some() {
-                    let problem = "says that the weights are rotated, which is not supported";
-                    return Err(LoadError::Setting {
-                        key: ROTATED.into(),
-                        problem: problem.into(),
-                    });
-                }
-                let scope = format!("{}.", self.architecture);
+                let scope = format!("{}.{}", self.architecture, dotted(in_gguf));
                 let is_unread = |key: &str| key.starts_with(&scope) && !asked.contains(key);
                 let entries = gguf.metadata().iter().filter(|(key, _)| is_unread(key));
                 unread.extend(entries.map(|(key, value)| (key.into(), to_json(value))));
