@@ -4,11 +4,24 @@
 //! prompt, which needs only its size. The heavy work waits for [`Chunk::input`], so a prompt that
 //! is too long, or whose chunks were encoded before, costs almost nothing.
 
+mod audio;
+mod bitmap;
 mod chunk;
+mod encoder;
 mod error;
+mod image;
 mod limits;
+mod processor;
+mod video;
 
+pub use audio::Audio;
+pub use bitmap::Bitmap;
 pub use chunk::{Chunk, Piece};
+pub use encoder::{Encoder, Encoding, Refusal};
 pub use error::MediaError;
 pub use limits::Limits;
+pub use processor::{Options, Processor};
 pub use tokenmill_model::Modality;
+pub use video::Video;
+
+pub use crate::image::{Image, Rgb};
