@@ -54,7 +54,7 @@ def template(start: str, turn: str, markers: dict[str, str], end: str, reply: st
 class Fixture:
     config: Settings
     # Added to the tokenizer. Where one has a key, the configuration has its id under that key.
-    markers: dict[str, str | None]
+    markers: Settings
     tokenizer: Settings
     template: str
     processor_files: dict[str, Settings]
@@ -143,7 +143,7 @@ def qwen(model_type: str, text: Settings, vision: Settings) -> Fixture:
     """With the published patches and pixel limits, since an mmproj file does not record limits."""
     tower = {"hidden_size": 16, "intermediate_size": 24, "num_heads": 2, "out_hidden_size": 32}
     tower |= {"patch_size": 16, "num_position_embeddings": 49}
-    pixels = PIXELS | {"patch_size": 16, "temporal_patch_size": 2, "merge_size": 2}
+    pixels: Settings = PIXELS | {"patch_size": 16, "temporal_patch_size": 2, "merge_size": 2}
     pixels |= {"processor_class": "Qwen3VLProcessor"}
     kinds = ["image", "video"]
     return Fixture(
