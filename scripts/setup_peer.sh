@@ -19,7 +19,7 @@ export PATH=$PWD/venv/bin:$PATH
 install_python_packages() {
   [[ -x venv/bin/pip ]] || python3 -m venv venv
   pip install --quiet --disable-pip-version-check cmake ninja gguf sentencepiece torch transformers \
-    sentence-transformers
+    sentence-transformers pillow torchvision num2words
 }
 
 fetch_llama() {
@@ -39,19 +39,21 @@ build_llama() {
   cmake --build build --target llama-server llama-quantize llama-bench llama-perplexity
 }
 
-# make_models NAME REPOSITORY TYPE...: the model in bf16 and in each TYPE. A file gets its name
-# only when it is whole, so that an interrupted run can be resumed.
-make_models() {
-  local name=$1 repository=$2 original=gguf/$1-bf16.gguf snapshot type
-  shift 2
-  if [[ ! -f $original ]]; then
-    snapshot=$(python - "$repository" <<'PYTHON'
+download() {
+  python - "$1" <<'PYTHON'
 import sys
 from huggingface_hub import snapshot_download
 print(snapshot_download(sys.argv[1], allow_patterns=["*.json", "*.txt", "*.safetensors"]))
 PYTHON
-    )
-    python "$llama/convert_hf_to_gguf.py" "$snapshot" --outtype bf16 --outfile gguf/partial
+}
+
+# make_models NAME REPOSITORY TYPE...: the model in bf16 and in each TYPE. A file gets its name
+# only when it is whole, so that an interrupted run can be resumed.
+make_models() {
+  local name=$1 repository=$2 original=gguf/$1-bf16.gguf type
+  shift 2
+  if [[ ! -f $original ]]; then
+    python "$llama/convert_hf_to_gguf.py" "$(download "$repository")" --outtype bf16 --outfile gguf/partial
     mv gguf/partial "$original"
   fi
   for type in "$@"; do
@@ -62,6 +64,18 @@ PYTHON
   done
 }
 
+# make_mmproj NAME REPOSITORY TYPE...
+make_mmproj() {
+  local name=$1 repository=$2 type
+  shift 2
+  for type in "$@"; do
+    [[ -f gguf/mmproj-$name-$type.gguf ]] && continue
+    python "$llama/convert_hf_to_gguf.py" "$(download "$repository")" --mmproj \
+      --outtype "$(tr Q q <<<"$type")" --outfile gguf/mmproj-partial
+    mv gguf/mmproj-partial "gguf/mmproj-$name-$type.gguf"
+  done
+}
+
 install_python_packages
 fetch_llama
 build_llama
@@ -69,5 +83,7 @@ make_models 135M HuggingFaceTB/SmolLM2-135M-Instruct Q8_0
 make_models 360M HuggingFaceTB/SmolLM2-360M-Instruct Q8_0
 make_models 1.7B HuggingFaceTB/SmolLM2-1.7B-Instruct Q4_0 Q4_K_M Q8_0
 make_models MiniLM sentence-transformers/all-MiniLM-L6-v2 Q8_0
+make_models SmolVLM-256M HuggingFaceTB/SmolVLM-256M-Instruct Q8_0
+make_mmproj SmolVLM-256M HuggingFaceTB/SmolVLM-256M-Instruct f16 Q8_0
 PEER_HOME=$PWD python "$scripts/make_random_models.py"
 echo "llama.cpp and the models are in $PWD"

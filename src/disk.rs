@@ -1,6 +1,6 @@
 //! `--disk-cache`.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -66,6 +66,7 @@ impl Folder<'_> {
         &self,
         model: &Arc<Model>,
         checkpoint: &Checkpoint,
+        mmproj: Option<&Checkpoint>,
         cache_type: CacheType,
     ) -> Result<DiskCache> {
         let page_bytes = model.footprint(cache_type).page_bytes.iter().sum::<usize>() as u64;
@@ -76,7 +77,12 @@ impl Folder<'_> {
             HumanBytes(page_bytes),
         );
         let context = Context::with_capacity(Arc::clone(model), [1; 3], cache_type)?;
-        let fingerprint = context.fingerprint(checkpoint).context("cannot hash the weights")?;
+        let mut fingerprint = context.fingerprint(checkpoint).context("cannot hash the weights")?;
+        for path in mmproj.iter().flat_map(|mmproj| mmproj.weight_files()) {
+            let mut hasher = blake3::Hasher::new_keyed(&fingerprint);
+            hasher.update_reader(File::open(path)?).context("cannot hash --mmproj")?;
+            fingerprint = hasher.finalize().into();
+        }
         DiskCache::open(self.path, self.max_bytes, fingerprint)
             .with_context(|| format!("cannot open --disk-cache {}", self.path.display()))
     }

@@ -1,6 +1,7 @@
 //! The `tokenmill` command.
 
 mod adapters;
+mod attachments;
 mod batch;
 mod bench;
 mod budget;
@@ -10,6 +11,7 @@ mod disk;
 mod draft;
 mod load;
 mod logging;
+mod media;
 mod run;
 mod serve;
 mod signals;

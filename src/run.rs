@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
-use tokenmill_chat::prompt::{Conversation, Message};
+use tokenmill_chat::prompt::{Conversation, Media, Message};
 use tokenmill_chat::reply::{
     Adapter, Finish, GenerateError, Generator, Prompt, Reply, Request, SamplingOverrides,
     SubmitError,
 };
 use tokio::signal::ctrl_c;
 
+use crate::attachments::Attachments;
 use crate::load::{Extras, LoadArgs, Loaded, MODEL_HELP, at_least_one};
 use crate::terminal::{muse, note, print};
 
@@ -37,6 +38,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     max_tokens: Option<usize>,
     #[command(flatten)]
+    attachments: Attachments,
+    #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
     extras: Extras,
@@ -56,6 +59,7 @@ pub fn run(mut args: Args) -> Result<()> {
         "the prompt is empty. Give one after the model's name, or pipe one in"
     );
 
+    let media = args.attachments.read()?;
     let adapter = args.extras.adapters.only()?;
     let loaded = Loaded::with_extras(&args.model, &args.load, &args.extras)?;
     loaded.ensure_generates()?;
@@ -65,11 +69,12 @@ pub fn run(mut args: Args) -> Result<()> {
     }
     if !templated {
         ensure!(args.system.is_none(), "this model has no chat template. Leave out --system");
+        ensure!(media.is_empty(), "media needs a chat template. Give one with --chat-template");
         note("note: this model has no chat template, so it continues the text that it is given");
     }
     let generator = loaded.start()?;
     let adapter = generator.adapter(adapter.as_deref());
-    let mut chat = Chat { generator, adapter, templated, turns: Vec::new(), args };
+    let mut chat = Chat { generator, adapter, templated, media, turns: Vec::new(), args };
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
@@ -104,6 +109,8 @@ struct Chat {
     adapter: Option<Arc<Adapter>>,
     args: Args,
     templated: bool,
+    /// It comes before the first question.
+    media: Vec<Media>,
     /// Each question so far, with its answer.
     turns: Vec<(String, String)>,
 }
@@ -178,7 +185,15 @@ impl Chat {
             messages.extend([message("user", question), message("assistant", answer)]);
         }
         messages.push(message("user", question));
-        Prompt::Conversation(Conversation { messages, ..Conversation::default() })
+        let first = &mut messages[usize::from(self.args.system.is_some())].content;
+        first
+            .get_or_insert_default()
+            .insert_str(0, &String::from_iter(self.media.iter().map(Media::stand_in)));
+        Prompt::Conversation(Conversation {
+            messages,
+            media: self.media.clone(),
+            ..Conversation::default()
+        })
     }
 
     /// Prints a reply as it arrives. `answer` has what was printed, even if this is cancelled.

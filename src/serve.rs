@@ -61,6 +61,7 @@ fn http_settings(settings: &ServerSettings) -> Result<Settings> {
         api_keys: settings.api_key.clone(),
         allowed_origins: settings.allowed_origin.clone(),
         allowed_hosts: settings.allowed_host.clone(),
+        media_sources: settings.sources.sources(),
         tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?,
         request_templates: settings.request_templates,
         max_logprobs: settings.max_logprobs,

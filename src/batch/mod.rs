@@ -23,6 +23,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
 use crate::load::Files;
+use crate::media::SourceArgs;
 use crate::signals::stop_signal;
 use crate::source::Source;
 use crate::terminal::note;
@@ -59,6 +60,8 @@ pub struct Args {
     cl100k_input: bool,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    sources: SourceArgs,
 }
 
 pub fn run_batch(args: &Args) -> Result<ExitCode> {
@@ -67,7 +70,9 @@ pub fn run_batch(args: &Args) -> Result<ExitCode> {
     let files = Files::open(&source, &args.model.load, &args.model.extras)?;
     let mut output = Output::open(&args.output, input.handle.as_ref())?;
     let Args { split_completions, cl100k_input, .. } = *args;
-    let settings = Settings { split_completions, cl100k_input, ..Settings::default() };
+    let media_sources = args.sources.sources();
+    let settings =
+        Settings { split_completions, cl100k_input, media_sources, ..Settings::default() };
     let digest = args.model.digest(&files, &settings);
     let total = input.rows;
     let mut entries = input.entries(digest.with_context(|| format!("cannot read {source}"))?)?;

@@ -48,6 +48,10 @@ impl ModelArgs {
             Some(Quant::Q4_0) => b"q4_0",
         });
         add_content(&mut hasher, files.checkpoint())?;
+        if let Some(mmproj) = &files.mmproj {
+            hasher.update(b"\nmmproj=");
+            add_content(&mut hasher, mmproj)?;
+        }
         for adapter in &files.adapters {
             hasher.update(format!("\nlora={}", json!(adapter.name())).as_bytes());
             add_content(&mut hasher, &adapter.checkpoint)?;

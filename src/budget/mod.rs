@@ -14,6 +14,9 @@ const UNKNOWN_MEMORY: u64 = 4 << 30;
 const MAX_SHARES: usize = 4;
 /// An encoder's pages take no memory, so it gets more than its running inputs can ever use.
 const ENCODER_TOKENS: usize = 1 << 26;
+/// Encoded media gets this part of the cache's memory, up to the most.
+const MEDIA_SHARES: u64 = 8;
+const MAX_MEDIA_BYTES: u64 = 1 << 30;
 /// Pages have 32-bit numbers.
 const MAX_PAGES: usize = u32::MAX as usize;
 
@@ -127,6 +130,7 @@ pub struct Demand {
     pub max_context: usize,
     /// Of the model's cache and the draft model's. An encoder's is empty.
     pub footprints: [Footprint; 2],
+    pub has_media: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,6 +141,8 @@ pub struct Budget {
     pub cache_tokens: usize,
     /// Those of them that the pools of windows and states are sized for.
     pub covered_tokens: usize,
+    /// For the output of an image or audio encoder.
+    pub media_bytes: u64,
     /// What bounds the cache, as it reads in a message.
     pub source: &'static str,
 }
@@ -165,8 +171,15 @@ impl Budget {
             Some(bytes) => (bytes, "--cache-memory", "Raise --cache-memory"),
             None => (room.default_cache, room.default_name, "Free some memory"),
         };
+        let least = demand.bytes_for(demand.context.unwrap_or(1).min(max_context), 0);
+        let media_bytes = match demand.has_media {
+            true => (cache_bytes / MEDIA_SHARES)
+                .min(MAX_MEDIA_BYTES)
+                .min(cache_bytes.saturating_sub(least)),
+            false => 0,
+        };
         let fits = |tokens, covered| match has_cache {
-            true => demand.bytes_for(tokens, covered) <= cache_bytes,
+            true => demand.bytes_for(tokens, covered) <= cache_bytes - media_bytes,
             false => tokens <= ENCODER_TOKENS,
         };
         let longest = |covered| most_tokens(|tokens| fits(tokens, covered));
@@ -198,7 +211,7 @@ impl Budget {
             [0, 0] => covered_tokens.max(context.next_multiple_of(PAGE_TOKENS)),
             _ => longest(covered_tokens),
         };
-        Ok(Self { context, cache_tokens, covered_tokens, source })
+        Ok(Self { context, cache_tokens, covered_tokens, media_bytes, source })
     }
 
     /// The pages of each kind for one of the demand's models.

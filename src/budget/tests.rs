@@ -1,4 +1,3 @@
-
 use tokenmill_model::{Layout, Memory};
 
 use super::*;
@@ -10,6 +9,7 @@ const DEMAND: Demand = Demand {
     trained_context: 10 * PAGE_TOKENS,
     max_context: 10 * PAGE_TOKENS,
     footprints: [footprint(None, [PAGE_BYTES as usize, 0, 0]), footprint(None, [0; 3])],
+    has_media: false,
 };
 
 const fn footprint(window: Option<usize>, page_bytes: [usize; 3]) -> Footprint {
@@ -121,4 +121,15 @@ fn sizes_have_binary_or_decimal_units_or_none() {
     for text in ["", "-1GB", "MiB", "NaN", "1.2.3GB", "50%"] {
         assert!(size(text).is_err(), "{text}");
     }
+}
+
+#[test]
+fn encoded_media_takes_an_eighth_unless_the_context_needs_it() {
+    let shares = |context| {
+        let demand =
+            Demand { context, has_media: true, cache_bytes: Some(8 * PAGE_BYTES), ..DEMAND };
+        let budget = Budget::new(demand, Room::alone(None)).unwrap();
+        (budget.cache_tokens / PAGE_TOKENS, budget.media_bytes)
+    };
+    assert_eq!([None, Some(8 * PAGE_TOKENS)].map(shares), [(7, PAGE_BYTES), (8, 0)]);
 }

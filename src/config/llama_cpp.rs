@@ -23,7 +23,8 @@ const RENAMED: [[&str; 2]; 3] =
     [["model_alias", "alias"], ["ssl_certfile", "tls_cert"], ["ssl_keyfile", "tls_key"]];
 
 /// Those that [`translate`] has a rule for.
-const CONVERTED: [&str; 11] = [
+const CONVERTED: [&str; 12] = [
+    "clip_model_path",
     "lora_path",
     "embedding",
     "n_ctx",
@@ -71,8 +72,7 @@ pub const ROPE: &str = "RoPE always follows the model's files";
 const TOKENIZER: &str = "the tokenizer is always the model's own. See --chat-template";
 
 /// Settings that would change replies, each with the value that asks for nothing.
-const UNSUPPORTED: [(&str, Option<f64>, &str); 10] = [
-    ("clip_model_path", None, "images are not supported"),
+const UNSUPPORTED: [(&str, Option<f64>, &str); 9] = [
     ("kv_overrides", None, "a model's metadata cannot be changed"),
     ("hf_tokenizer_config_path", None, TOKENIZER),
     ("hf_pretrained_model_name_or_path", None, TOKENIZER),
@@ -135,6 +135,15 @@ pub fn translate(given: &Given, neighbours: &[Given]) -> Result<Translation> {
     Ok(match key {
         "embedding" if is_on(value) => Covered,
         "embedding" => NoEffect("every model that can make embeddings serves them"),
+        "clip_model_path" => match (value.as_str(), neighbour("hf_model_repo_id")) {
+            (Some(""), _) => Covered,
+            (Some(file), Some(Given { value: Value::String(repository), .. }))
+                if !repository.is_empty() =>
+            {
+                Becomes("mmproj", format!("{repository}:{file}").into())
+            }
+            _ => Becomes("mmproj", value.clone()),
+        },
         "lora_path" => match value.as_str() {
             Some("") => Covered,
             // An adapter with no name, even if its path has an equals sign.

@@ -20,7 +20,7 @@ use file::File;
 pub use flags::Flags;
 use layer::Layer;
 pub use model::ModelConfig;
-pub use settings::{MetricsFormat, ModelSettings, RequestDefaults, ServerSettings};
+pub use settings::{MetricsFormat, ModelSettings, RequestDefaults, ServerSettings, is_host};
 use variables::{BARE_CONFIG, BARE_KEY, BARE_MODEL, CONFIG};
 use warnings::Warnings;
 

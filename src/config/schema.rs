@@ -84,7 +84,7 @@ impl Setting {
     }
 
     pub fn is_path(&self) -> bool {
-        ["model", "draft"].contains(&self.key())
+        ["model", "draft", "mmproj"].contains(&self.key())
             || self.arg.get_value_parser().type_id() == TypeId::of::<PathBuf>()
     }
 

@@ -10,6 +10,7 @@ use tokenmill_engine::EngineOptions;
 use crate::budget::size;
 use crate::load::{Extras, LoadArgs, at_least_one};
 use crate::logging::{LogFormat, LogLevel};
+use crate::media::SourceArgs;
 
 #[derive(clap::Args)]
 pub struct ServerSettings {
@@ -74,6 +75,9 @@ pub struct ServerSettings {
     /// The least important messages to log [default: as RUST_LOG says, or info]
     #[arg(long, value_name = "LEVEL", ignore_case = true, help_heading = "Reporting")]
     pub log_level: Option<LogLevel>,
+
+    #[command(flatten)]
+    pub sources: SourceArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -207,6 +211,6 @@ fn host_name(text: &str) -> Result<String, &'static str> {
     (text == "*" || is_host(text)).then(|| text.to_ascii_lowercase()).ok_or(advice)
 }
 
-fn is_host(text: &str) -> bool {
+pub fn is_host(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:[]".contains(c))
 }

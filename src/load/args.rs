@@ -10,6 +10,7 @@ use crate::adapters::{self, AdapterArgs};
 use crate::budget::size;
 use crate::disk::DiskArgs;
 use crate::draft::DraftArgs;
+use crate::media::MediaArgs;
 use crate::template::TemplateArgs;
 use crate::terminal::warn;
 
@@ -49,6 +50,8 @@ pub struct Extras {
     pub(super) draft: DraftArgs,
     #[command(flatten)]
     pub adapters: AdapterArgs,
+    #[command(flatten)]
+    pub(super) media: MediaArgs,
     /// Whether `draft` was set for several models at once. If so, one that it cannot help skips it.
     #[arg(skip)]
     pub shares_draft: bool,
@@ -64,6 +67,7 @@ impl Extras {
         files.map_or(Ok(()), |files| self.check_kind(files))?;
         let adapters = self.adapters.open_local()?;
         files.map_or(Ok(()), |files| adapters::check(&adapters, files))?;
+        self.media.check()?;
         self.draft.check()
     }
 

@@ -47,6 +47,7 @@ pub struct Files<'a> {
     name: String,
     checkpoint: Checkpoint,
     draft: Option<Checkpoint>,
+    pub mmproj: Option<Checkpoint>,
     pub adapters: Vec<AdapterFiles<'a>>,
     folder: Option<Folder<'a>>,
     args: &'a LoadArgs,
@@ -64,14 +65,15 @@ impl<'a> Files<'a> {
             if is_encoder(&checkpoint) { (None, None) } else { (extras.draft.open()?, folder) };
         let adapters = extras.adapters.open()?;
         adapters::check(&adapters, &checkpoint)?;
-        Ok(Self { source, name, checkpoint, draft, adapters, folder, args, extras })
+        let mmproj = extras.media.open()?;
+        Ok(Self { source, name, checkpoint, draft, mmproj, adapters, folder, args, extras })
     }
 
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.checkpoint
     }
 
-    /// What the weights will take, the draft model's and the adapters' included.
+    /// What the weights will take, with those of the draft model, the adapters and the encoder.
     pub fn weight_bytes(&self) -> u64 {
         self.bytes_with(None)
     }
@@ -82,7 +84,16 @@ impl<'a> Files<'a> {
         let options = LoadOptions { quantize: instead.or(options.quantize), ..options };
         let models = iter::once(&self.checkpoint).chain(&self.draft);
         let adapters = self.adapters.iter().map(AdapterFiles::bytes);
-        models.map(|checkpoint| weights::size(checkpoint, &options)).chain(adapters).sum()
+        let tower = self.extras.media.weight_bytes(self.tower_files(), &options);
+        tower
+            + models
+                .map(|checkpoint| weights::size(checkpoint, &options))
+                .chain(adapters)
+                .sum::<u64>()
+    }
+
+    fn tower_files(&self) -> &Checkpoint {
+        self.mmproj.as_ref().unwrap_or(&self.checkpoint)
     }
 
     fn options(&self) -> LoadOptions {
@@ -92,7 +103,8 @@ impl<'a> Files<'a> {
 
     /// Refuses all that can be refused without reading the weights.
     fn check(&self, free: Option<u64>) -> Result<()> {
-        let Outline { info, unknown_settings, .. } = Outline::read(&self.checkpoint, &self.options())?;
+        let Outline { info, unknown_settings, .. } =
+            Outline::read(&self.checkpoint, &self.options())?;
         if !unknown_settings.is_empty() {
             warn(format_args!(
                 "ignoring settings that are unknown for {}: {}",
@@ -125,16 +137,21 @@ impl<'a> Files<'a> {
         };
 
         let adapters = adapters::load(&self.adapters, &model)?;
+        let media =
+            extras.media.load(self.tower_files(), (model.info(), &tokenizer), cpu, &options)?;
 
         let cache_type = args.cache_type.into();
         let models =
             iter::once(&model).chain(draft.iter().flat_map(|draft| draft.model.as_deref()));
         let weight_bytes = models.clone().map(|each| each.info().weight_bytes as u64).sum::<u64>()
-            + adapters::weight_bytes(&adapters);
+            + adapters::weight_bytes(&adapters)
+            + media.as_ref().map_or(0, |media| media.tower.info().weight_bytes as u64);
         let mut footprints = models.map(|each| each.footprint(cache_type));
         let footprints = [(); 2].map(|()| footprints.next().unwrap_or_default());
         let (context, cache_bytes) = (args.context(max_context), args.cache_memory);
-        let demand = Demand { context, cache_bytes, trained_context, max_context, footprints };
+        let has_media = media.is_some();
+        let demand =
+            Demand { context, cache_bytes, trained_context, max_context, footprints, has_media };
         let room = match allowance {
             Some(allowance) => Room::shared(allowance, weight_bytes, demand)?,
             None => Room::alone(tokenmill_platform::available_memory()),
@@ -150,7 +167,9 @@ impl<'a> Files<'a> {
 
         model.serve(budget.context);
         let model = Arc::new(model);
-        let disk_cache = self.folder.map(|folder| folder.open(&model, checkpoint, cache_type));
+        let disk_cache = self
+            .folder
+            .map(|folder| folder.open(&model, checkpoint, self.mmproj.as_ref(), cache_type));
         Ok(Loaded {
             name: self.name,
             model,
@@ -165,6 +184,7 @@ impl<'a> Files<'a> {
             footprints,
             draft,
             adapters,
+            media,
             tokenizer,
             template,
             template_settings: extras.template.settings(),

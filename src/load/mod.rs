@@ -19,6 +19,7 @@ use tokenmill_tokenizer::Tokenizer;
 use crate::adapters::{self, Adapters};
 use crate::budget::Budget;
 use crate::draft::Draft;
+use crate::media::Media;
 use crate::source::Source;
 pub use args::{Extras, LoadArgs, MODEL_HELP, Quant, at_least_one};
 pub use files::{Files, Processor};
@@ -41,6 +42,7 @@ pub struct Loaded {
     footprints: [Footprint; 2],
     draft: Option<Draft>,
     adapters: Adapters,
+    media: Option<Media>,
     tokenizer: Tokenizer,
     sentence_files: Option<SentenceFiles>,
     template: Option<ChatTemplate>,
@@ -58,7 +60,7 @@ impl Loaded {
 
     /// What it takes once its cache is full.
     pub fn bytes(&self) -> u64 {
-        self.weight_bytes + self.cache_bytes()
+        self.weight_bytes + self.cache_bytes() + self.budget.media_bytes
     }
 
     pub fn cache_bytes(&self) -> u64 {
@@ -91,8 +93,15 @@ impl Loaded {
         } else {
             format!(", including {}", pools.join(" and "))
         };
+        let media = self.media.as_ref().map_or(String::new(), |media| {
+            let weights = HumanBytes(media.tower.info().weight_bytes as u64);
+            format!(
+                "; for media, {weights} of weights and up to {} of cache",
+                HumanBytes(self.budget.media_bytes)
+            )
+        });
         format!(
-            "Memory: {} of weights{adapters}{}, and up to {} of {} cache for {tokens} tokens ({}){pools}",
+            "Memory: {} of weights{adapters}{}, and up to {} of {} cache for {tokens} tokens ({}){pools}{media}",
             weights(&self.model),
             draft.unwrap_or_default(),
             HumanBytes(self.cache_bytes()),
@@ -129,6 +138,10 @@ impl Loaded {
         let engine = Engine::start(core, EngineOptions { context, drafting, ..self.engine })?;
         let generator =
             Generator::new(engine, Arc::new(self.tokenizer), self.template, self.sampling);
+        let generator = match self.media {
+            Some(media) => generator.with_media(media.start(self.budget.media_bytes)),
+            None => generator,
+        };
         Ok(generator
             .with_template_settings(self.template_settings)
             .with_adapters(self.adapters)

@@ -119,7 +119,6 @@ fn a_repositorys_file_is_found_by_name_or_pattern() {
 #[test]
 fn what_would_change_replies_and_cannot_be_done_is_refused_by_name() {
     for (key, value) in [
-        ("clip_model_path", "a.gguf"),
         ("kv_overrides", "a=int:1"),
         ("rope_scaling_type", "0"),
         ("yarn_orig_ctx", "many"),

@@ -13,6 +13,7 @@ mod embeddings;
 mod examples;
 mod llama_cpp_python;
 mod loading;
+mod media;
 mod memory;
 mod run;
 mod serve;

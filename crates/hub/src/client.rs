@@ -157,7 +157,7 @@ impl<'a> Client<'a> {
 
 /// The system's authorities (or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`), and Mozilla's on a
 /// system that has none.
-fn tls() -> TlsConfig {
+pub fn tls() -> TlsConfig {
     let system = rustls_native_certs::load_native_certs().certs;
     let roots = if system.is_empty() {
         RootCerts::WebPki

@@ -31,6 +31,11 @@ struct Model<'a> {
 
 /// The files of the one model that `repo` means, in order.
 pub(crate) fn choose(repo: &RepoName, files: &BTreeSet<String>) -> Result<Vec<String>, FetchError> {
+    let is_whole_file = |tag: &&str| files.contains(*tag) && matches!(split(tag), Some((_, None)));
+    // Only its whole name finds a projector.
+    if let Some(file) = repo.tag.filter(is_whole_file) {
+        return Ok(vec![file.into()]);
+    }
     let all = models(files);
     if all.is_empty() {
         return Err(repo.tag.map_or(FetchError::NoModel, |tag| FetchError::NoGguf(tag.into())));
@@ -153,6 +158,7 @@ mod tests {
             ("Q5_K_S", 6..7),
             ("Q2_K", 7..8),
             ("q8_0", 8..10),
+            ("mmproj-m-F16.gguf", 11..12),
         ] {
             assert_eq!(pick(&FILES, Some(tag)).unwrap(), FILES[expected], "{tag}");
         }

@@ -17,6 +17,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
+pub use client::tls;
 pub use error::{FetchError, HubError};
 use name::RepoName;
 use settings::Settings;

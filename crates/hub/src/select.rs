@@ -17,13 +17,16 @@ const MODULES: &str = "modules.json";
 /// One file of each group. Older models have only their own kind of vocabulary.
 const REQUIRED: [&[&str]; 2] =
     [&["config.json"], &["tokenizer.json", "tokenizer.model", "vocab.txt"]];
-const OPTIONAL: [&str; 11] = [
+const OPTIONAL: [&str; 14] = [
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
     MODULES,
     "config_sentence_transformers.json",
     "sentence_bert_config.json",

@@ -1,5 +1,6 @@
 //! What the operator decides about the server.
 
+use crate::sources::Sources;
 use crate::tls::Tls;
 
 #[derive(Default)]
@@ -11,6 +12,8 @@ pub struct Settings {
     pub allowed_origins: Vec<String>,
     /// Names that the `Host` header may hold, besides the local ones. `*` is any.
     pub allowed_hosts: Vec<String>,
+    /// Where media may come from, besides `data:` URLs.
+    pub media_sources: Sources,
     pub tls: Option<Tls>,
     /// Whether a request may bring its own chat template. `None`: only on a loopback listener.
     pub request_templates: Option<bool>,

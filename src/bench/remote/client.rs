@@ -1,14 +1,12 @@
 //! HTTP to the server under load.
 
 use std::io::{BufReader, Read};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 use ureq::http::{HeaderValue, Response, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body, RequestBuilder};
 
 use super::stream::{self, Reply};
@@ -99,7 +97,7 @@ impl Client {
             .max_idle_connections(0)
             .input_buffer_size(BUFFER_BYTES)
             .output_buffer_size(BUFFER_BYTES)
-            .tls_config(tls())
+            .tls_config(tokenmill_hub::tls())
             .timeout_connect(Some(CONNECT_TIMEOUT.min(silence)))
             .timeout_per_read(Some(silence))
             .timeout_per_write(Some(silence));
@@ -146,17 +144,6 @@ fn accepted(response: Result<Response<Body>, ureq::Error>) -> Result<Body, Failu
     let text = String::from_utf8_lossy(&text);
     let reason = head.status.canonical_reason().unwrap_or_default();
     Err(Failure::answered(&cause, if text.trim().is_empty() { reason } else { &text }))
-}
-
-/// The system's authorities or those in `SSL_CERT_FILE`, and Mozilla's if there are none.
-fn tls() -> TlsConfig {
-    let roots = match &rustls_native_certs::load_native_certs().certs[..] {
-        [] => RootCerts::WebPki,
-        system => system.iter().map(|der| Certificate::from_der(der).to_owned()).into(),
-    };
-    #[allow(deprecated, reason = "the post-quantum provider is a far larger C build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build()
 }
 
 #[cfg(test)]

@@ -1,0 +1,151 @@
+//! `--mmproj` and the limits on media: which encoder a model gets, and where media may come from.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::BoolishValueParser;
+use tokenmill_cpu::Cpu;
+use tokenmill_formats::Checkpoint;
+use tokenmill_media::{Encoder, Limits, Processor};
+use tokenmill_model::{LoadOptions, ModelInfo, Tower};
+use tokenmill_server::Sources;
+use tokenmill_tokenizer::Tokenizer;
+
+use crate::config::is_host;
+use crate::load::at_least_one;
+use crate::source::Source;
+use crate::terminal::warn;
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Media")]
+pub struct MediaArgs {
+    /// The image or audio encoder of a GGUF model: a file, or org/repo:FILE.gguf
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<String>,
+    /// Load no image or audio encoder
+    #[arg(long, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    text_only: Option<bool>,
+    /// Most pixels in a picture or a video's frame [default: 67108864]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    max_media_pixels: Option<usize>,
+    /// Most tokens that one picture or video may become [default: 16384]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    max_media_tokens: Option<usize>,
+    /// Most frames that are taken from a video [default: 256]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    max_media_frames: Option<usize>,
+    /// The longest video or sound [default: 3600 for video, 1800 for sound]
+    #[arg(long, value_name = "SECONDS", value_parser = at_least_one)]
+    max_media_seconds: Option<usize>,
+}
+
+/// A model's encoder, before its memory is settled.
+pub struct Media {
+    pub tower: Arc<Tower>,
+    processor: Processor,
+    limits: Limits,
+}
+
+impl Media {
+    pub fn start(self, cache_bytes: u64) -> Encoder {
+        Encoder::new(self.processor, self.tower, self.limits, cache_bytes as usize)
+    }
+}
+
+impl MediaArgs {
+    /// Finds what would fail a load, but downloads nothing.
+    pub fn check(&self) -> Result<()> {
+        match &self.mmproj {
+            Some(name) if Source::named(name).is_local() => self.open().map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// The file that `--mmproj` names.
+    pub fn open(&self) -> Result<Option<Checkpoint>> {
+        let Some(name) = self.mmproj.as_ref().filter(|_| self.text_only != Some(true)) else {
+            return Ok(None);
+        };
+        let open = || -> Result<_> {
+            let checkpoint = Checkpoint::open(&Source::named(name).resolve()?.path)?;
+            let tower = Tower::outline(&checkpoint, &LoadOptions::default())?;
+            ensure!(tower.is_some(), "it holds no image or audio encoder");
+            Ok(Some(checkpoint))
+        };
+        open().with_context(|| format!("cannot load --mmproj {name}"))
+    }
+
+    /// What the encoder's weights will take. `files` are the mmproj's, or else the model's.
+    pub fn weight_bytes(&self, files: &Checkpoint, options: &LoadOptions) -> u64 {
+        let tower = Tower::outline(files, options).ok().flatten();
+        tower.filter(|_| self.text_only != Some(true)).map_or(0, |info| info.weight_bytes as u64)
+    }
+
+    /// A model still serves text if the encoder in its own files cannot be used.
+    pub fn load(
+        &self,
+        files: &Checkpoint,
+        (model, tokenizer): (&ModelInfo, &Tokenizer),
+        cpu: &Cpu,
+        options: &LoadOptions,
+    ) -> Result<Option<Media>> {
+        let load = || -> Result<_> {
+            let Some(info) = Tower::outline(files, options)? else { return Ok(None) };
+            info.check_fits(model)?;
+            let (processor, limits) = (Processor::new(files, &info, tokenizer)?, self.limits());
+            let tower = Tower::load(files, Arc::new(cpu.clone()), options)?;
+            Ok(tower.map(|tower| Media { tower: Arc::new(tower), processor, limits }))
+        };
+        match &self.mmproj {
+            _ if self.text_only == Some(true) => Ok(None),
+            Some(name) => load().with_context(|| format!("cannot use --mmproj {name}")),
+            None => Ok(load().unwrap_or_else(|error| {
+                warn(format_args!(
+                    "this model takes only text, since its encoder cannot be used: {error:#}"
+                ));
+                None
+            })),
+        }
+    }
+
+    fn limits(&self) -> Limits {
+        let usual = Limits::default();
+        Limits {
+            pixels: self.max_media_pixels.unwrap_or(usual.pixels),
+            part_tokens: self.max_media_tokens.unwrap_or(usual.part_tokens),
+            video_frames: self.max_media_frames.unwrap_or(usual.video_frames),
+            video_seconds: self.max_media_seconds.unwrap_or(usual.video_seconds),
+            audio_seconds: self.max_media_seconds.unwrap_or(usual.audio_seconds),
+            ..usual
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Access")]
+pub struct SourceArgs {
+    /// A host from which requests may have media fetched; may be repeated
+    #[arg(long, value_name = "NAME[:PORT]", value_parser = host)]
+    media_host: Vec<String>,
+    /// A folder whose files requests may name with file: URLs; may be repeated
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    media_folder: Vec<PathBuf>,
+}
+
+impl SourceArgs {
+    pub fn sources(&self) -> Sources {
+        Sources { hosts: self.media_host.clone(), folders: self.media_folder.clone() }
+    }
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    let advice = "give one name with no scheme or path, such as images.example.com";
+    is_host(text).then(|| text.to_ascii_lowercase()).ok_or(advice)
+}
+
+fn folder(text: &str) -> Result<PathBuf, &'static str> {
+    fs::canonicalize(text).ok().filter(|path| path.is_dir()).ok_or("give a folder that exists")
+}
