@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, from_value};
@@ -13,6 +12,8 @@ use tokenmill_model::{
     Batch, CacheType, Context, LoadOptions, MediaSpan, Modality, Model, Tower, TowerRunner,
 };
 use tokenmill_tokenizer::Tokenizer;
+
+use crate::videos::has_ffmpeg;
 
 fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(path)
@@ -149,11 +150,8 @@ fn qwen3_5_matches_transformers() {
 
 #[test]
 fn qwen_video_matches_transformers() {
-    if Command::new("ffmpeg").arg("-version").output().is_err() {
-        // Unlike `eprintln!`, this is not captured.
-        let notice = b"NOT RUN: qwen_video_matches_transformers needs ffmpeg\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+    if has_ffmpeg() {
+        matches_transformers("qwen3_vl", true);
+        matches_transformers("qwen3_5-vision", true);
     }
-    matches_transformers("qwen3_vl", true);
-    matches_transformers("qwen3_5-vision", true);
 }
