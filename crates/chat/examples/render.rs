@@ -41,5 +41,6 @@ fn conversation(case: &Value) -> Conversation {
             Some("continue") => Ending::ContinueFinalMessage,
             _ => Ending::GenerationPrompt,
         },
+        ..Conversation::default()
     }
 }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::intake::Cost;
 use crate::parameters::Parameters;
+use crate::wire::parts;
 
 const QUICK: Duration = Duration::from_millis(250);
 const MAX_KEYS: usize = 4096;
@@ -50,6 +51,9 @@ impl Familiar {
         let fields = std::iter::once(given).chain(inner).flatten().filter(|(_, it)| !it.is_null());
         if fields.clone().any(|(name, _)| name == "chat_template") {
             return (Cost::Template, None);
+        }
+        if given.values().any(parts::has_media) {
+            return (Cost::Media, None);
         }
         if !fields.clone().any(|(name, value)| is_grammar(name, value)) {
             return (Cost::Size, None);
@@ -101,6 +105,7 @@ mod tests {
             json!({"tools": [], "tool_choice": "auto", "text": {"format": {"type": "text"}}});
         assert_eq!(cost(plain), Cost::Size);
         assert_eq!(cost(json!({"tools": ["a"], "suffix": {"chat_template": "b"}})), Cost::Template);
+        assert_eq!(cost(json!({"input": [{"output": [{"type": "input_image"}]}]})), Cost::Media);
         for body in [
             json!({"response_format": {"type": "json_object"}}),
             json!({"metadata": {"guided_regex": "a"}}),

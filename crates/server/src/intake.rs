@@ -1,6 +1,6 @@
 //! Reading request bodies, and running the slow work on them off the async threads.
 //!
-//! A template or a grammar can be slow at any size, so each [`Cost`] has its own two lanes, and a
+//! A template, a grammar or a media file can be slow at any size, so each [`Cost`] has its own two lanes, and a
 //! body waits only behind its like. Parsing and tokenizing take many times a body's size in memory,
 //! so large bodies go through their lane one at a time.
 
@@ -13,21 +13,26 @@ use futures::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::ApiError;
+use crate::payloads;
 
+/// Without the base64 of its media.
 pub const MAX_BODY_BYTES: usize = 8 << 20;
+pub const MAX_BODY_WITH_MEDIA_BYTES: usize = 64 << 20;
 const SMALL_BODY_BYTES: usize = 64 << 10;
 const SMALL_BODIES_AT_ONCE: usize = 4;
 const PROGRAMS_AT_ONCE: usize = 2;
+/// Of each size. Two, so that one slow download or video does not hold up all pictures.
+const MEDIA_AT_ONCE: usize = 2;
 /// The memory for all large bodies that are arriving or waiting.
-const LARGE_BODY_BUDGET: usize = 128 << 20;
+const LARGE_BODY_BUDGET: usize = 256 << 20;
 /// How much of a refused body is read and dropped. Most clients see no answer until they have sent all.
 const MAX_DISCARDED_BYTES: usize = 256 << 20;
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Intake {
     /// These two are indexed by [`Cost`].
-    small_lanes: [Arc<Semaphore>; 4],
-    large_lanes: [Arc<Semaphore>; 4],
+    small_lanes: [Arc<Semaphore>; 5],
+    large_lanes: [Arc<Semaphore>; 5],
     large_bytes: Arc<Semaphore>,
 }
 
@@ -36,8 +41,8 @@ impl Default for Intake {
         let lane = |width| Arc::new(Semaphore::new(width));
         let (quick, slow) = (SMALL_BODIES_AT_ONCE, PROGRAMS_AT_ONCE);
         Self {
-            small_lanes: [quick, quick, slow, slow].map(lane),
-            large_lanes: [1; 4].map(lane),
+            small_lanes: [quick, quick, slow, slow, MEDIA_AT_ONCE].map(lane),
+            large_lanes: [1, 1, 1, 1, MEDIA_AT_ONCE].map(lane),
             large_bytes: Arc::new(Semaphore::new(LARGE_BODY_BUDGET)),
         }
     }
@@ -64,6 +69,8 @@ pub enum Cost {
     FamiliarGrammar,
     NewGrammar,
     Template,
+    /// Files to fetch and decode.
+    Media,
 }
 
 impl Intake {
@@ -99,9 +106,8 @@ impl Intake {
 
     fn keep(&self, received: &mut Received, piece: &[u8]) -> Result<(), ApiError> {
         let size = received.bytes.len() + piece.len();
-        if size > MAX_BODY_BYTES {
-            let message = format!("The request body is larger than {} MiB.", MAX_BODY_BYTES >> 20);
-            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        if size > MAX_BODY_WITH_MEDIA_BYTES {
+            return Err(too_large());
         }
         if size > SMALL_BODY_BYTES {
             let held = received.budget.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
@@ -115,6 +121,21 @@ impl Intake {
         received.bytes.extend_from_slice(piece);
         Ok(())
     }
+}
+
+/// Refuses a body whose size is not that of its media. Parsed, other JSON takes far more memory.
+pub fn check_text_size(body: &[u8]) -> Result<(), ApiError> {
+    let fits = |bytes| bytes <= MAX_BODY_BYTES;
+    if fits(body.len()) || fits(body.len() - payloads::total_bytes(body)) {
+        return Ok(());
+    }
+    Err(too_large())
+}
+
+fn too_large() -> ApiError {
+    let (text, all) = (MAX_BODY_BYTES >> 20, MAX_BODY_WITH_MEDIA_BYTES >> 20);
+    let message = format!("The request body is larger than {text} MiB, or {all} MiB with media.");
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
 }
 
 async fn next_piece(body: &mut BodyDataStream) -> Result<Option<Bytes>, ApiError> {
@@ -158,7 +179,8 @@ mod tests {
     async fn slow_bodies_hold_up_only_those_of_their_cost_and_size() {
         let intake = Intake::default();
         let (small, large) = (5, SMALL_BODY_BYTES + 1);
-        let costs = [Cost::Size, Cost::FamiliarGrammar, Cost::NewGrammar, Cost::Template];
+        let costs =
+            [Cost::Size, Cost::FamiliarGrammar, Cost::NewGrammar, Cost::Template, Cost::Media];
         let kinds = Vec::from_iter(costs.into_iter().flat_map(|it| [(it, small), (it, large)]));
         let body = async |size| intake.read(Body::from(vec![0; size])).await.unwrap();
         for &(cost, size) in &kinds {

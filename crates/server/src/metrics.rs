@@ -205,6 +205,13 @@ pub fn register_engines(models: &[(String, Stats)], registry: &mut Registry) {
     gauge("kv_cache_usage_perc", "The share of the cache in use, 0 to 1", |it| it.cache_usage);
 }
 
+pub fn register_encoders(models: &[(String, u64)], registry: &mut Registry) {
+    let help =
+        "Tokens of images, video and audio that were encoded, rather than found in the cache";
+    let counters = by_model(models, |&tokens| ConstCounter::new(tokens));
+    registry.register("tokenmill_media_encoded_tokens", help, counters);
+}
+
 pub fn register_process(registry: &mut Registry) {
     if let Some(bytes) = tokenmill_platform::resident_memory() {
         let help = "The bytes of this process that are in memory";

@@ -14,6 +14,7 @@ use tokenmill_chat::reply::Usage;
 use tracing::Level;
 
 use crate::access::OPEN_PATHS;
+use crate::payloads;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// For each thing that the client wrote.
@@ -108,8 +109,8 @@ impl Record {
     }
 
     pub fn set_body(&self, body: &[u8]) {
-        let start = &body[..body.len().min(MAX_LOGGED_BODY_BYTES)];
-        self.line().body = Some(String::from_utf8_lossy(start).into());
+        let start = payloads::left_out(body, MAX_LOGGED_BODY_BYTES);
+        self.line().body = Some(String::from_utf8_lossy(&start).into());
     }
 
     fn line(&self) -> MutexGuard<'_, Line> {

@@ -13,7 +13,7 @@ use tokenmill_chat::reply::{Adapter, GenerateError, Generator, Reply, Request};
 
 use crate::error::ApiError;
 use crate::familiar::Familiar;
-use crate::intake::{Cost, Intake};
+use crate::intake::{self, Cost, Intake};
 use crate::metrics::{Latencies, Outcomes};
 use crate::models::{self, Models};
 use crate::parameters::{self, IgnoredNames};
@@ -22,7 +22,7 @@ use crate::request_log::Record;
 use crate::responses::Responses;
 use crate::settings::Settings;
 use crate::window::{self, Meter, Window};
-use crate::wire::Allowances;
+use crate::wire::{Allowances, Attachments};
 
 /// A model in use. It stays in memory for as long as this does.
 pub struct Model {
@@ -101,6 +101,10 @@ impl State {
         }
     }
 
+    pub fn attachments(&self, model: &Model) -> Attachments {
+        Attachments::new(&model.generator, &self.settings.media_sources)
+    }
+
     /// `id` must be that of a listed model, since slots are kept for ever.
     pub fn slot(&self, id: &str) -> Arc<Slot> {
         let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
@@ -164,12 +168,13 @@ impl State {
         work: impl FnOnce(&[u8], Arc<Model>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let (body, record) = (self.intake.read(body).await?, Record::current());
-        if self.settings.log_prompts {
-            record.set_body(body.bytes());
-        }
+        let logged = self.settings.log_prompts.then(|| record.clone());
         // Each route has its own type of `work`.
         let (familiar, route) = (Arc::clone(&self.familiar), work.type_id());
-        let look = move |body: &[u8]| preview(body, &familiar, route);
+        let look = move |body: &[u8]| {
+            logged.inspect(|record| record.set_body(body));
+            preview(body, &familiar, route)
+        };
         let Preview { name, cost, grammars } =
             self.intake.run(Arc::clone(&body), Cost::Size, look).await?;
         let model = self.model(chosen.or(name.as_deref())).await?;
@@ -200,6 +205,7 @@ fn preview(body: &[u8], familiar: &Familiar, route: TypeId) -> Result<Preview, A
     struct Named {
         model: Option<String>,
     }
+    intake::check_text_size(body)?;
     let given = parameters::parse(body)?;
     let (cost, grammars) = familiar.cost(&given, route);
     Ok(Preview { name: parameters::read::<Named>(&given)?.model, cost, grammars })

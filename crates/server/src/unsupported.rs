@@ -35,6 +35,7 @@ const TABLE: &[(&str, Neutral)] = &[
     ("enable_thinking", NULL),
     ("function_call", NO_TOOL),
     ("functions", Empty),
+    ("mm_processor_kwargs", Empty),
     ("normalize", TRUE),
     ("reasoning_effort", NULL),
     ("suffix", Empty),
@@ -61,9 +62,8 @@ const TABLE: &[(&str, Neutral)] = &[
     // Hugging Face's Text Embeddings Inference.
     ("prompt_name", Empty),
     ("raw_scores", FALSE),
-    // Media, and OpenAI's hosted features.
+    // Generated media, and OpenAI's hosted features.
     ("audio", NULL),
-    ("mm_processor_kwargs", Empty),
     ("modalities", OneOf(&[r#"["text"]"#])),
     ("moderation", NULL),
     ("verbosity", OneOf(&[r#""medium""#])),

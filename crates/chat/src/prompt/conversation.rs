@@ -1,7 +1,7 @@
 use minijinja::Value as Jinja;
 use serde_json::{Map, Value};
 
-use super::{PromptError, syntax};
+use super::{Media, PromptError, syntax};
 
 /// How deeply a tool, a variable or a message's field may nest.
 const MAX_DEPTH: usize = 128;
@@ -30,6 +30,10 @@ pub struct Conversation {
     /// Further variables for the template, such as `enable_thinking`.
     pub variables: Map<String, Value>,
     pub ending: Ending,
+    /// The files whose stand-ins are in the messages' content. Others are ignored.
+    pub media: Vec<Media>,
+    /// Overrides the media processor's settings, under transformers' names.
+    pub media_settings: Map<String, Value>,
 }
 
 /// What follows the last message.

@@ -1,4 +1,3 @@
-use std::ops::Range;
 use std::sync::OnceLock;
 
 use tokenmill_formats::Checkpoint;
@@ -7,20 +6,17 @@ use tokenmill_tokenizer::Tokenizer;
 use super::history::{self, Habits};
 use super::jinja::Program;
 use super::markers::Markers;
+use super::media::StandIns;
 use super::named::Format;
-use super::python_text::is_space;
+use super::rendered::{END_OF_MESSAGE, EncodedPrompt, RenderedPrompt};
 use super::sources::Sources;
 use super::syntax::Source;
-use super::{Conversation, Ending, PromptError, sandbox};
+use super::{Conversation, Ending, Media, Message, Modality, PromptError, sandbox};
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 
 /// A client's template is prepared anew for each request.
 const MAX_REQUEST_SOURCE_BYTES: usize = 256 << 10;
-
-/// Appended to a message to find its end in the rendering. The space shows whether the template
-/// trims it. Transformers uses the same text.
-const END_OF_MESSAGE: &str = "CONTINUE_FINAL_MESSAGE_TAG ";
 
 /// A model's chat template, prepared for that model's tokenizer.
 pub struct ChatTemplate {
@@ -28,19 +24,6 @@ pub struct ChatTemplate {
     default: Template,
     tool_use: Option<(String, Template)>,
     stops: &'static [&'static str],
-}
-
-/// A conversation as text, which remembers where the template wrote control markers.
-#[derive(Clone, Debug)]
-pub struct RenderedPrompt {
-    text: String,
-    markers: Vec<Range<usize>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EncodedPrompt {
-    pub text: String,
-    pub tokens: Vec<u32>,
 }
 
 impl ChatTemplate {
@@ -120,34 +103,6 @@ impl ChatTemplate {
     }
 }
 
-impl RenderedPrompt {
-    pub fn text(&self) -> &str {
-        &self.text
-    }
-
-    /// Nothing is added to the text: a template that wants BOS writes it.
-    pub fn encode(self, tokenizer: &Tokenizer) -> Result<EncodedPrompt, PromptError> {
-        let tokens = tokenizer.encode_trusting(&self.text, &self.markers)?;
-        Ok(EncodedPrompt { text: self.text, tokens })
-    }
-
-    /// Removes what follows the final message, which has this `content` and [`END_OF_MESSAGE`].
-    fn cut_after(mut self, content: &str) -> Result<Self, PromptError> {
-        let end = self.text.rfind(END_OF_MESSAGE.trim_end());
-        let Some(mut end) = end.filter(|_| self.text.contains(content.trim_matches(is_space)))
-        else {
-            let problem = "it changes or leaves out the final message, which cannot be continued";
-            return Err(PromptError::Render(problem.into()));
-        };
-        if !self.text[end..].starts_with(END_OF_MESSAGE) {
-            end = self.text[..end].trim_end_matches(is_space).len();
-        }
-        self.text.truncate(end);
-        self.markers.retain(|marker| marker.end <= end);
-        Ok(self)
-    }
-}
-
 struct Template {
     source: Source,
     /// `bos_token` and the like.
@@ -155,6 +110,7 @@ struct Template {
     markers: Markers,
     developer_role: &'static str,
     habits: OnceLock<Habits>,
+    needs_parts: OnceLock<bool>,
 }
 
 impl Template {
@@ -167,7 +123,8 @@ impl Template {
             source.texts().chain(globals.iter().map(|(_, text)| text.as_str())).collect();
         let markers = Markers::new(tokenizer.control_markers(), &texts)?;
         let developer_role = if texts.contains(&"developer") { "developer" } else { "system" };
-        let template = Self { source, globals, markers, developer_role, habits: OnceLock::new() };
+        let (habits, needs_parts) = (OnceLock::new(), OnceLock::new());
+        let template = Self { source, globals, markers, developer_role, habits, needs_parts };
         template.program(&template.markers.choose_tags(&[])?).check()?;
         Ok(template)
     }
@@ -175,7 +132,7 @@ impl Template {
     fn render(&self, conversation: &Conversation) -> Result<RenderedPrompt, PromptError> {
         conversation.check()?;
         let habits = || {
-            let trial = |trial: &Conversation| Some(self.run(trial).ok()?.text);
+            let trial = |trial: &Conversation| Some(self.run_with_media(trial, &[]).ok()?.text);
             self.habits.get_or_init(|| Habits::discover(self.developer_role, &trial))
         };
         let mut prepared = Conversation {
@@ -188,18 +145,66 @@ impl Template {
             tools: conversation.tools.clone(),
             variables: conversation.variables.clone(),
             ending: conversation.ending,
+            ..Conversation::default()
         };
         if conversation.ending != Ending::ContinueFinalMessage {
-            return self.run(&prepared);
+            return self.run_with_media(&prepared, &conversation.media);
         }
         let Some(content) = prepared.messages.last_mut().and_then(|last| last.content.as_mut())
         else {
             let problem = "there is no final message with content to continue";
             return Err(PromptError::InvalidConversation(problem.into()));
         };
-        let unmarked = content.clone();
+        let after_media = StandIns::new(&conversation.media).find(content).pop();
+        let unmarked = content[after_media.map_or(0, |(place, _)| place.end)..].to_owned();
         content.push_str(END_OF_MESSAGE);
-        self.run(&prepared)?.cut_after(&unmarked)
+        self.run_with_media(&prepared, &conversation.media)?.cut_after(&unmarked)
+    }
+
+    /// A template gets media as parts, like transformers'. Where it writes no marker for one, as
+    /// for SmolVLM's videos or in many tools' results, it gets the stand-in as text instead.
+    fn run_with_media(
+        &self,
+        conversation: &Conversation,
+        media: &[Media],
+    ) -> Result<RenderedPrompt, PromptError> {
+        let stand_ins = StandIns::new(media);
+        let named = stand_ins.named_in(&conversation.messages);
+        if named.is_empty() && !self.needs_parts() {
+            return self.run(conversation);
+        }
+        let attempt = |is_part| {
+            let mut listed = conversation.clone();
+            for message in &mut listed.messages {
+                stand_ins.make_parts(message, is_part, self.needs_parts());
+            }
+            let rendered = self.run(&listed)?;
+            let places = stand_ins.locate(&rendered.text, &rendered.markers, &named);
+            let places = places.map_err(|index| {
+                PromptError::Render(format!("it does not write {} exactly once", media[index].name))
+            })?;
+            Ok(RenderedPrompt { media: places, ..rendered })
+        };
+        let mut rendered = attempt(|_| true);
+        for is_part in [|modality| modality == Modality::Image, |_| false] {
+            if !named.is_empty() && matches!(rendered, Err(PromptError::Render(_))) {
+                rendered = attempt(is_part);
+            }
+        }
+        rendered
+    }
+
+    /// Some vision templates silently leave out content that is not a list.
+    fn needs_parts(&self) -> bool {
+        *self.needs_parts.get_or_init(|| {
+            let shows = |as_parts| {
+                let mut message = Message::new("user", "Qz0");
+                StandIns::new(&[]).make_parts(&mut message, |_| false, as_parts);
+                let trial = Conversation { messages: vec![message], ..Conversation::default() };
+                self.run(&trial).is_ok_and(|rendered| rendered.text.contains("Qz0"))
+            };
+            self.source.reads_field("image") && !shows(false) && shows(true)
+        })
     }
 
     fn run(&self, conversation: &Conversation) -> Result<RenderedPrompt, PromptError> {
@@ -209,7 +214,7 @@ impl Template {
         match self.program(&tags).render(conversation.context(), sandbox::fuel(&typed)) {
             Ok(tagged) => {
                 let (text, markers) = untag(tagged);
-                Ok(RenderedPrompt { text, markers })
+                Ok(RenderedPrompt { text, markers, media: Vec::new() })
             }
             Err(PromptError::Refused(message)) => Err(PromptError::Refused(untag(message).0)),
             Err(error) => Err(error),

@@ -8,6 +8,7 @@ use tokenmill_tools::{Start, Syntax};
 
 use super::dialect::Dialect;
 use super::error::GenerateError;
+use super::media::{self, Expander, Layout};
 use super::request::{Prompt, RawReply, Request};
 use super::turn::{Offer, Split, Turn};
 use crate::prompt::{Conversation, EncodedPrompt, Ending, fill_in_the_middle};
@@ -16,6 +17,7 @@ pub(super) struct Encoder<'a> {
     pub tokenizer: &'a Tokenizer,
     pub dialect: &'a Dialect,
     pub request: &'a Request,
+    pub media: Option<&'a tokenmill_media::Encoder>,
     pub context: usize,
 }
 
@@ -23,6 +25,7 @@ pub(super) struct Encoded {
     pub tokens: Arc<[u32]>,
     /// The lengths just after each control token, which is how templates end a message.
     pub message_ends: Arc<[usize]>,
+    pub layout: Layout,
     /// The text that the tokens came from, if any.
     pub source: Option<String>,
     /// Whether the reply is a text of its own, rather than the prompt's continuation.
@@ -36,14 +39,16 @@ impl Encoder<'_> {
     pub fn encode(&self, prompt: Prompt) -> Result<Encoded, GenerateError> {
         let resumed = &self.request.resumed;
         let (mut starts_message, mut stops, mut turn) = (false, Vec::new(), None);
+        let mut layout = Layout::default();
         let (mut tokens, source) = match prompt {
             Prompt::Conversation(conversation) => {
                 starts_message =
                     conversation.ending != Ending::ContinueFinalMessage && resumed.is_empty();
                 let ends = self.dialect.template.iter().flat_map(|template| template.stops());
                 stops.extend(ends.map(|stop| self.matchable(stop)));
-                let (EncodedPrompt { text, tokens }, its_turn) = self.converse(conversation)?;
-                turn = Some(its_turn);
+                let (EncodedPrompt { text, tokens }, its_layout, its_turn) =
+                    self.converse(conversation)?;
+                (layout, turn) = (its_layout, Some(its_turn));
                 (tokens, Some(text))
             }
             Prompt::Text(text) => {
@@ -62,17 +67,26 @@ impl Encoder<'_> {
                 }
             }
         };
-        // The engine checks this too, but only after the other prompts have been paid for.
+        // The engine checks this too, but only after the other prompts and the media have been paid for.
         let length = tokens.len() + resumed.len();
-        if length > self.context {
+        if length + usize::from(self.request.max_tokens != Some(0)) > self.context {
             return Err(SubmitError::TooLong { tokens: length, context: self.context }.into());
         }
         let turn = turn.map_or_else(|| self.raw_turn(&tokens), Ok)?;
         tokens.extend(resumed);
         let source = source.map(|text| text + &*String::from_utf8_lossy(&self.bytes(resumed)));
         let controls = (1..).zip(&tokens).filter(|(_, token)| self.tokenizer.is_control(**token));
-        let message_ends = controls.map(|(len, _)| len).collect();
-        Ok(Encoded { tokens: tokens.into(), message_ends, source, starts_message, stops, turn })
+        let message_ends =
+            controls.map(|(len, _)| len).filter(|&len| !layout.cuts_media(len)).collect();
+        Ok(Encoded {
+            tokens: tokens.into(),
+            message_ends,
+            layout,
+            source,
+            starts_message,
+            stops,
+            turn,
+        })
     }
 
     pub fn bytes(&self, tokens: &[u32]) -> Vec<u8> {
@@ -83,9 +97,14 @@ impl Encoder<'_> {
         &self.dialect.detection(self.tokenizer).syntax
     }
 
-    fn converse(&self, conversation: Conversation) -> Result<(EncodedPrompt, Turn), GenerateError> {
+    fn converse(
+        &self,
+        mut conversation: Conversation,
+    ) -> Result<(EncodedPrompt, Layout, Turn), GenerateError> {
         let offer = Offer::new(&conversation.tools, &self.request.tool_use.choice)?;
-        let ending = conversation.ending;
+        media::prepare(self.media, &mut conversation)?;
+        let (ending, files) = (conversation.ending, conversation.media.clone());
+        let settings = std::mem::take(&mut conversation.media_settings);
         let rendered = self.dialect.render(conversation, self.tokenizer)?;
         self.check_size(rendered.text())?;
         let start = match ending {
@@ -94,7 +113,13 @@ impl Encoder<'_> {
             }
             Ending::GenerationPrompt | Ending::Closed => self.syntax().start(rendered.text()),
         };
-        Ok((rendered.encode(self.tokenizer)?, Turn { start, offer, split: Split::Offered }))
+        let (tokenizer, context) = (self.tokenizer, self.context);
+        let (prompt, layout) = match self.media.filter(|_| !files.is_empty()) {
+            Some(encoder) => Expander { encoder, tokenizer, settings: &settings, context }
+                .expand(&rendered, &files)?,
+            None => (rendered.encode(tokenizer)?, Layout::default()),
+        };
+        Ok((prompt, layout, Turn { start, offer, split: Split::Offered }))
     }
 
     /// A raw prompt may end inside thinking. Otherwise it is taken to end where a turn starts.

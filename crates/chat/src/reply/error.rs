@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use tokenmill_engine::SubmitError;
 use tokenmill_grammar::GrammarError;
+use tokenmill_media::MediaError;
 use tokenmill_tools::InvalidTool;
 
 use crate::Unable;
@@ -23,6 +24,11 @@ pub enum GenerateError {
     /// `index` is the tool's place in the conversation's list.
     #[error("tools[{index}]: {problem}")]
     Tool { index: usize, problem: String },
+    /// `name` is that of the file.
+    #[error("{name}: {error}")]
+    Media { name: String, error: MediaError },
+    #[error(transparent)]
+    MediaSettings(MediaError),
     #[error("this model has no tokens for filling in the middle of a text")]
     NoInfill,
     #[error("this model has no chat template; give it a raw prompt instead")]
@@ -88,4 +94,7 @@ pub enum Failure {
     /// The request's own grammar and bans left no way to go on.
     #[error("{0}")]
     Unsatisfiable(String),
+    /// The engine's queue was full by the time that the media were encoded.
+    #[error("too many requests are waiting")]
+    Busy,
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokenmill_engine::{Adapter, Engine, Job, SubmitError};
+use tokenmill_engine::{Adapter, Engine, Events, Job, SubmitError};
 use tokenmill_formats::SentenceFiles;
 use tokenmill_grammar::{Compiler, Grammar};
+use tokenmill_media::{Encoder as MediaEncoder, MediaError, Modality};
 use tokenmill_sampling::{Constraint, Report, SamplingParams};
 use tokenmill_tokenizer::Tokenizer;
 use tokenmill_tools::Detection;
@@ -16,20 +17,22 @@ use super::dialect::{Dialect, TemplateSettings};
 use super::echo::Echo;
 use super::encode::{Encoded, Encoder};
 use super::error::GenerateError;
+use super::media::{self, Waiting};
 use super::outlet::Outlet;
 use super::overrides::SamplingOverrides;
 use super::request::Request;
 use super::stop::StopMatcher;
-use super::stream::Reply;
+use super::stream::{Reply, Usage};
 use super::timing::{Observer, Outcome, Stopwatch, Timings};
 use super::turn::{Split, Turn};
 use crate::Task;
 use crate::pooling::Sentences;
-use crate::prompt::{ChatTemplate, Conversation, EncodedPrompt, RenderedPrompt};
+use crate::prompt::{ChatTemplate, Conversation, EncodedPrompt, Media, RenderedPrompt};
 
 /// A model that answers requests. Share it between threads to have them share the engine's steps.
 pub struct Generator {
-    engine: Engine,
+    engine: Arc<Engine>,
+    media: Option<MediaEncoder>,
     tokenizer: Arc<Tokenizer>,
     dialect: Dialect,
     sentences: Sentences,
@@ -51,7 +54,8 @@ impl Generator {
         Self {
             grammars: Compiler::new(Arc::clone(&tokenizer), engine.vocab_size()),
             sentences: Sentences::new(None, &tokenizer),
-            engine,
+            engine: Arc::new(engine),
+            media: None,
             tokenizer,
             dialect: Dialect::new(template, TemplateSettings::default()),
             defaults,
@@ -73,6 +77,20 @@ impl Generator {
     /// Has text that is pooled prepared, and its embedding normalised, as these files say.
     pub fn with_sentence_files(self, files: Option<SentenceFiles>) -> Self {
         Self { sentences: Sentences::new(files, &self.tokenizer), ..self }
+    }
+
+    /// Lets conversations have the media that `encoder` takes.
+    pub fn with_media(self, encoder: MediaEncoder) -> Self {
+        Self { media: Some(encoder), ..self }
+    }
+
+    pub fn media(&self) -> Option<&MediaEncoder> {
+        self.media.as_ref()
+    }
+
+    /// The error says what the model takes instead.
+    pub fn check_takes(&self, modality: Modality) -> Result<(), MediaError> {
+        media::marker(self.media(), modality).map(drop)
     }
 
     /// Keeps the model's adapters by name, for callers to put in their requests.
@@ -116,8 +134,8 @@ impl Generator {
         self.dialect.detection(&self.tokenizer)
     }
 
-    /// Checks a request and queues it. This blocks while prompts are templated and tokenized, and
-    /// while a grammar is compiled.
+    /// Checks a request and queues it. This blocks while prompts are templated and tokenized, a
+    /// grammar is compiled and new media are decoded. They are encoded while the reply is awaited.
     pub fn generate(&self, mut request: Request) -> Result<Reply, GenerateError> {
         Task::Generate.check(self.engine.abilities())?;
         request.max_tokens =
@@ -133,10 +151,11 @@ impl Generator {
             tokenizer: &self.tokenizer,
             dialect: brought.as_ref().unwrap_or(&self.dialect),
             request: &request,
+            media: self.media(),
             context: self.engine.context(),
         };
         let prompts = prompts.into_iter().map(|prompt| encoder.encode(prompt));
-        let prompts: Vec<_> = prompts.collect::<Result<_, _>>()?;
+        let mut prompts: Vec<_> = prompts.collect::<Result<_, _>>()?;
         let lengths = || prompts.iter().map(|prompt| prompt.tokens.len());
         request.check_reply_size(lengths(), self.engine.context())?;
 
@@ -155,16 +174,36 @@ impl Generator {
                 ..pattern.clone()
             })
         });
-        let queued = Instant::now();
-        let events = self.engine.submit(jobs.collect())?;
-        let (prompt_tokens, outlet) = (lengths().sum(), Outlet::new(&request, prompts.len()));
+        let (jobs, usage) = (jobs.collect(), prompt_usage(&prompts));
+        let (work, queued) = (self.submit(jobs, &mut prompts)?, Instant::now());
+        let outlet = Outlet::new(&request, prompts.len());
         let choices = self.choices(&encoder, prompts);
         let stopwatch = self.stopwatch(request.arrival, queued, choices.len());
-        Ok(Reply::new(events, choices, outlet, rules, prompt_tokens, stopwatch))
+        Ok(Reply::new(work, choices, outlet, rules, usage, stopwatch))
+    }
+
+    /// Hands the jobs to the engine, or has them wait for their media.
+    fn submit(
+        &self,
+        jobs: Vec<Job>,
+        prompts: &mut [Encoded],
+    ) -> Result<(Option<Events>, Option<Waiting>), GenerateError> {
+        let layouts = Vec::from_iter(prompts.iter_mut().map(|it| std::mem::take(&mut it.layout)));
+        let has_media = layouts.iter().any(|layout| !layout.chunks.is_empty());
+        let Some(encoder) = self.media().filter(|_| has_media) else {
+            return Ok((Some(self.engine.submit(jobs)?), None));
+        };
+        let mut waiting = Waiting::new(encoder, layouts, jobs, &self.engine)?;
+        Ok((waiting.try_submit()?, Some(waiting)))
     }
 
     /// The length of the prompts that `generate` would build, whether or not they fit the context.
-    pub fn count_tokens(&self, mut request: Request) -> Result<usize, GenerateError> {
+    pub fn count_tokens(&self, request: Request) -> Result<usize, GenerateError> {
+        Ok(self.prompt_tokens(request)?.iter().map(|tokens| tokens.len()).sum())
+    }
+
+    /// Those prompts. Their media are measured, and not encoded.
+    pub fn prompt_tokens(&self, mut request: Request) -> Result<Vec<Arc<[u32]>>, GenerateError> {
         Task::Generate.check(self.engine.abilities())?;
         let prompts = std::mem::take(&mut request.prompts);
         let brought = self.brought(request.template.as_deref())?;
@@ -172,17 +211,23 @@ impl Generator {
             tokenizer: &self.tokenizer,
             dialect: brought.as_ref().unwrap_or(&self.dialect),
             request: &request,
+            media: self.media(),
             context: usize::MAX,
         };
-        prompts.into_iter().map(|prompt| Ok(encoder.encode(prompt)?.tokens.len())).sum()
+        prompts.into_iter().map(|prompt| Ok(encoder.encode(prompt)?.tokens)).collect()
     }
 
-    /// The text that `generate` would make of a conversation, given a request's `template` or none.
+    /// The text that `generate` would make of a conversation without media, given a request's
+    /// `template` or none.
     pub fn render(
         &self,
         conversation: Conversation,
         template: Option<&str>,
     ) -> Result<RenderedPrompt, GenerateError> {
+        if let Some(Media { name, .. }) = conversation.media.first() {
+            let error = MediaError::Invalid("media serve only to generate a reply".into());
+            return Err(GenerateError::Media { name: name.clone(), error });
+        }
         let brought = self.brought(template)?;
         brought.as_ref().unwrap_or(&self.dialect).render(conversation, &self.tokenizer)
     }
@@ -267,6 +312,17 @@ impl Generator {
             choices.extend(std::iter::repeat_n(choice, request.candidates() as usize));
         }
         choices
+    }
+}
+
+fn prompt_usage(prompts: &[Encoded]) -> Usage {
+    let tokens_of = |modality| prompts.iter().map(|it| it.layout.tokens_of(modality)).sum();
+    Usage {
+        prompt_tokens: prompts.iter().map(|prompt| prompt.tokens.len()).sum(),
+        image_tokens: tokens_of(Modality::Image),
+        video_tokens: tokens_of(Modality::Video),
+        audio_tokens: tokens_of(Modality::Audio),
+        ..Usage::default()
     }
 }
 

@@ -10,6 +10,7 @@ use tokenmill_engine::{Event, Events};
 use super::choice::{Choice, Rules};
 use super::delta::Delta;
 use super::error::Failure;
+use super::media::Waiting;
 use super::outlet::Outlet;
 use super::timing::{Outcome, Stopwatch, Timings};
 
@@ -19,6 +20,10 @@ pub struct Usage {
     pub prompt_tokens: usize,
     /// The prompt tokens that came from the cache.
     pub cached_tokens: usize,
+    /// The prompt tokens that hold pictures, without the markers around them.
+    pub image_tokens: usize,
+    pub video_tokens: usize,
+    pub audio_tokens: usize,
     /// Includes the token that ended each choice, and none after it. Candidates that
     /// were left out count too.
     pub completion_tokens: usize,
@@ -39,8 +44,9 @@ pub struct WholeReply {
 /// finish each choice that no stop string ended. A [`Failure`] is the last item.
 /// Dropping it cancels the work.
 pub struct Reply {
-    /// `None` after a failure.
+    /// `None` while media are encoded, and after a failure.
     events: Option<Events>,
+    media: Option<Waiting>,
     /// Every candidate; `None` once finished.
     choices: Vec<Option<Choice>>,
     /// Prompts that the engine has not begun on.
@@ -54,21 +60,22 @@ pub struct Reply {
 
 impl Reply {
     pub(super) fn new(
-        events: Events,
+        (events, media): (Option<Events>, Option<Waiting>),
         choices: Vec<Choice>,
         outlet: Outlet,
         rules: Rules,
-        prompt_tokens: usize,
+        usage: Usage,
         stopwatch: Stopwatch,
     ) -> Self {
         Self {
-            events: Some(events),
+            events,
+            media,
             unstarted: choices.len() / outlet.candidates,
             unfinished: choices.len(),
             choices: choices.into_iter().map(Some).collect(),
             outlet,
             rules,
-            usage: Usage { prompt_tokens, ..Usage::default() },
+            usage,
             stopwatch,
         }
     }
@@ -109,6 +116,11 @@ impl Reply {
 
     /// Applies the engine's next event. Gives false if no more will come.
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<bool, Failure>> {
+        if let Some(media) = self.media.as_mut().filter(|media| !media.is_submitted()) {
+            let submitted = ready!(media.poll_submit(context));
+            self.events = Some(submitted.map_err(|failure| self.fail(failure))?);
+            self.stopwatch.queued(Instant::now());
+        }
         let is_running = self.unfinished > 0;
         let Some(events) = self.events.as_mut().filter(|_| is_running) else {
             return Poll::Ready(Ok(false));
@@ -168,9 +180,9 @@ impl Reply {
     }
 
     fn fail(&mut self, failure: Failure) -> Failure {
-        self.events = None;
+        (self.events, self.media) = (None, None);
         self.stopwatch.stop(match failure {
-            Failure::Engine(_) => Outcome::Failed,
+            Failure::Engine(_) | Failure::Busy => Outcome::Failed,
             Failure::Unsatisfiable(_) => Outcome::Unsatisfiable,
         });
         failure
@@ -180,7 +192,7 @@ impl Reply {
 impl Drop for Reply {
     fn drop(&mut self) {
         // The work is cancelled before anybody hears that it is.
-        self.events = None;
+        (self.events, self.media) = (None, None);
         self.stopwatch.stop(Outcome::Cancelled);
     }
 }

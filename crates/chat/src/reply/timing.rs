@@ -12,7 +12,7 @@ const STALL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timings {
     pub arrival: Instant,
-    /// When it was handed to the engine, templated and tokenized.
+    /// When it was handed to the engine, templated, tokenized and with its media encoded.
     pub queued: Instant,
     /// When its first step began, by the engine's own account.
     pub inference_start: Option<Instant>,
@@ -81,6 +81,10 @@ impl Stopwatch {
     /// The time from the first step to `now`.
     pub fn elapsed(&self, now: Instant) -> Duration {
         self.timings.inference_start.map_or(Duration::ZERO, |start| now - start)
+    }
+
+    pub fn queued(&mut self, now: Instant) {
+        self.timings.queued = now;
     }
 
     pub fn started(&mut self, began: Instant) {

@@ -3,15 +3,16 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
-use tokenmill_chat::prompt::{Ending, Message};
+use tokenmill_chat::prompt::{Ending, Message, Modality};
 use utoipa::ToSchema;
 
+use super::images::{self, Piece};
 use super::options::{Effort, OutputConfig};
 use super::{schemas, signature};
 use crate::error::ApiError;
 use crate::parameters;
-use crate::wire::borrowed;
 use crate::wire::unions::{AsObject, TextOrList};
+use crate::wire::{Attachments, borrowed};
 
 /// Claude Code starts `system` with this line. It holds a checksum of the request, so left in it
 /// would make every prompt differ from the cached one within its first tokens.
@@ -54,9 +55,11 @@ enum ClearAt {
 /// The fields of every type of block. With an enum, an error could not name the field.
 #[derive(Default, Deserialize, ToSchema)]
 pub struct InputBlock {
-    /// `text`, `thinking`, `redacted_thinking`, `tool_use`, `tool_result` or `tool_reference`.
+    /// `text`, `image`, `thinking`, `redacted_thinking`, `tool_use`, `tool_result` or `tool_reference`.
     r#type: String,
     text: Option<String>,
+    /// Of an `image`: an object of the `type` `base64` with `data`, or `url` with `url`.
+    source: Option<Value>,
     thinking: Option<String>,
     signature: Option<String>,
     id: Option<String>,
@@ -88,6 +91,7 @@ impl History {
     pub fn read(
         system: Option<Content>,
         given: Vec<AsObject<InputMessage>>,
+        files: &mut Attachments,
     ) -> Result<Self, ApiError> {
         if given.is_empty() {
             return Err(ApiError::out_of_range("messages", "a list of at least one message"));
@@ -122,7 +126,7 @@ impl History {
         for (role, blocks) in turns {
             match role {
                 Role::System => messages.extend(system_turn(blocks)?),
-                Role::User => messages.extend(user_turn(blocks)?),
+                Role::User => messages.extend(user_turn(blocks, files)?),
                 Role::Assistant => messages.push(assistant_turn(blocks)?),
             }
         }
@@ -154,12 +158,12 @@ fn place(content: Content, path: &str) -> Vec<Placed> {
 fn system_turn(blocks: Vec<Placed>) -> Result<Option<Message>, ApiError> {
     let texts = blocks.into_iter().map(|placed| {
         let text = placed.text("a system prompt")?;
-        Ok(match text.strip_prefix(BILLING_HEADER) {
+        Ok(Piece::Paragraph(match text.strip_prefix(BILLING_HEADER) {
             Some(rest) => after_billing_fields(rest).into(),
             None => text,
-        })
+        }))
     });
-    let text = paragraphs(texts.collect::<Result<_, ApiError>>()?);
+    let text = images::join(texts.collect::<Result<_, ApiError>>()?);
     Ok((!text.is_empty()).then(|| Message::new("system", text)))
 }
 
@@ -177,15 +181,16 @@ fn after_billing_fields(mut text: &str) -> &str {
 }
 
 /// Results come first, since templates want them straight after their calls.
-fn user_turn(blocks: Vec<Placed>) -> Result<Vec<Message>, ApiError> {
+fn user_turn(blocks: Vec<Placed>, files: &mut Attachments) -> Result<Vec<Message>, ApiError> {
     let (mut messages, mut texts) = (Vec::new(), Vec::new());
     for placed in blocks {
         match placed.block.r#type.as_str() {
-            "tool_result" => messages.push(placed.tool_result()?),
-            _ => texts.push(placed.text("a user message")?),
+            "tool_result" => messages.push(placed.tool_result(files)?),
+            "image" => texts.push(images::attach(placed.block.source, &placed.path, files)?),
+            _ => texts.push(Piece::Paragraph(placed.text("a user message")?)),
         }
     }
-    let text = paragraphs(texts);
+    let text = images::join(texts);
     if messages.is_empty() || !text.is_empty() {
         messages.push(Message::new("user", text));
     }
@@ -240,7 +245,7 @@ impl Placed {
         )
     }
 
-    fn tool_result(self) -> Result<Message, ApiError> {
+    fn tool_result(self, files: &mut Attachments) -> Result<Message, ApiError> {
         let Self { path, block } = self;
         let id = required(block.tool_use_id, &path, "tool_use_id")?;
         let has_failed = match block.status.as_deref() {
@@ -255,12 +260,15 @@ impl Placed {
         let blocks = content.transpose()?.into_iter().flat_map(|content| place(content, &path));
         let texts = blocks.map(|placed| match placed.block.r#type.as_str() {
             "tool_reference" => required(placed.block.tool_name, &placed.path, "tool_name")
-                .map(|name| format!("The tool {name} is available.")),
-            "image" => Ok(borrowed::left_out("an image")),
-            "document" => Ok(borrowed::left_out("a file")),
-            _ => placed.text("a tool result"),
+                .map(|name| Piece::Paragraph(format!("The tool {name} is available."))),
+            "image" => match files.note_if_unread(Modality::Image) {
+                Some(note) => Ok(Piece::Paragraph(note)),
+                None => images::attach(placed.block.source, &placed.path, files),
+            },
+            "document" => Ok(Piece::Paragraph(borrowed::left_out("a file"))),
+            _ => placed.text("a tool result").map(Piece::Paragraph),
         });
-        let text = paragraphs(texts.collect::<Result<_, _>>()?);
+        let text = images::join(texts.collect::<Result<_, _>>()?);
         // Templates have no field for a failure.
         let mut message =
             Message::new("tool", if has_failed { format!("Error: {text}") } else { text });
@@ -269,11 +277,6 @@ impl Placed {
     }
 }
 
-fn required<T>(value: Option<T>, path: &str, field: &str) -> Result<T, ApiError> {
+pub(super) fn required<T>(value: Option<T>, path: &str, field: &str) -> Result<T, ApiError> {
     value.ok_or_else(|| ApiError::missing([path.into(), field.into()]))
-}
-
-fn paragraphs(mut texts: Vec<String>) -> String {
-    texts.retain(|text| !text.is_empty());
-    texts.join("\n\n")
 }

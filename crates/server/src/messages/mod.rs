@@ -5,6 +5,7 @@ mod deliver;
 mod errors;
 mod events;
 mod history;
+mod images;
 mod models;
 mod options;
 mod request;
@@ -46,7 +47,11 @@ pub async fn create(state: Shared, body: Body) -> Result<Response, ApiError> {
     let start = move |body: &[u8], model: Arc<Model>| {
         let given = MessagesRequest::read(body, &shared.ignored)?;
         record.set_user(given.user());
-        let (request, delivery) = given.translate(&shared.allowances(&model), &shared.ignored)?;
+        let (request, delivery) = given.translate(
+            &shared.allowances(&model),
+            &shared.ignored,
+            shared.attachments(&model),
+        )?;
         let reply = model.generate(Request { arrival, ..request });
         let reply = reply.map_err(|error| errors::refusal(error, &delivery.origins))?;
         Ok((delivery.stream, Answer::new(reply, model, delivery, record)))
@@ -70,7 +75,8 @@ pub async fn count_tokens(state: Shared, body: Body) -> Result<Json<InputTokens>
     let shared = Arc::clone(&state);
     let count = move |body: &[u8], model: Arc<Model>| {
         let given = MessagesRequest::read(body, &shared.ignored)?;
-        let (request, origins) = given.input.translate(&shared.ignored)?;
+        let (request, origins) =
+            given.input.translate(&shared.ignored, shared.attachments(&model))?;
         model.generator.count_tokens(request).map_err(|error| errors::refusal(error, &origins))
     };
     Ok(Json(InputTokens { input_tokens: state.process(body, count).await? }))

@@ -14,7 +14,7 @@ use crate::error::ApiError;
 use crate::parameters::{self, IgnoredNames};
 use crate::wire::borrowed::Route;
 use crate::wire::unions::{AsObject, TextOrList};
-use crate::wire::{Allowances, GenerationFields, Names};
+use crate::wire::{Allowances, Attachments, GenerationFields, Names};
 
 /// These need Anthropic's own infrastructure, and ignoring one would change the reply.
 const REFUSED: [&str; 5] = ["compaction", "container", "mcp_servers", "resumption", "thread"];
@@ -55,6 +55,9 @@ pub struct TokenCountRequest {
     /// Variables for the template.
     #[schema(value_type = Option<Object>)]
     chat_template_kwargs: Option<Map<String, Value>>,
+    /// Overrides the media processor's settings.
+    #[schema(value_type = Option<Object>)]
+    mm_processor_kwargs: Option<Map<String, Value>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -105,6 +108,7 @@ impl MessagesRequest {
         self,
         allowances: &Allowances,
         ignored: &IgnoredNames,
+        files: Attachments,
     ) -> Result<(Request, Delivery), ApiError> {
         let max_tokens = self.generation.max_tokens;
         let max_tokens = max_tokens.ok_or_else(|| ApiError::missing(["max_tokens".into()]))?;
@@ -116,15 +120,19 @@ impl MessagesRequest {
             self.borrowed.into_request(("messages", Vec::new()), None, 0, allowances)?;
         request.max_tokens = Some(max_tokens);
         request.stop.extend(self.generation.stop_sequences.into_iter().flatten());
-        let (request, origins) = self.input.add_to(request, names, ignored)?;
+        let (request, origins) = self.input.add_to(request, names, ignored, files)?;
         let stream = self.generation.stream == Some(true);
         Ok((request, Delivery { stream, max_tokens, omits_thinking, origins }))
     }
 }
 
 impl TokenCountRequest {
-    pub fn translate(self, ignored: &IgnoredNames) -> Result<(Request, Origins), ApiError> {
-        self.add_to(Request::batch(Vec::new()), Names::new("messages", "tools"), ignored)
+    pub fn translate(
+        self,
+        ignored: &IgnoredNames,
+        files: Attachments,
+    ) -> Result<(Request, Origins), ApiError> {
+        self.add_to(Request::batch(Vec::new()), Names::new("messages", "tools"), ignored, files)
     }
 
     /// Gives `request` its prompt, and what constrains the reply.
@@ -133,9 +141,11 @@ impl TokenCountRequest {
         request: Request,
         mut names: Names,
         ignored: &IgnoredNames,
+        mut files: Attachments,
     ) -> Result<(Request, Origins), ApiError> {
         self.context_management.map(|it| it.0.check()).transpose()?;
-        let History { messages, ending, effort } = History::read(self.system, self.messages)?;
+        let History { messages, ending, effort } =
+            History::read(self.system, self.messages, &mut files)?;
         let (tools, places) = tools::callable(self.tools.unwrap_or_default(), ignored)?;
         let tool_use = self.tool_choice.map(|it| it.0.into_tool_use()).transpose()?;
         let thinking = self.thinking.map(|it| it.0);
@@ -159,7 +169,9 @@ impl TokenCountRequest {
             field.or((!tools.is_empty()).then_some("tools")).unwrap_or(names.constraint);
         // Of two budgets, the lower holds.
         let max_tokens = budget.into_iter().chain(request.thinking.max_tokens).min();
-        let conversation = Conversation { messages, tools, variables, ending };
+        let (media, media_settings) = (files.media, self.mm_processor_kwargs.unwrap_or_default());
+        let conversation =
+            Conversation { messages, tools, variables, ending, media, media_settings };
         let request = Request {
             prompts: vec![Prompt::Conversation(conversation)],
             grammar,

@@ -56,7 +56,7 @@ pub struct ConversationFields {
     /// Variables for the template.
     #[schema(value_type = Option<Object>)]
     chat_template_kwargs: Option<Map<String, Value>>,
-    /// Media are not served, so this must be empty.
+    /// Media cannot be pooled, so this must be empty.
     #[schema(value_type = Option<Object>)]
     mm_processor_kwargs: Option<Map<String, Value>>,
     /// Whether the tokenizer adds its own, such as BOS, CLS and SEP.
@@ -141,10 +141,10 @@ impl ConversationFields {
                 }
                 let prompts = self.add_generation_prompt.or(Some(false));
                 Item::Conversation(Conversation {
-                    messages: read_messages(messages)?,
+                    messages: read_messages(messages, None)?,
                     variables: self.chat_template_kwargs.take().unwrap_or_default(),
                     ending: ending(prompts, self.continue_final_message)?,
-                    tools: Vec::new(),
+                    ..Conversation::default()
                 })
             }
             None => {

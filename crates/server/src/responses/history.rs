@@ -1,7 +1,7 @@
 //! The items of a conversation, and the chat messages that they make.
 
 use serde_json::{Map, Value, json};
-use tokenmill_chat::prompt::Message;
+use tokenmill_chat::prompt::{Media, Message};
 
 use crate::error::ApiError;
 
@@ -27,6 +27,8 @@ pub enum Entry {
     },
     /// A list of further tools, as JSON, which takes far less memory than its parsed form.
     Tools(String),
+    /// A file whose stand-in is in the text or result before it.
+    Media(Box<Media>),
 }
 
 impl Entry {
@@ -35,11 +37,16 @@ impl Entry {
             Self::Text { text, .. } | Self::Reasoning(text) | Self::Tools(text) => text.len(),
             Self::Call { id, name, arguments } => id.len() + name.len() + arguments.len(),
             Self::Result { call_id, text } => call_id.as_ref().map_or(0, String::len) + text.len(),
+            Self::Media(_) => 0,
         }
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.text_bytes()
+        size_of::<Self>() + self.text_bytes() + self.media().map_or(0, |media| media.bytes.len())
+    }
+
+    pub fn media(&self) -> Option<&Media> {
+        if let Self::Media(media) = self { Some(media) } else { None }
     }
 
     pub fn is_from_user(&self) -> bool {
@@ -60,7 +67,8 @@ pub struct History {
 
 impl History {
     pub fn push(&mut self, entry: Entry) -> Result<(), ApiError> {
-        self.bytes += entry.bytes();
+        // Copies of an entry share its file.
+        self.bytes += size_of::<Entry>() + entry.text_bytes();
         if self.bytes > MAX_BYTES {
             let message = format!("The conversation is larger than {} MiB.", MAX_BYTES >> 20);
             return Err(ApiError::bad_request("input", message).code("context_length_exceeded"));
@@ -95,7 +103,7 @@ pub fn messages<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<Message> {
                 turn.get_or_insert_default().calls.push(call);
                 continue;
             }
-            Entry::Tools(_) => continue,
+            Entry::Tools(_) | Entry::Media(_) => continue,
             Entry::Text { role, text } => Message::new(*role, text),
             Entry::Result { call_id, text } => {
                 let id = call_id.as_deref().map(|id| ("tool_call_id".into(), id.into()));

@@ -10,11 +10,12 @@ use super::tools::{self, ToolSpec};
 use super::{free_text, schemas};
 use crate::error::{ApiError, Fault, Step};
 use crate::wire::borrowed;
+use crate::wire::parts::{self, Attachments, ContentPart};
 use crate::wire::unions::{AsObject, TextOrList};
 
 const ROLES: [&str; 4] = ["user", "assistant", "system", "developer"];
 
-type Content = TextOrList<AsObject<InputPart>>;
+type Content = TextOrList<AsObject<ContentPart>>;
 
 #[derive(Deserialize, ToSchema)]
 pub struct InputItem {
@@ -42,19 +43,17 @@ pub struct InputItem {
     tool_calls: Option<Vec<IgnoredAny>>,
 }
 
-#[derive(Deserialize, ToSchema)]
-pub struct InputPart {
-    r#type: String,
-    text: Option<String>,
-    refusal: Option<String>,
-}
-
 /// An item's index in `input`, for errors.
 #[derive(Clone, Copy)]
 struct Place(usize);
 
 impl InputItem {
-    pub fn into_entry(self, index: usize, store: &Store) -> Result<Entry, ApiError> {
+    pub fn into_entry(
+        self,
+        index: usize,
+        store: &Store,
+        files: &mut Attachments,
+    ) -> Result<Entry, ApiError> {
         let place = Place(index);
         if self.tool_calls.is_some_and(|calls| !calls.is_empty()) {
             let message = "On this route each call is a `function_call` item of its own.";
@@ -63,12 +62,14 @@ impl InputItem {
         let is_bare_id = self.id.is_some() && self.role.is_none();
         let implied = if is_bare_id { "item_reference" } else { "message" };
         Ok(match self.r#type.as_deref().unwrap_or(implied) {
-            "message" => Entry::Text {
-                role: place.role(&place.need("role", self.role)?)?,
-                text: place.text("content", place.need("content", self.content)?)?,
-            },
+            "message" => {
+                let role = place.role(&place.need("role", self.role)?)?;
+                let (content, files) = (place.need("content", self.content)?, Some(files));
+                let text = place.text("content", content, files.filter(|_| role == "user"))?;
+                Entry::Text { role, text }
+            }
             "reasoning" => {
-                let read = |field, given: Option<_>| given.map(|it| place.text(field, it));
+                let read = |field, given: Option<_>| given.map(|it| place.text(field, it, None));
                 let content = read("content", self.content).transpose()?;
                 let summary = read("summary", self.summary).transpose()?;
                 Entry::Reasoning(
@@ -85,7 +86,7 @@ impl InputItem {
             },
             "function_call_output" | "custom_tool_call_output" => Entry::Result {
                 call_id: self.call_id,
-                text: place.text("output", place.need("output", self.output)?)?,
+                text: place.text("output", place.need("output", self.output)?, Some(files))?,
             },
             "item_reference" => {
                 let id = place.need("id", self.id)?;
@@ -123,22 +124,33 @@ impl Place {
         })
     }
 
-    fn text(self, field: &str, content: Content) -> Result<String, ApiError> {
+    /// With the stand-ins of the media that it adds to `files`. Without those, media are refused.
+    fn text(
+        self,
+        field: &str,
+        content: Content,
+        mut files: Option<&mut Attachments>,
+    ) -> Result<String, ApiError> {
         let parts = match content {
             TextOrList::Text(text) => return Ok(text),
             TextOrList::List(parts) => parts.into_iter().enumerate(),
         };
         let texts = parts.map(|(at, AsObject(part))| {
+            let path = || format!("input[{}].{field}[{at}]", self.0);
+            if let Some((modality, files)) = parts::modality(&part.r#type).zip(files.as_deref_mut())
+            {
+                let note = files.note_if_unread(modality).filter(|_| field == "output");
+                return note.map_or_else(|| part.attach(modality, &path(), files), Ok);
+            }
             let (name, text) = match part.r#type.as_str() {
                 "input_text" | "output_text" | "text" | "reasoning_text" | "summary_text" => {
                     ("text", part.text)
                 }
                 "refusal" => ("refusal", part.refusal),
-                "input_image" if field == "output" => return Ok(borrowed::left_out("an image")),
                 "input_file" if field == "output" => return Ok(borrowed::left_out("a file")),
                 other => {
-                    let param = format!("input[{}].{field}[{at}].type", self.0);
-                    return Err(ApiError::unsupported(&param, format_args!("`{other}` content")));
+                    let what = format_args!("`{other}` content here");
+                    return Err(ApiError::unsupported(&format!("{}.type", path()), what));
                 }
             };
             let path = self.path(field).into_iter().chain([Step::Index(at), name.into()]);

@@ -207,7 +207,7 @@ struct OutputTokensDetails {
 
 impl From<Usage> for ResponseUsage {
     fn from(usage: Usage) -> Self {
-        let Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens } = usage;
+        let Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens, .. } = usage;
         let cache_write_tokens = prompt_tokens.saturating_sub(cached_tokens);
         Self {
             input_tokens: prompt_tokens,

@@ -52,6 +52,9 @@ pub struct ResponseRequest {
     /// Variables for the template.
     #[schema(value_type = Option<Object>)]
     chat_template_kwargs: Option<Map<String, Value>>,
+    /// Overrides the media processor's settings.
+    #[schema(value_type = Option<Object>)]
+    pub mm_processor_kwargs: Option<Map<String, Value>>,
     pub max_output_tokens: Option<usize>,
     /// False only computes the prompt, for a later request to continue.
     generate: Option<bool>,

@@ -7,13 +7,14 @@ use utoipa::openapi::{Object, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::events::ResponseEvent;
-use super::input::{InputItem, InputPart};
+use super::input::InputItem;
 use super::request::ResponseRequest;
 use crate::wire::borrowed;
+use crate::wire::parts::ContentPart;
 use crate::wire::schemas::{list, null_or};
 
 pub fn content() -> RefOr<Schema> {
-    null_or([String::schema(), list(InputPart::schema())])
+    null_or([String::schema(), list(ContentPart::schema())])
 }
 
 pub fn input() -> RefOr<Schema> {

@@ -19,7 +19,7 @@ use crate::request_log::Record;
 use crate::routes::generate::refusal;
 use crate::state::{Model, State};
 use crate::wire::unions::{AsObject, TextOrList};
-use crate::wire::{Clock, Names};
+use crate::wire::{Attachments, Clock, Names};
 
 /// Truncation takes text with more bytes than this for each token of the context to be too long,
 /// without tokenizing it.
@@ -55,7 +55,8 @@ fn submit(
     let user = shared.user.clone();
     record.set_user(own.safety_identifier.as_deref().or(user.as_deref()));
     let (mut request, mut names) = own.sampling(shared, &state.allowances(&model))?;
-    let Gathered { previous, mut entries, earlier } = gather(&mut own, &store)?;
+    let Gathered { previous, mut entries, earlier } =
+        gather(&mut own, &store, state.attachments(&model))?;
     let tools: Vec<_> = own.tools.take().into_iter().flatten().map(|tool| tool.0).collect();
     let toolbox = Toolbox::new(&tools, &entries, &state.ignored)?;
     let parallel = own.parallel_tool_calls != Some(false);
@@ -67,8 +68,14 @@ fn submit(
     }
     let only_prefills = own.only_prefills();
     let variables = own.take_variables();
+    let media_settings = own.mm_processor_kwargs.take().unwrap_or_default();
     let frame = Framing {
-        base: Conversation { tools: functions, variables, ..Conversation::default() },
+        base: Conversation {
+            tools: functions,
+            variables,
+            media_settings,
+            ..Conversation::default()
+        },
         instructions: own.instructions.as_deref().filter(|text| !text.is_empty()),
         only_prefills,
         drops_old_reasoning: own.drops_old_reasoning(),
@@ -136,7 +143,11 @@ struct Gathered {
     earlier: usize,
 }
 
-fn gather(own: &mut ResponseRequest, store: &Store) -> Result<Gathered, ApiError> {
+fn gather(
+    own: &mut ResponseRequest,
+    store: &Store,
+    mut files: Attachments,
+) -> Result<Gathered, ApiError> {
     let find = |id: &str| {
         store.turn(id).ok_or_else(|| {
             let message = format!("Previous response with id '{id}' not found.");
@@ -154,7 +165,11 @@ fn gather(own: &mut ResponseRequest, store: &Store) -> Result<Gathered, ApiError
         Some(TextOrList::Text(text)) => history.push(Entry::Text { role: "user", text })?,
         Some(TextOrList::List(items)) => {
             for (index, AsObject(item)) in items.into_iter().enumerate() {
-                history.push(item.into_entry(index, store)?)?;
+                let known = files.media.len();
+                history.push(item.into_entry(index, store, &mut files)?)?;
+                for media in &files.media[known..] {
+                    history.push(Entry::Media(media.clone().into()))?;
+                }
             }
         }
         None => {}
@@ -174,7 +189,8 @@ struct Framing<'a> {
 }
 
 impl Framing<'_> {
-    fn prompt<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> Prompt {
+    fn prompt<'a>(&self, entries: impl Iterator<Item = &'a Entry> + Clone) -> Prompt {
+        let media = entries.clone().filter_map(Entry::media).cloned().collect();
         let mut messages = Vec::from_iter(self.instructions.map(|it| Message::new("system", it)));
         messages.extend(history::messages(entries));
         if self.drops_old_reasoning {
@@ -187,7 +203,7 @@ impl Framing<'_> {
         if self.only_prefills && messages.iter().all(|message| message.role != "user") {
             messages.push(Message::new("user", ""));
         }
-        Prompt::Conversation(Conversation { messages, ..self.base.clone() })
+        Prompt::Conversation(Conversation { messages, media, ..self.base.clone() })
     }
 
     /// Zero if all entries fit the context. Otherwise the first user message to keep, so that the

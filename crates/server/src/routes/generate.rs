@@ -82,7 +82,7 @@ fn start<P: Protocol>(
     let allowances = state.allowances(&model);
     let delivery = shared.delivery()?;
     let legacy_calls = own.has_legacy_calls();
-    let (request, names) = own.into_request(shared, &allowances)?;
+    let (request, names) = own.into_request(shared, &allowances, state.attachments(&model))?;
     let token_ids = request.verbatim;
     let reply = model.generate(Request { arrival: clock.arrival, ..request });
     let reply = reply.map_err(|error| refusal(error, names))?;
@@ -132,6 +132,13 @@ pub fn refusal(error: GenerateError, names: Names) -> ApiError {
             let param = format!("{}[{index}]", names.tools);
             return ApiError::bad_request(&param, format_args!("{param}: {problem}"));
         }
+        GenerateError::Media { ref name, error: ref cause } => {
+            return match cause.is_clients() {
+                true => ApiError::bad_request(name, &error),
+                false => ApiError::internal(&error),
+            };
+        }
+        GenerateError::MediaSettings(_) => "mm_processor_kwargs",
         GenerateError::Submit(SubmitError::Unable) => "model",
         GenerateError::Grammar(_) => names.constraint,
         GenerateError::NoInfill => "suffix",
@@ -148,6 +155,7 @@ pub fn refusal(error: GenerateError, names: Names) -> ApiError {
 pub fn broken_off(failure: Failure, constraint_field: &str) -> ApiError {
     let error = match failure {
         Failure::Engine(_) => ApiError::internal(failure),
+        Failure::Busy => ApiError::busy(),
         Failure::Unsatisfiable(_) => ApiError::bad_request(constraint_field, failure),
     };
     error.counted()

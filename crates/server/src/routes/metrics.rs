@@ -71,14 +71,16 @@ fn prometheus(state: &State) -> Result<Response, ApiError> {
     let mut registry = Registry::default();
     state.outcomes.register(&mut registry);
     metrics::register_process(&mut registry);
-    let (mut engines, mut latencies) = (Vec::new(), Vec::new());
+    let (mut engines, mut encoders, mut latencies) = (Vec::new(), Vec::new(), Vec::new());
     for Listing { id, .. } in state.models.list() {
         if let Some(generator) = state.models.loaded(&id) {
             engines.push((id.clone(), generator.engine().stats()));
+            encoders.extend(generator.media().map(|media| (id.clone(), media.encoded_tokens())));
         }
         latencies.push((id.clone(), state.slot(&id).latencies.clone()));
     }
     metrics::register_engines(&engines, &mut registry);
+    metrics::register_encoders(&encoders, &mut registry);
     metrics::register_latencies(&latencies, &mut registry);
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).map_err(ApiError::internal)?;

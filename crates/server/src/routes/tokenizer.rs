@@ -192,7 +192,12 @@ async fn answer<Input: DeserializeOwned + 'static, Output: Serialize + 'static>(
         unknown.for_each(|name| shared.ignored.log(name));
         drop(given);
         let allows_templates = shared.allows_request_templates();
-        let context = Context { model: &model.generator, allows_templates, body_bytes };
+        let context = Context {
+            model: &model.generator,
+            sources: &shared.settings.media_sources,
+            allows_templates,
+            body_bytes,
+        };
         Ok(Json(work(input, &context)?).into_response())
     };
     state.process(body, respond).await

@@ -12,7 +12,7 @@ use super::logprobs::{ChatLogprobs, PromptLogprobs};
 use super::messages::{RequestMessage, read_messages};
 use super::tools::{self, ChatFunction, ChatTool};
 use super::unions::{AsObject, IdOr, IdsOr, TextOrObject};
-use super::{Allowances, GenerationFields, Names, Protocol, Style, schemas};
+use super::{Allowances, Attachments, GenerationFields, Names, Protocol, Style, schemas};
 use crate::error::{ApiError, Fault};
 
 #[derive(Deserialize, ToSchema)]
@@ -28,6 +28,9 @@ pub struct ChatRequest {
     /// Variables for the template.
     #[schema(value_type = Option<Object>)]
     chat_template_kwargs: Option<Map<String, Value>>,
+    /// Overrides the media processor's settings.
+    #[schema(value_type = Option<Object>)]
+    mm_processor_kwargs: Option<Map<String, Value>>,
     add_generation_prompt: Option<bool>,
     continue_final_message: Option<bool>,
     #[schema(value_type = Option<Vec<ChatTool>>)]
@@ -115,6 +118,7 @@ impl Protocol for ChatRequest {
         mut self,
         shared: GenerationFields,
         allowances: &Allowances,
+        files: Attachments,
     ) -> Result<(Request, Names), ApiError> {
         let top = allowances.top("top_logprobs", self.top_logprobs)?;
         let scored = self.logprobs == Some(true);
@@ -131,8 +135,12 @@ impl Protocol for ChatRequest {
         let tools = self.take_tools()?;
         let has_tools = !tools.is_empty();
         let (field, mut prompt) = match self.prompt_token_ids.take().filter(|ids| !ids.is_empty()) {
+            Some(_) if self.messages.iter().flatten().any(has_media) => {
+                let message = "`prompt_token_ids` cannot be used with media in `messages`.";
+                return Err(ApiError::bad_request("prompt_token_ids", message));
+            }
             Some(ids) => ("prompt_token_ids", Prompt::Tokens(ids)),
-            None => ("messages", self.take_messages()?),
+            None => ("messages", self.take_messages(files)?),
         };
         let mut raw_reply = RawReply::Whole;
         match &mut prompt {
@@ -222,17 +230,20 @@ impl ChatRequest {
         Ok((field, ToolUse { choice: choice.unwrap_or_default(), parallel }))
     }
 
-    fn take_messages(&mut self) -> Result<Prompt, ApiError> {
+    fn take_messages(&mut self, mut files: Attachments) -> Result<Prompt, ApiError> {
         let items = self.messages.take().ok_or_else(|| ApiError::missing(["messages".into()]))?;
+        let is_raw = self.disable_chat_template == Some(true);
         let messages = match IdsOr::sort(items) {
             Some(IdsOr::Ids(ids)) => return Ok(Prompt::Tokens(ids)),
-            Some(IdsOr::Others(messages)) => read_messages(messages)?,
+            Some(IdsOr::Others(messages)) => {
+                read_messages(messages, (!is_raw).then_some(&mut files))?
+            }
             None => {
                 let problem = "must hold either messages or token ids, not both";
                 return Err(ApiError::field(["messages".into()], Fault::TypeError, problem));
             }
         };
-        if self.disable_chat_template == Some(true) {
+        if is_raw {
             let first = messages.into_iter().next().and_then(|message| message.content);
             return Ok(Prompt::Text(first.unwrap_or_default()));
         }
@@ -249,8 +260,19 @@ impl ChatRequest {
             flag("add_generation_prompt", self.add_generation_prompt),
             flag("continue_final_message", self.continue_final_message),
         )?;
-        Ok(Prompt::Conversation(Conversation { messages, tools: Vec::new(), variables, ending }))
+        Ok(Prompt::Conversation(Conversation {
+            messages,
+            tools: Vec::new(),
+            variables,
+            ending,
+            media: files.media,
+            media_settings: self.mm_processor_kwargs.take().unwrap_or_default(),
+        }))
     }
+}
+
+fn has_media(item: &IdOr<AsObject<RequestMessage>>) -> bool {
+    matches!(item, IdOr::Other(message) if message.0.has_media())
 }
 
 fn both(legacy: &str, current: &str) -> ApiError {

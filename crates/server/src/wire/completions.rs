@@ -10,7 +10,7 @@ use super::calls::ReasoningAndCalls;
 use super::envelope::{FinishReason, TokenIds};
 use super::logprobs::{CompletionLogprobs, PromptLogprobs};
 use super::unions::{IdOr, IdsOr, TextOrList};
-use super::{Allowances, GenerationFields, Names, Protocol, Style, schemas};
+use super::{Allowances, Attachments, GenerationFields, Names, Protocol, Style, schemas};
 use crate::error::{ApiError, Fault};
 
 const DEFAULT_MAX_TOKENS: usize = 16;
@@ -63,6 +63,7 @@ impl Protocol for CompletionRequest {
         mut self,
         shared: GenerationFields,
         allowances: &Allowances,
+        _: Attachments,
     ) -> Result<(Request, Names), ApiError> {
         let logprobs = allowances.top("logprobs", self.logprobs)?;
         let (request, names) =

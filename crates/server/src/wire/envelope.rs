@@ -38,6 +38,8 @@ struct PromptTokensDetails {
     cached_tokens: usize,
     image_tokens: usize,
     video_tokens: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audio_tokens: Option<usize>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -47,8 +49,13 @@ struct CompletionTokensDetails {
 
 impl UsageInfo {
     pub fn new(usage: Usage, with_details: bool) -> Self {
-        let Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens } = usage;
-        let prompt = PromptTokensDetails { cached_tokens, image_tokens: 0, video_tokens: 0 };
+        let Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens, .. } = usage;
+        let prompt = PromptTokensDetails {
+            cached_tokens,
+            image_tokens: usage.image_tokens,
+            video_tokens: usage.video_tokens,
+            audio_tokens: Some(usage.audio_tokens).filter(|&count| count > 0),
+        };
         let completion = CompletionTokensDetails { reasoning_tokens };
         Self {
             prompt_tokens,

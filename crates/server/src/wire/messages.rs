@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use tokenmill_chat::prompt::Message;
 use utoipa::ToSchema;
 
+use super::parts::{self, Attachments, ContentPart};
 use super::schemas;
 use super::unions::{AsObject, TextOrList};
 use crate::error::{ApiError, Step};
@@ -26,15 +27,12 @@ pub struct RequestMessage {
     audio: Option<Value>,
 }
 
-#[derive(Deserialize, ToSchema)]
-pub(super) struct ContentPart {
-    r#type: String,
-    text: Option<String>,
-    refusal: Option<String>,
-}
-
 /// The messages as a template reads them. Legacy calls and their results take today's shape.
-pub fn read_messages(given: Vec<AsObject<RequestMessage>>) -> Result<Vec<Message>, ApiError> {
+/// Without `files` to add them to, media are refused.
+pub fn read_messages(
+    given: Vec<AsObject<RequestMessage>>,
+    mut files: Option<&mut Attachments>,
+) -> Result<Vec<Message>, ApiError> {
     let (mut messages, mut legacy_id) = (Vec::with_capacity(given.len()), None);
     for (index, AsObject(mut message)) in given.into_iter().enumerate() {
         let has_calls = message.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty());
@@ -49,14 +47,23 @@ pub fn read_messages(given: Vec<AsObject<RequestMessage>>) -> Result<Vec<Message
             message.role = "tool".into();
             message.tool_call_id = message.tool_call_id.or(legacy_id.take());
         }
-        messages.push(message.into_message(index)?);
+        messages.push(message.into_message(index, files.as_deref_mut())?);
     }
     Ok(messages)
 }
 
 impl RequestMessage {
+    pub fn has_media(&self) -> bool {
+        let Some(TextOrList::List(parts)) = &self.content else { return false };
+        parts.iter().any(|part| parts::modality(&part.0.r#type).is_some())
+    }
+
     /// `index` is the message's place in the request, for errors.
-    fn into_message(self, index: usize) -> Result<Message, ApiError> {
+    fn into_message(
+        self,
+        index: usize,
+        mut files: Option<&mut Attachments>,
+    ) -> Result<Message, ApiError> {
         if self.audio.is_some() {
             let param = format!("messages[{index}].audio");
             return Err(ApiError::unsupported(&param, "`audio` in messages"));
@@ -64,7 +71,10 @@ impl RequestMessage {
         let content = match self.content {
             Some(TextOrList::Text(text)) => Some(text),
             Some(TextOrList::List(parts)) => {
-                let texts = parts.into_iter().enumerate().map(|(at, part)| part.0.text(index, at));
+                let texts = parts
+                    .into_iter()
+                    .enumerate()
+                    .map(|(at, part)| read_part(part.0, (index, at), files.as_deref_mut()));
                 Some(texts.collect::<Result<String, _>>()?)
             }
             None if matches!(self.role.as_str(), "system" | "developer" | "user") => {
@@ -85,18 +95,24 @@ impl RequestMessage {
     }
 }
 
-impl ContentPart {
-    fn text(self, message: usize, part: usize) -> Result<String, ApiError> {
-        let text = match self.r#type.as_str() {
-            "text" => self.text,
-            "refusal" => self.refusal,
-            other => {
-                let param = format!("messages[{message}].content[{part}].type");
-                return Err(ApiError::unsupported(&param, format_args!("`{other}` content")));
-            }
-        };
-        text.ok_or_else(|| missing_content(message, [Step::Index(part), Step::Key(self.r#type)]))
-    }
+/// A part's text, or the stand-in of its file.
+fn read_part(
+    part: ContentPart,
+    (message, at): (usize, usize),
+    files: Option<&mut Attachments>,
+) -> Result<String, ApiError> {
+    let path = || format!("messages[{message}].content[{at}]");
+    let text = match (part.r#type.as_str(), parts::modality(&part.r#type), files) {
+        ("text", ..) => part.text,
+        ("refusal", ..) => part.refusal,
+        (_, Some(modality), Some(files)) => return part.attach(modality, &path(), files),
+        (other, modality, _) => {
+            let place = if modality.is_some() { " outside a templated chat prompt" } else { "" };
+            let what = format_args!("`{other}` content{place}");
+            return Err(ApiError::unsupported(&format!("{}.type", path()), what));
+        }
+    };
+    text.ok_or_else(|| missing_content(message, [Step::Index(at), Step::Key(part.r#type)]))
 }
 
 fn missing_content(message: usize, within: impl IntoIterator<Item = Step>) -> ApiError {

@@ -9,6 +9,7 @@ mod fields;
 mod generation;
 mod logprobs;
 mod messages;
+pub mod parts;
 mod sampling;
 pub mod schemas;
 mod structure;
@@ -27,6 +28,7 @@ pub use fields::Fields;
 pub use generation::{Allowances, Delivery, GenerationFields, Names, read_request_id};
 pub use logprobs::Style;
 pub use messages::{RequestMessage, read_messages};
+pub use parts::Attachments;
 pub use schemas::StreamEvent;
 pub use tools::{ChatTool, read_tools};
 pub use unions::AsObject;
@@ -56,6 +58,7 @@ pub trait Protocol: DeserializeOwned + ToSchema + 'static {
         self,
         shared: GenerationFields,
         allowances: &Allowances,
+        files: Attachments,
     ) -> Result<(Request, Names), ApiError>;
 
     /// A choice of a whole reply.

@@ -9,7 +9,8 @@ use utoipa::openapi::{Object, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::logprobs::PromptLogprob;
-use super::messages::{ContentPart, RequestMessage};
+use super::messages::RequestMessage;
+use super::parts::ContentPart;
 use super::tools::{ChatToolMode, ChatToolSelection, FunctionName};
 use super::{Envelope, Fields, GenerationFields, Protocol};
 use crate::error::ApiError;

@@ -222,9 +222,9 @@ fn a_known_parameter_that_is_not_served_is_refused_unless_neutral() {
     }
     refused(&client, CHAT, &with(&say("a"), json!({"echo": true})), 400, "echo");
     refused(&client, COMPLETIONS, &json!({"prompt": "a", "tools": [{}]}), 400, "tools");
-    let image = json!({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]});
-    let body = refused(&client, CHAT, &image, 400, "messages[0].content[0].type");
-    assert!(message(&body).contains("image_url"));
+    let file = json!({"messages": [{"role": "user", "content": [{"type": "file"}]}]});
+    let body = refused(&client, CHAT, &file, 400, "messages[0].content[0].type");
+    assert!(message(&body).contains("`file`"));
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod gate;
 mod lifecycle;
 mod load;
 mod logprobs;
+mod media;
 mod messages;
 mod metrics;
 mod model;

@@ -44,7 +44,7 @@ fn a_bad_or_unserved_field_is_a_400_that_names_it() {
         (json!({"messages": [{"role": "tool", "content": ""}]}), "messages[0].role: "),
         (json!({"messages": [{"role": "user"}]}), "messages[0].content: this field is required"),
         (saying("user", json!({"type": "text", "text": 1})), "messages[0].content[1].text: "),
-        (saying("user", image.clone()), "content[1]: This server does not support `image` blocks"),
+        (saying("user", image.clone()), "content[1]: this model takes only text, not images"),
         (saying("user", json!({"type": "document"})), "`document` blocks"),
         (saying("user", json!({"type": "tool_use"})), "`tool_use` blocks in a user message"),
         (

@@ -170,7 +170,7 @@ fn what_is_not_served_is_refused_by_name() {
         (json!({"moderation": {"model": "m"}}), 400, "moderation"),
         (json!({"max_tokens": 5}), 400, "max_tokens"),
         (json!({"response_format": {"type": "json_object"}}), 400, "response_format"),
-        (json!({"input": [{"role": "user", "content": picture}]}), 400, "input[0].content[0].type"),
+        (json!({"input": [{"role": "user", "content": picture}]}), 400, "input[0].content[0]"),
         (json!({"input": [{"type": "web_search_call"}]}), 400, "input[0].type"),
         (json!({"input": [{"content": "", "tool_calls": [{}]}]}), 400, "input[0].tool_calls"),
         (json!({"input": null}), 422, "input"),

@@ -1,0 +1,112 @@
+//! One chunk that requests hold: first its input, then its rows.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use tokenmill_model::TowerInput;
+
+use super::{Key, lock};
+use crate::MediaError;
+
+type Rows = Result<Arc<[f32]>, MediaError>;
+
+pub(super) struct Slot {
+    pub key: Key,
+    pub tokens: usize,
+    state: Mutex<State>,
+    /// The sum of every slot's [`Self::bytes`].
+    total: Arc<AtomicUsize>,
+}
+
+#[derive(Default)]
+struct State {
+    input: Option<TowerInput>,
+    rows: Option<Rows>,
+    waiting: Vec<Waker>,
+    /// Rows count from the start, so that there is room when they come.
+    bytes: usize,
+}
+
+impl Slot {
+    pub fn new(key: Key, tokens: usize, row_bytes: usize, total: &Arc<AtomicUsize>) -> Self {
+        total.fetch_add(row_bytes, Ordering::Relaxed);
+        let state = Mutex::new(State { bytes: row_bytes, ..State::default() });
+        Self { key, tokens, state, total: Arc::clone(total) }
+    }
+
+    pub fn with_rows(self, rows: Arc<[f32]>) -> Self {
+        self.finish(Ok(rows));
+        self
+    }
+
+    pub fn with_input(self, input: TowerInput) -> Self {
+        let (mut state, bytes) = (lock(&self.state), size_of_val(&input.values[..]));
+        self.total.fetch_add(bytes, Ordering::Relaxed);
+        (state.input, state.bytes) = (Some(input), state.bytes + bytes);
+        drop(state);
+        self
+    }
+
+    pub fn bytes(&self) -> usize {
+        lock(&self.state).bytes
+    }
+
+    pub fn is_done(&self) -> bool {
+        lock(&self.state).rows.is_some()
+    }
+
+    /// Whoever gets the input must call [`Self::finish`].
+    pub fn take_input(&self) -> Option<TowerInput> {
+        let mut state = lock(&self.state);
+        let input = state.input.take()?;
+        let bytes = size_of_val(&input.values[..]);
+        state.bytes -= bytes;
+        self.total.fetch_sub(bytes, Ordering::Relaxed);
+        Some(input)
+    }
+
+    pub fn finish(&self, rows: Rows) {
+        let mut state = lock(&self.state);
+        state.rows = Some(rows);
+        let waiting = std::mem::take(&mut state.waiting);
+        drop(state);
+        waiting.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn poll_rows(&self, context: &Context) -> Poll<Rows> {
+        let mut state = lock(&self.state);
+        if let Some(rows) = &state.rows {
+            return Poll::Ready(rows.clone());
+        }
+        if !state.waiting.iter().any(|known| known.will_wake(context.waker())) {
+            state.waiting.push(context.waker().clone());
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes(), Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_are_counted_for_as_long_as_they_are_held() {
+        let total = Arc::new(AtomicUsize::new(0));
+        let input = || TowerInput { values: vec![0.0; 25], size: [1, 5, 5] };
+        let [encoded, cancelled] =
+            [0, 1].map(|key| Slot::new([key; 32], 1, 8, &total).with_input(input()));
+        assert_eq!(total.load(Ordering::Relaxed), 216);
+        drop(cancelled);
+        assert!(encoded.take_input().is_some() && encoded.take_input().is_none());
+        assert_eq!(total.load(Ordering::Relaxed), 8);
+        drop(encoded);
+        assert_eq!(total.load(Ordering::Relaxed), 0);
+    }
+}
