@@ -13,6 +13,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -43,8 +44,8 @@ class Fixture:
     options: list[dict[str, Any]] = field(default_factory=list)
     # False where the converter drops a setting that the fixture is about.
     gguf: bool = True
-    # Save it inside a `mistral3` model, with a vision tower.
-    wrapped: bool = False
+    # Save it inside this kind of model, with a vision tower.
+    wrapper: str | None = None
     # Save tensors as transformers holds them, rather than under their published names.
     native: bool = False
 
@@ -93,6 +94,16 @@ VISION = {
     "image_size": 8,
     "patch_size": 2,
 }
+QWEN_VISION = {
+    "depth": 1,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_heads": 1,
+    "patch_size": 2,
+    "out_hidden_size": 32,
+    "num_position_embeddings": 4,
+    "deepstack_visual_indexes": [0],
+}
 
 FIXTURES = {
     "mistral": Fixture({"model_type": "mistral", "sliding_window": None}),
@@ -114,10 +125,10 @@ FIXTURES = {
             {"rope_parameters": GROWING | {"llama_4_scaling_beta": 0.0}},
             {"rope_parameters": GROWING | {"mscale_all_dim": 0.0}},
         ],
-        wrapped=True,
+        wrapper="mistral3",
     ),
     "mistral3": Fixture(
-        {"model_type": "mistral", "sliding_window": None}, wrapped=True, native=True
+        {"model_type": "mistral", "sliding_window": None}, wrapper="mistral3", native=True
     ),
     "qwen2": Fixture({"model_type": "qwen2", "rope_parameters": YARN}),
     "qwen2-window": Fixture(
@@ -143,6 +154,11 @@ FIXTURES = {
         gguf=False,
         native=True,
     ),
+    "qwen3_vl_moe": Fixture(
+        EXPERTS | {"model_type": "qwen3_vl_moe_text", "moe_intermediate_size": 48},
+        wrapper="qwen3_vl_moe",
+        native=True,
+    ),
     "phi3": Fixture(
         PHI | {"sliding_window": 40, "tie_word_embeddings": False}, [{"sliding_window": 41}]
     ),
@@ -161,12 +177,12 @@ def make(fixture: Fixture, changes: dict[str, Any]) -> Any:
     # transformers writes into the settings that it is given.
     settings = json.loads(json.dumps(COMMON | SMALL | fixture.config | changes))
     kind: Any = AutoModelForCausalLM
-    if fixture.wrapped:
+    if fixture.wrapper:
         kind = AutoModelForImageTextToText
         settings = {
-            "model_type": "mistral3",
+            "model_type": fixture.wrapper,
             "text_config": settings,
-            "vision_config": dict(VISION),
+            "vision_config": dict(VISION if fixture.wrapper == "mistral3" else QWEN_VISION),
             "tie_word_embeddings": settings["tie_word_embeddings"],
         }
     return kind.from_config(AutoConfig.for_model(**settings), attn_implementation="eager").eval()
@@ -185,10 +201,20 @@ def score(model: Any, length: int = PROMPT_TOKENS) -> dict[str, list[Any]]:
     }
 
 
+def transpose_experts(path: Path) -> None:
+    """Lays them out as the published Qwen3-VL files do."""
+    tensors = load_file(path)
+    for name in [name for name in tensors if ".experts." in name]:
+        tensors[name] = tensors[name].transpose(1, 2).contiguous()
+    save_file(tensors, path, metadata={"format": "pt"})
+
+
 def save(model: Any, name: str, folder: Path, native: bool) -> Any:
     """Saves random weights, and gives the model as transformers reads them back."""
     randomise(model, name)
     model.to(torch.bfloat16).save_pretrained(folder, save_original_format=not native)
+    if model.config.model_type == "qwen3_vl_moe":
+        transpose_experts(folder / "model.safetensors")
     write_tokenizer(folder)
     return type(model).from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
 

@@ -165,11 +165,14 @@ fn chunking_and_threads_do_not_change_a_bit() {
 fn rows_of_a_run_see_each_other_in_any_chunks() {
     for case in Case::all() {
         let case = Case { mutual: vec![0..3, 20..120, 120..130, 253..259, 500..SLOTS], ..case };
-        let exact = case.exact();
-        let rounding = if case.cache_type == CacheType::Int8 { 2e-2 } else { 1e-5 };
+        let reference = case.run(&Cpu::scalar(2), &[SLOTS]);
+        // The plain softmax rounds keys and values as only this type does.
+        if case.cache_type == CacheType::F16 {
+            assert_close(&reference, &case.exact(), 1e-5, "scalar");
+        }
         for [one, three] in cpus() {
             let whole = case.run(&one, &[SLOTS]);
-            assert_close(&whole, &exact, rounding, &one.description());
+            assert_close(&whole, &reference, 1e-5, &one.description());
             assert!(case.run(&three, &[3, 17, 100, 133, 6, 1, SLOTS]) == whole);
         }
     }

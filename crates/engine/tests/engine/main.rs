@@ -7,6 +7,7 @@ mod grammars;
 mod handle;
 mod hash_core;
 mod media;
+mod media_bits;
 mod next_token;
 mod policy;
 mod pooling;

@@ -9,20 +9,20 @@ use tokenmill_engine::{
     DiskCache, DraftSource, Drafting, EngineOptions, Job, MediaSpan, Scheduler, Stats,
 };
 use tokenmill_formats::{Checkpoint, WeightType};
-use tokenmill_model::{Adapter, CacheType, Context, LoadOptions, Model};
+use tokenmill_model::{CacheType, Context, LoadOptions, Model};
 use tokenmill_sampling::SamplingParams;
 
-use crate::support::{Client, Outcome, picture, text};
+use crate::support::{Client, Outcome, text};
 
 const CONTEXT: usize = 448;
 
-fn fixture(name: &str) -> Checkpoint {
+pub fn fixture(name: &str) -> Checkpoint {
     let path: PathBuf = [env!("CARGO_MANIFEST_DIR"), "../../tests/fixtures", name].iter().collect();
     Checkpoint::open(&path).unwrap()
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Setup {
+pub struct Setup {
     model: &'static str,
     quantize: Option<WeightType>,
     cache_type: CacheType,
@@ -30,7 +30,7 @@ struct Setup {
     cache_tokens: usize,
 }
 
-const PLAIN: Setup = Setup {
+pub const PLAIN: Setup = Setup {
     model: "llama/hf",
     quantize: None,
     cache_type: CacheType::F16,
@@ -39,6 +39,10 @@ const PLAIN: Setup = Setup {
 };
 
 impl Setup {
+    pub fn of(model: &'static str) -> Self {
+        Self { model, ..PLAIN }
+    }
+
     fn context(self, checkpoint: &Checkpoint, cpu: Cpu) -> Context {
         let model = Model::load(
             checkpoint,
@@ -48,11 +52,11 @@ impl Setup {
         Context::new(Arc::new(model.unwrap()), self.cache_tokens, self.cache_type).unwrap()
     }
 
-    fn core(self) -> Context {
+    pub fn core(self) -> Context {
         self.context(&fixture(self.model), Cpu::new(self.threads))
     }
 
-    fn scheduler(self, options: EngineOptions) -> Scheduler<Context> {
+    pub fn scheduler(self, options: EngineOptions) -> Scheduler<Context> {
         Scheduler::new(self.core(), EngineOptions { context: CONTEXT, ..options })
     }
 
@@ -63,7 +67,7 @@ impl Setup {
     }
 }
 
-fn job(seed: u64, len: usize, temperature: f32) -> Job {
+pub fn job(seed: u64, len: usize, temperature: f32) -> Job {
     let sampling = SamplingParams {
         temperature,
         seed,
@@ -80,7 +84,7 @@ fn job(seed: u64, len: usize, temperature: f32) -> Job {
 }
 
 /// Serves `others` and then `job` together, and gives the outcome of `job`.
-fn serve(scheduler: &mut Scheduler<Context>, others: &[Job], job: &Job) -> (Outcome, Stats) {
+pub fn serve(scheduler: &mut Scheduler<Context>, others: &[Job], job: &Job) -> (Outcome, Stats) {
     let mut client = Client::submit(scheduler, &[others, std::slice::from_ref(job)].concat());
     while !client.read() {
         assert!(scheduler.step());
@@ -93,7 +97,7 @@ fn check(setup: Setup, temperature: f32) {
 }
 
 /// `media` must lie apart from rows 100 and 141, where prefixes end.
-fn check_with(setup: Setup, temperature: f32, media: &[MediaSpan]) {
+pub fn check_with(setup: Setup, temperature: f32, media: &[MediaSpan]) {
     let before = |end| media.iter().filter(|span| span.start < end).cloned().collect();
     let subject = Job { media: media.into(), ..job(1, 290, temperature) };
     let (cold, _) = serve(&mut setup.scheduler(EngineOptions::default()), &[], &subject);
@@ -193,76 +197,6 @@ fn with_nothing_but_windows() {
 fn with_recurrent_layers() {
     check(Setup { model: "qwen3_5/hf", ..PLAIN }, 1.3);
     check(Setup { model: "qwen3_5-moe/model.gguf", ..PLAIN }, 0.7);
-}
-
-#[test]
-fn with_media() {
-    for (model, grid, is_causal) in [
-        ("llama/hf", None, true),
-        ("gemma3/hf", None, false),
-        ("gemma4/hf", None, false),
-        ("qwen3_5/hf", Some([5, 8]), true),
-    ] {
-        let setup = Setup { model, ..PLAIN };
-        let width = setup.core().model().info().hidden_size;
-        let span = |seed, start| MediaSpan { grid, is_causal, ..picture(seed, start, 40, width) };
-        check_with(setup, 1.3, &[span(1, 10), span(2, 50), span(1, 235)]);
-
-        // Each way of giving the first picture has a say in the reply.
-        let mut variants = vec![vec![], vec![span(1, 10)], vec![span(2, 10)]];
-        variants.push(vec![match grid {
-            Some(_) => MediaSpan { grid: Some([8, 5]), ..span(1, 10) },
-            None => MediaSpan { is_causal: !is_causal, ..span(1, 10) },
-        }]);
-        let (mut scheduler, mut outcomes) = (setup.scheduler(EngineOptions::default()), Vec::new());
-        for media in variants {
-            let job = Job { media: media.into(), max_tokens: 1, ..job(1, 55, 0.0) };
-            let (outcome, _) = serve(&mut scheduler, &[], &job);
-            assert!(outcome.tokens.len() == 1, "{model}");
-            outcomes.push(outcome);
-        }
-        assert!(outcomes[2..].iter().chain(&outcomes[..1]).all(|it| *it != outcomes[1]), "{model}");
-    }
-}
-
-#[test]
-fn an_activated_adapter_shares_the_media_before_its_trigger_and_none_after() {
-    let start = || PLAIN.scheduler(EngineOptions::default());
-    let alone = |scheduler: &mut Scheduler<Context>, is_adapted: bool| {
-        let model = scheduler.core().model();
-        let adapter = Adapter::load(model, &fixture("adapters/activated/adapter.gguf")).unwrap();
-        let prompt = [&[1; 40], adapter.trigger(), &[1; 40]].concat();
-        let span = |at| picture(1, at, 30, model.info().hidden_size);
-        let grown = Job { media: [span(5), span(45)].into(), ..job(1, 1, 1.0) };
-        let adapter = is_adapted.then(|| adapter.into());
-        serve(scheduler, &[], &Job { prompt: prompt.into(), adapter, max_tokens: 5, ..grown })
-    };
-    let mut scheduler = start();
-    let (base, _) = alone(&mut scheduler, false);
-    let (adapted, stats) = alone(&mut scheduler, true);
-    assert_eq!(stats.cached_tokens, 40);
-    assert!(adapted != base && adapted == alone(&mut start(), true).0);
-}
-
-#[test]
-fn media_that_does_not_suit_the_model_fails_alone() {
-    let width = PLAIN.core().model().info().hidden_size;
-    let with = |span| Job { media: [span].into(), max_tokens: 3, ..job(1, 20, 0.0) };
-    let right = with(picture(1, 2, 4, width));
-    let (alone, _) = serve(&mut PLAIN.scheduler(EngineOptions::default()), &[], &right);
-    for (wrong, cause) in [
-        (picture(2, 0, 4, width + 1), "takes no embeddings of"),
-        (picture(2, 0, 4, 2 * width), "takes no embeddings of"),
-        (MediaSpan { grid: Some([2, 2]), ..picture(2, 0, 4, width) }, "only one axis"),
-    ] {
-        let mut scheduler = PLAIN.scheduler(EngineOptions::default());
-        let mut client = Client::submit(&mut scheduler, &[with(wrong), right.clone()]);
-        while !client.read() {
-            assert!(scheduler.step());
-        }
-        assert!(matches!(&client.outcomes[0].finish, Some(Err(reason)) if reason.contains(cause)));
-        assert!(client.outcomes[1] == alone);
-    }
 }
 
 #[test]

@@ -34,6 +34,7 @@ const FAMILIES: &[&str] = &[
     "qwen3_5-options",
     "qwen3_5-trained",
     "qwen3_moe",
+    "qwen3_vl_moe",
 ];
 /// GGUF has no place for the options that these are about.
 const FOLDERS_ONLY: &[&str] = &["ministral", "mistral-window", "qwen2-window", "qwen3_moe-options"];
