@@ -91,6 +91,7 @@ fn every_division_holds_a_context_and_stays_within_the_budget() {
                 trained_context,
                 max_context,
                 footprints,
+                has_media: false,
             };
             let Ok(budget) = Budget::new(demand, Room::alone(None)) else {
                 assert!(demand.bytes_for(context.unwrap_or(1), 0) > bytes);
