@@ -4,7 +4,7 @@ use std::io::{self, BufReader, ErrorKind, Read, Seek, Write};
 use std::process::{ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::error::{MediaError, Result};
 
@@ -37,6 +37,7 @@ impl Run<'_> {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).env_remove("FFREPORT");
         command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let started = Instant::now();
         let mut child = command.spawn().map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => MediaError::Invalid(format!(
                 "video needs FFmpeg, and `{program}` is not on tokenmill's PATH; \
@@ -54,9 +55,12 @@ impl Run<'_> {
                 let _until_the_log_closes = is_running;
                 beginning(stderr)
             });
-            let is_late = ended.recv_timeout(self.timeout) == Err(RecvTimeoutError::Timeout);
-            // Killing fails only if it has ended already.
-            let _ = child.kill();
+            let is_late = ended.recv_timeout(self.timeout) == Err(RecvTimeoutError::Timeout)
+                || started.elapsed() > self.timeout;
+            if is_late {
+                // This fails only if it has ended meanwhile.
+                let _ = child.kill();
+            }
             let status = child.wait().map_err(internal)?;
             let (output, log) = (output.join().expect("a reader"), log.join().expect("a reader"));
             if is_late {
@@ -64,6 +68,10 @@ impl Run<'_> {
                     "the video takes more than {} s to decode; send a shorter or smaller one",
                     self.timeout.as_secs_f32()
                 )));
+            }
+            if log.contains("exceeds specified max pixel count") {
+                let problem = format!("the video's frames are over the limit of {pixels} pixels");
+                return Err(MediaError::Invalid(problem));
             }
             let output = output?;
             if status.success() { Ok((output, log)) } else { Err(unreadable(&log)) }
@@ -84,8 +92,9 @@ pub(super) fn unreadable(log: &str) -> MediaError {
         let formats = "an MP4, MOV, WebM, Matroska, AVI, MPEG-TS or GIF file";
         return MediaError::Invalid(format!("the video is not {formats}"));
     }
-    // A line starts with the address of whatever logged it.
-    let line = log.lines().next().unwrap_or("FFmpeg stopped");
+    // A line starts with the address of whatever logged it. `cache` complains of every pipe.
+    let line = log.lines().find(|line| !line.starts_with("[cache @") && !line.starts_with(' '));
+    let line = line.unwrap_or("it has no frame that FFmpeg can decode");
     let line = line.rsplit("] ").next().unwrap_or(line).trim_start_matches("cache:pipe:0: ");
     let cause: String = line.chars().filter(|c| !c.is_control()).take(200).collect();
     MediaError::Invalid(format!("the video cannot be read: {cause}"))
