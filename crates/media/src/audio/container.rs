@@ -66,10 +66,19 @@ fn without_tags(mut bytes: &[u8]) -> Result<&[u8]> {
         let rest = rest.get(size + footer..).ok_or_else(|| invalid("is cut off"))?;
         bytes = &rest[rest.iter().take_while(|&&byte| byte == 0).count()..];
     }
-    Ok(match bytes.split_last_chunk::<128>() {
-        Some((rest, tag)) if tag.starts_with(b"TAG") && !bytes.starts_with(b"R") => rest,
-        _ => bytes,
-    })
+    // WAV states where its sound ends. The others may end with an APE tag, and then an ID3v1 tag.
+    if bytes.starts_with(b"R") {
+        return Ok(bytes);
+    }
+    if let Some((rest, [b'T', b'A', b'G', ..])) = bytes.split_last_chunk::<128>() {
+        bytes = rest;
+    }
+    if let Some(footer) = bytes.last_chunk::<32>().filter(|it| it.starts_with(b"APETAGEX")) {
+        let size = u32::from_le_bytes([footer[12], footer[13], footer[14], footer[15]]) as usize;
+        let header = if footer[23] & 0x80 == 0 { 0 } else { 32 };
+        bytes = &bytes[..bytes.len().saturating_sub(size.saturating_add(header))];
+    }
+    Ok(bytes)
 }
 
 /// The same sound with only a format and its data, whose stated length is then the true one.

@@ -115,7 +115,8 @@ fn measure(mut reader: Reader, limits: &Limits) -> Result<[usize; 3]> {
     // Encoders disagree on whether the frame that holds the length is part of it.
     if length + mp3_frame.unwrap_or(0) < stated {
         let [length, stated] = [length, stated].map(|count| count as f64 / rate as f64);
-        return Err(invalid(format!("is cut off: it has {length:.2} of {stated:.2} seconds")));
+        let problem = format!("is cut off or damaged: it has {length:.2} of {stated:.2} seconds");
+        return Err(invalid(problem));
     }
     if length == 0 {
         return Err(invalid("holds no sound"));

@@ -123,7 +123,6 @@ impl Family for Idefics3 {
         match bitmap {
             Bitmap::Image(image) => Ok(self.picture(image, options)),
             Bitmap::Video(video) => Ok(self.video(video, options)),
-            #[allow(unreachable_patterns)]
             _ => Err(refusal(bitmap.modality())),
         }
     }

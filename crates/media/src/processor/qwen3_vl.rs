@@ -175,7 +175,6 @@ impl Family for Qwen3Vl {
         match bitmap {
             Bitmap::Image(image) => self.picture(image, options),
             Bitmap::Video(video) => self.video(video, options),
-            #[allow(unreachable_patterns)]
             _ => Err(refusal(bitmap.modality())),
         }
     }

@@ -114,8 +114,11 @@ fn ffmpegs_mp3_and_flac_give_the_sound_that_they_were_made_of() {
 #[test]
 fn tags_and_a_length_that_was_not_known_change_nothing() {
     let tag = [&b"ID3\x04\0\0\0\0\x01\x02"[..], &[0xff; 130]].concat();
+    let ape = [&b"APETAGEX\xd0\x07\0\0\xf0\x03\0\0\0\0\0\0\0\0\0\x80"[..], &[0; 8]].concat();
+    // Its cover picture happens to look like frames of MP3.
+    let ape = [&ape[..], &b"\xff\xfb\x90\xc0".repeat(244), &ape].concat();
     for name in ["word.mp3", "word.flac"] {
-        let tagged = [&tag[..], &fixture(name), b"TAG", &[b' '; 125]].concat();
+        let tagged = [&tag[..], &fixture(name), &ape, b"TAG", &[b' '; 125]].concat();
         assert_eq!(decode(&tagged), decode(&fixture(name)));
     }
     let plain = float_wav(16_000, [0.25; 2000]);
