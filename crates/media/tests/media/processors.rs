@@ -55,18 +55,18 @@ impl Model {
         given: &Value,
     ) -> Result<(Vec<u32>, Vec<Chunk>), MediaError> {
         let options = self.processor.options(given.as_object().unwrap(), &Limits::default())?;
-        let (mut ids, mut chunks) = (Vec::new(), Vec::new());
+        let (mut texts, mut chunks) = (Vec::new(), Vec::new());
         for piece in self.processor.pieces(bitmap, &options)? {
             match piece {
-                Piece::Text(text) => ids.push(text),
+                Piece::Text(text) => texts.push(text),
                 Piece::Chunk(chunk) => {
                     let placeholder = self.tokenizer.token_bytes(chunk.placeholder);
-                    ids.push(String::from_utf8_lossy(placeholder).repeat(chunk.tokens));
+                    texts.push(String::from_utf8_lossy(placeholder).repeat(chunk.tokens));
                     chunks.push(chunk);
                 }
             }
         }
-        Ok((self.tokenizer.encode(&ids.concat(), false).unwrap(), chunks))
+        Ok((self.tokenizer.encode(&texts.concat(), false).unwrap(), chunks))
     }
 
     /// Checks the ids and the shapes, and gives each chunk's values.

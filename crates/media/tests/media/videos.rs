@@ -14,7 +14,7 @@ pub fn has_ffmpeg() -> bool {
     let is_there = Command::new("ffmpeg").arg("-version").output().is_ok();
     if !is_there {
         // Not `eprintln`, whose output the test harness hides.
-        writeln!(stderr(), "NOT TESTED: video, because ffmpeg is not installed").unwrap();
+        stderr().write_all(b"NOT TESTED: video, because ffmpeg is not installed\n").unwrap();
     }
     is_there
 }
