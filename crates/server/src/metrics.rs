@@ -68,6 +68,7 @@ impl From<reply::Outcome> for Outcome {
             reply::Outcome::Finished => Self::Success,
             reply::Outcome::Cancelled => Self::Cancelled,
             reply::Outcome::Unsatisfiable => Self::ClientError,
+            reply::Outcome::Rejected => Self::Rejected,
             reply::Outcome::Failed => Self::Failed,
         }
     }

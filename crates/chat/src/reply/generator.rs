@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokenmill_engine::{Adapter, Engine, Events, Job, SubmitError};
+use tokenmill_engine::{Adapter, Engine, Job, SubmitError};
 use tokenmill_formats::SentenceFiles;
 use tokenmill_grammar::{Compiler, Grammar};
 use tokenmill_media::{Encoder as MediaEncoder, MediaError, Modality};
@@ -17,12 +17,13 @@ use super::dialect::{Dialect, TemplateSettings};
 use super::echo::Echo;
 use super::encode::{Encoded, Encoder};
 use super::error::GenerateError;
-use super::media::{self, Waiting};
+use super::media;
 use super::outlet::Outlet;
 use super::overrides::SamplingOverrides;
 use super::request::Request;
 use super::stop::StopMatcher;
-use super::stream::{Reply, Usage};
+use super::stream::Reply;
+use super::submission::{prompt_usage, submit};
 use super::timing::{Observer, Outcome, Stopwatch, Timings};
 use super::turn::{Split, Turn};
 use crate::Task;
@@ -174,27 +175,12 @@ impl Generator {
                 ..pattern.clone()
             })
         });
-        let (jobs, usage) = (jobs.collect(), prompt_usage(&prompts));
-        let (work, queued) = (self.submit(jobs, &mut prompts)?, Instant::now());
+        let (jobs, usage, queued) = (jobs.collect(), prompt_usage(&prompts), Instant::now());
+        let work = submit(&self.engine, self.media(), jobs, &mut prompts)?;
         let outlet = Outlet::new(&request, prompts.len());
         let choices = self.choices(&encoder, prompts);
         let stopwatch = self.stopwatch(request.arrival, queued, choices.len());
         Ok(Reply::new(work, choices, outlet, rules, usage, stopwatch))
-    }
-
-    /// Hands the jobs to the engine, or has them wait for their media.
-    fn submit(
-        &self,
-        jobs: Vec<Job>,
-        prompts: &mut [Encoded],
-    ) -> Result<(Option<Events>, Option<Waiting>), GenerateError> {
-        let layouts = Vec::from_iter(prompts.iter_mut().map(|it| std::mem::take(&mut it.layout)));
-        let has_media = layouts.iter().any(|layout| !layout.chunks.is_empty());
-        let Some(encoder) = self.media().filter(|_| has_media) else {
-            return Ok((Some(self.engine.submit(jobs)?), None));
-        };
-        let mut waiting = Waiting::new(encoder, layouts, jobs, &self.engine)?;
-        Ok((waiting.try_submit()?, Some(waiting)))
     }
 
     /// The length of the prompts that `generate` would build, whether or not they fit the context.
@@ -312,17 +298,6 @@ impl Generator {
             choices.extend(std::iter::repeat_n(choice, request.candidates() as usize));
         }
         choices
-    }
-}
-
-fn prompt_usage(prompts: &[Encoded]) -> Usage {
-    let tokens_of = |modality| prompts.iter().map(|it| it.layout.tokens_of(modality)).sum();
-    Usage {
-        prompt_tokens: prompts.iter().map(|prompt| prompt.tokens.len()).sum(),
-        image_tokens: tokens_of(Modality::Image),
-        video_tokens: tokens_of(Modality::Video),
-        audio_tokens: tokens_of(Modality::Audio),
-        ..Usage::default()
     }
 }
 

@@ -21,6 +21,7 @@ mod request;
 mod splitter;
 mod stop;
 mod stream;
+mod submission;
 mod timing;
 mod turn;
 

@@ -10,8 +10,8 @@ use tokenmill_engine::{Event, Events};
 use super::choice::{Choice, Rules};
 use super::delta::Delta;
 use super::error::Failure;
-use super::media::Waiting;
 use super::outlet::Outlet;
+use super::submission::Waiting;
 use super::timing::{Outcome, Stopwatch, Timings};
 
 /// Token counts. A prompt counts once, however many choices it has.
@@ -182,7 +182,8 @@ impl Reply {
     fn fail(&mut self, failure: Failure) -> Failure {
         (self.events, self.media) = (None, None);
         self.stopwatch.stop(match failure {
-            Failure::Engine(_) | Failure::Busy => Outcome::Failed,
+            Failure::Engine(_) => Outcome::Failed,
+            Failure::Busy => Outcome::Rejected,
             Failure::Unsatisfiable(_) => Outcome::Unsatisfiable,
         });
         failure

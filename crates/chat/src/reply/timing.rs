@@ -22,7 +22,7 @@ pub struct Timings {
     pub time_per_token: Option<Duration>,
 }
 
-/// How a request that the engine accepted has ended.
+/// How a request that was accepted has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Finished,
@@ -30,6 +30,8 @@ pub enum Outcome {
     Cancelled,
     /// Its own grammar and bans left no way to go on.
     Unsatisfiable,
+    /// The engine's queue was full by the time that its media were encoded.
+    Rejected,
     Failed,
 }
 

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use tokenmill_model::{Tower, TowerRunner};
 
@@ -12,10 +13,18 @@ use super::slot::Slot;
 use super::{Line, Shared, lock};
 use crate::MediaError;
 
+/// How long an idle encoder keeps its working memory, which no budget counts.
+const KEEP_BUFFERS: Duration = Duration::from_secs(5);
+
 /// Requests take turns chunk by chunk, so a picture does not wait for the whole of a video.
 pub(super) fn run(tower: &Arc<Tower>, shared: &Shared, arrivals: &Receiver<Line>) {
     let (mut runner, mut lines) = (tower.runner(), VecDeque::new());
-    while let Some(mut line) = lines.pop_front().or_else(|| arrivals.recv().ok()) {
+    while let Some(mut line) =
+        lines.pop_front().or_else(|| arrivals.recv_timeout(KEEP_BUFFERS).ok()).or_else(|| {
+            runner = tower.runner();
+            arrivals.recv().ok()
+        })
+    {
         let Some(slot) = line.pop_front() else { continue };
         if catch_unwind(AssertUnwindSafe(|| encode(&mut runner, &slot, shared))).is_err() {
             runner = tower.runner();

@@ -35,7 +35,7 @@ fn a_bad_or_unserved_field_is_a_400_that_names_it() {
     let saying = |role, block| json!({"messages": [{"role": role, "content": [text("a"), block]}]});
     let image = json!({"type": "image", "source": {"type": "base64", "data": ""}});
     let result = |more| with(&json!({"type": "tool_result", "tool_use_id": "a"}), more);
-    let search = json!({"type": "web_search_20250305", "name": "web_search"});
+    let search = json!({"type": "web_fetch_20250910", "name": "web_fetch"});
     let format = json!({"type": "json_schema", "schema": {}});
     let cases = [
         (json!({"messages": null}), "messages: this field is required"),
