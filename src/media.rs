@@ -28,7 +28,7 @@ pub struct MediaArgs {
     #[arg(long, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     text_only: Option<bool>,
-    /// Most pixels in a picture or a video's frame [default: 67108864]
+    /// Most pixels in a picture; a video's frame may have a quarter as many [default: 67108864]
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     max_media_pixels: Option<usize>,
     /// Most tokens that one picture or video may become [default: 16384]
@@ -116,6 +116,8 @@ impl MediaArgs {
         Limits {
             pixels: self.max_media_pixels.unwrap_or(usual.pixels),
             part_tokens: self.max_media_tokens.unwrap_or(usual.part_tokens),
+            // An operator who gives a number of tokens has decided that they are worth their memory.
+            work_bytes: self.max_media_tokens.map_or(usual.work_bytes, |_| usize::MAX),
             video_frames: self.max_media_frames.unwrap_or(usual.video_frames),
             video_seconds: self.max_media_seconds.unwrap_or(usual.video_seconds),
             audio_seconds: self.max_media_seconds.unwrap_or(usual.audio_seconds),

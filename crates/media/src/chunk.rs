@@ -26,16 +26,10 @@ pub struct Chunk {
     pub grid: Option<[usize; 2]>,
     /// For one model, chunks with equal digests have equal inputs.
     pub digest: [u8; 32],
-    pub(crate) held_bytes: usize,
     pub(crate) source: Arc<dyn Fn() -> Result<TowerInput> + Send + Sync>,
 }
 
 impl Chunk {
-    /// Its share of what [`Self::input`] keeps, not counting the file.
-    pub fn held_bytes(&self) -> usize {
-        self.held_bytes
-    }
-
     /// Decodes and resizes, which is slow and can find the file damaged. Chunks of one part share
     /// that work, and keep its result until the last of them is dropped.
     pub fn input(&self) -> Result<TowerInput> {

@@ -41,6 +41,8 @@ struct Vision<'a> {
     side: usize,
     /// Of the square of pixels that becomes one token.
     token_side: usize,
+    /// The tower's working memory for each token of a chunk.
+    token_work_bytes: usize,
     token: &'a dyn Fn(&str) -> Result<u32>,
 }
 
@@ -57,7 +59,8 @@ impl Processor {
             let [image, video] = Settings::read(checkpoint)?;
             let side = tower.input_size.map_or(0, |[height, _]| height);
             let token_side = tower.patch_size * tower.merge_size;
-            Ok::<_, MediaError>(Vision { image, video, side, token_side, token: &token })
+            let (token_work_bytes, token) = (tower.work_bytes_per_row, &token);
+            Ok::<_, MediaError>(Vision { image, video, side, token_side, token_work_bytes, token })
         };
         Ok(Self(match tower.family {
             TowerFamily::Idefics3 => Box::new(Idefics3::new(&vision()?)?),

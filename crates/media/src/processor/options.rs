@@ -48,6 +48,9 @@ impl Options {
                         options.set(&format!("size.{key}"), value, names)?;
                     }
                 }
+                _ if name == "size" && !value.is_null() => {
+                    return Err(MediaError::Option("`size` must be an object".into()));
+                }
                 _ => options.set(name, value, names)?,
             }
         }

@@ -17,7 +17,6 @@ pub(super) struct Pixels {
     pub filter: Filter,
     modality: Modality,
     placeholder: u32,
-    token_bytes: usize,
     /// What each byte becomes, by channel.
     levels: Arc<[[f32; 256]; 3]>,
 }
@@ -65,8 +64,7 @@ impl Pixels {
                 ((byte as f64 * scale) as f32 - mean[channel]) / spread[channel]
             })
         });
-        let token_bytes = 3 * model.token_side.pow(2);
-        Ok(Self { filter, modality, placeholder, token_bytes, levels: Arc::new(levels) })
+        Ok(Self { filter, modality, placeholder, levels: Arc::new(levels) })
     }
 
     /// A chunk whose frames are `views[frames]`, which have one size.
@@ -79,7 +77,6 @@ impl Pixels {
         digest: [u8; 32],
     ) -> Piece {
         let (views, levels) = (Arc::clone(views), Arc::clone(&self.levels));
-        let held_bytes = frames.len() * tokens * self.token_bytes;
         let source = Arc::new(move || {
             let frames = &views.as_ref().as_ref().map_err(Clone::clone)?[frames.clone()];
             let [height, width] = frames[0].size();
@@ -93,7 +90,7 @@ impl Pixels {
             Ok(TowerInput { values, size: [frames.len(), height, width] })
         });
         let Self { modality, placeholder, .. } = *self;
-        Piece::Chunk(Chunk { modality, placeholder, tokens, grid, digest, held_bytes, source })
+        Piece::Chunk(Chunk { modality, placeholder, tokens, grid, digest, source })
     }
 }
 

@@ -21,6 +21,7 @@ pub(super) struct Qwen3Vl {
     frames: Pixels,
     /// The side of a token, in pixels.
     unit: usize,
+    token_work_bytes: usize,
     /// The least and most pixels of a picture, and of all of a video's frames together.
     picture_area: [usize; 2],
     video_area: [usize; 2],
@@ -47,6 +48,7 @@ impl Qwen3Vl {
             pictures: Pixels::new(model, Filter::Bicubic, Modality::Image, still)?,
             frames: Pixels::new(model, Filter::Bicubic, Modality::Video, moving)?,
             unit: model.token_side,
+            token_work_bytes: model.token_work_bytes,
             picture_area: area(image, [65_536, 16_777_216])?,
             video_area: area(video, [4096, 25_165_824])?,
             fps: video.positive("fps")?.unwrap_or(2.0),
@@ -60,6 +62,7 @@ impl Qwen3Vl {
         let area = allowed_area(self.picture_area, tokens * self.unit.pow(2), options)?;
         let area = if options.is_low_detail { area.map(|n| n.min(512 * 512)) } else { area };
         let grid = self.grid(image.size(), 1, area)?;
+        self.check_work(grid, options)?;
         let (source, filter) = (image.clone(), self.pictures.filter);
         let size = grid.map(|side| side * self.unit);
         let views = later(move || Ok(vec![source.pixels()?.resized(size, filter)]));
@@ -76,6 +79,7 @@ impl Qwen3Vl {
         let growth = (self.unit as f64 / height.min(width) as f64).max(1.0);
         let grown = [height, width].map(|side| (side as f64 * growth) as usize);
         let grid = self.grid(grown, indices.len(), area)?;
+        self.check_work(grid, options)?;
         let (source, wanted, filter) = (video.clone(), indices.clone(), self.frames.filter);
         let size = grid.map(|side| side * self.unit);
         let views = later(move || source.frames(&wanted, |frame| frame.resized(size, filter)));
@@ -92,6 +96,21 @@ impl Qwen3Vl {
             ]);
         }
         Ok(pieces)
+    }
+
+    /// A frame passes through the tower whole, and a tiny file can ask to be enlarged.
+    fn check_work(&self, [rows, columns]: [usize; 2], options: &Options) -> Result<()> {
+        let (tokens, limits) = (rows * columns, &options.limits);
+        let most = limits.work_bytes / self.token_work_bytes;
+        // Beyond `part_tokens`, the caller's refusal is the one to give.
+        if tokens <= most || tokens > limits.part_tokens {
+            return Ok(());
+        }
+        Err(MediaError::Invalid(format!(
+            "it would take {tokens} tokens at once, and {} MiB of the encoder's memory hold \
+             {most}; ask for less in mm_processor_kwargs, or set --max-media-tokens",
+            limits.work_bytes >> 20
+        )))
     }
 
     /// Whole pairs: the last frame is repeated if need be.

@@ -1,5 +1,6 @@
 //! Video, through FFmpeg's programs.
 
+mod ends;
 mod probe;
 mod program;
 

@@ -4,6 +4,7 @@ use std::io::{BufRead, Read};
 
 use image::metadata::Orientation;
 
+use super::ends::is_cut_short;
 use super::program::{Run, unreadable};
 use crate::error::{MediaError, Result};
 
@@ -46,7 +47,7 @@ pub(super) fn list(run: &Run) -> Result<Listing> {
         }
         Ok((packets, stream))
     })?;
-    if CUT_SHORT.iter().any(|words| log.contains(words)) {
+    if is_cut_short(run.bytes) || CUT_SHORT.iter().any(|words| log.contains(words)) {
         return Err(invalid("cannot be read: it is cut short"));
     }
     let (Some(height), Some(width)) = (number(&stream, "height"), number(&stream, "width")) else {

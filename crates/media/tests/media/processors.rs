@@ -44,6 +44,7 @@ impl Model {
             "gemma3-vision" => (Some([896; 2]), 14, 4),
             _ => (None, 16, 2),
         };
+        tower.work_bytes_per_row = 4 * (7 * 1152 + 2 * 4304) * size_of::<f32>();
         let tokenizer = Tokenizer::from_checkpoint(&tiny).unwrap();
         let processor = Processor::new(&Checkpoint::open(folder.path())?, &tower, &tokenizer)?;
         Ok(Self { processor, tokenizer })
@@ -78,7 +79,6 @@ impl Model {
             let input = chunk.input().unwrap();
             let [frames, height, width] = input.size;
             assert_eq!(json!([chunks.len(), frames, 3, height, width]), case["shape"]);
-            assert_eq!(chunk.held_bytes(), input.values.len());
             assert!(chunk.grid.is_none_or(|grid| grid == [height / 32, width / 32]));
             input.values
         };
@@ -172,6 +172,8 @@ fn bad_options_and_shapes_are_refused_by_name() {
         ("gemma3-vision", [8, 8], json!({ "fps": 1 }), "\"fps\" is not a setting"),
         ("qwen3_vl", [8, 8], json!({ "fps": 0 }), "`fps` must be a number above 0"),
         ("qwen3_vl", [8, 8], json!({ "min_pixels": 9, "max_pixels": 8 }), "must not be above"),
+        ("qwen3_vl", [8, 8], json!({ "size": 512 }), "`size` must be an object"),
+        ("qwen3_vl", [8, 8], json!({ "min_pixels": 1 << 23 }), "1024 MiB of the encoder's memory"),
         ("qwen3_vl", [8, 8], json!({ "min_pixels": i32::MAX }), "one picture or video is 16384"),
         ("qwen3_vl", [1, 201], json!({}), "200 times the other"),
     ] {

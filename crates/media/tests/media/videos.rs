@@ -141,8 +141,9 @@ fn broken_and_excessive_videos_are_refused() {
         return;
     }
     let usual = Limits::default;
-    for format in ["-f mp4", "-movflags faststart -f mp4", LOSSLESS] {
+    for format in ["-f mp4", "-movflags faststart -f mp4", "-f avi", "-f gif", LOSSLESS] {
         let bytes = film([48, 64], [100, 25], format);
+        assert!(open(&bytes).is_ok(), "{format}");
         let message = refusal(&bytes[..bytes.len() * 3 / 4], usual());
         assert!(
             message.starts_with("the video cannot be read") && !message.contains("0x"),
