@@ -65,6 +65,7 @@ fn an_mmproj_must_be_one_and_fit_the_model() {
         );
     }
     outcome(&["run", &model, "hi", "--mmproj", &other]).fails_with("cannot use --mmproj");
+    outcome(&["run", &other, "hi"]).fails_with("give it as --mmproj");
 }
 
 #[cfg(unix)]

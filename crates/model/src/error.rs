@@ -13,6 +13,8 @@ pub enum LoadError {
     Backend(#[from] BackendError),
     #[error("the architecture {name:?} is not supported; supported: {supported}")]
     UnsupportedArchitecture { name: String, supported: String },
+    #[error("this file is only an image or audio encoder; give it as --mmproj beside its model")]
+    OnlyTower,
     #[error("the model's setting `{key}` {problem}")]
     Setting { key: String, problem: String },
     #[error("the model has no tensor `{0}`")]

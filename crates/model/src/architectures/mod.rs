@@ -102,6 +102,9 @@ pub(crate) trait Architecture: Send + Sync {
 }
 
 pub(crate) fn find(name: &str) -> Result<(&'static str, Load), LoadError> {
+    if name == crate::towers::MMPROJ {
+        return Err(LoadError::OnlyTower);
+    }
     let all = || DECODERS.iter().chain(ENCODERS).copied();
     all().find(|(known, _)| *known == name).ok_or_else(|| {
         let supported: Vec<_> = all().map(|(name, _)| name).collect();

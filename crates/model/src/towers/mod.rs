@@ -26,7 +26,7 @@ use runner::Pass;
 pub use runner::{EncodeError, TowerRunner};
 
 /// What `general.architecture` is in every mmproj file.
-const MMPROJ: &str = "clip";
+pub(crate) const MMPROJ: &str = "clip";
 const PROJECTOR: Names = ["", "projector_type"];
 const VISION: Names = ["vision_config", "vision"];
 
