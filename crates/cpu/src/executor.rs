@@ -196,12 +196,11 @@ impl Executor for CpuExecutor {
     }
 
     fn matmul(&mut self, input: &Buffer, products: &mut [Product<'_>]) {
-        self.seat.take_turn();
         let parts = products
             .iter_mut()
             .map(|it| Part::new(it.weight, it.bias, it.out.get_mut(), it.accumulate));
         let (rows, all) = (input.get(), 0..input.get::<Rows>().count());
-        multiply(&self.cpu, &mut self.input, rows, &[all], parts);
+        multiply(&self.cpu, (&mut self.input, &mut self.seat), rows, &[all], parts);
     }
 
     fn add_low_rank(
@@ -212,12 +211,12 @@ impl Executor for CpuExecutor {
         rows: &[u32],
         out: &mut Buffer,
     ) {
-        let (Self { cpu, input: prepared, low_rank: [wide, thin], .. }, all) =
+        let (Self { cpu, input: prepared, seat, low_rank: [wide, thin], .. }, all) =
             (self, 0..rows.len());
         let all = &[all];
         rowwise::gather(&cpu.pool, input.get(), rows, wide);
-        multiply(cpu, prepared, wide, all, [Part::new(down, None, thin, false)]);
-        multiply(cpu, prepared, thin, all, [Part::new(up, None, wide, false)]);
+        multiply(cpu, (prepared, seat), wide, all, [Part::new(down, None, thin, false)]);
+        multiply(cpu, (prepared, seat), thin, all, [Part::new(up, None, wide, false)]);
         out.get_mut::<Rows>().for_each(&cpu.pool, |index, row| {
             if let Ok(place) = rows.binary_search(&(index as u32)) {
                 rowwise::add(row, wide.row(place), scale);
@@ -234,7 +233,13 @@ impl Executor for CpuExecutor {
     ) {
         self.seat.take_turn();
         let inputs = [input.get(), scores.get()];
-        self.mixture.run(&self.cpu, &mut self.input, experts, inputs, out.get_mut());
+        self.mixture.run(
+            &self.cpu,
+            (&mut self.input, &mut self.seat),
+            experts,
+            inputs,
+            out.get_mut(),
+        );
     }
 
     fn activate(&mut self, activation: Activation, rows: &mut Buffer, times: Option<&Buffer>) {

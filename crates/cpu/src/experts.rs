@@ -7,6 +7,7 @@ use tokenmill_backend::{Experts, Stack};
 use crate::input::Input;
 use crate::matmul::{Part, multiply};
 use crate::rows::Rows;
+use crate::turns::Seat;
 use crate::{Cpu, rowwise};
 
 #[derive(Clone, Copy, Default)]
@@ -33,7 +34,7 @@ impl Mixture {
     pub fn run(
         &mut self,
         cpu: &Cpu,
-        input: &mut Input,
+        (input, seat): (&mut Input, &mut Seat),
         experts: &Experts,
         [rows, scores]: [&Rows; 2],
         out: &mut Rows,
@@ -54,11 +55,17 @@ impl Mixture {
 
         let Self { choices, runs, sources, sorted, gates, ups } = self;
         rowwise::gather(&cpu.pool, rows, sources, sorted);
-        multiply(cpu, input, sorted, runs, [part(&experts.gate, gates), part(&experts.up, ups)]);
+        multiply(
+            cpu,
+            (input, seat),
+            sorted,
+            runs,
+            [part(&experts.gate, gates), part(&experts.up, ups)],
+        );
         gates.for_each(&cpu.pool, |index, row| {
             cpu.kernels.activate(experts.activation, row, Some(ups.row(index)));
         });
-        multiply(cpu, input, gates, runs, [part(&experts.down, sorted)]);
+        multiply(cpu, (input, seat), gates, runs, [part(&experts.down, sorted)]);
         out.for_each(&cpu.pool, |index, row| {
             for choice in &choices[index * experts.chosen..][..experts.chosen] {
                 rowwise::add(row, sorted.row(choice.place), choice.weight);

@@ -12,6 +12,12 @@ use crate::layout::{Form, GROUP};
 use crate::matrix::PackedMatrix;
 use crate::pool::Disjoint;
 use crate::rows::Rows;
+use crate::turns::Seat;
+
+/// An input of more tokens than this, such as a large picture, is multiplied in waves of so many
+/// tasks for each thread. Between waves another model may compute.
+const WAVE_TOKENS: usize = 512;
+const WAVE_TASKS: usize = 256;
 
 /// One of the weights that share an input.
 pub(crate) struct Part<'a> {
@@ -46,11 +52,12 @@ pub(crate) struct Target<'a> {
 /// Multiplies each of `runs`, which ascend, by the matrix at its own index in each part's stack.
 pub(crate) fn multiply<'a>(
     cpu: &Cpu,
-    input: &mut Input,
+    (input, seat): (&mut Input, &mut Seat),
     rows: &Rows,
     runs: &[Range<usize>],
     parts: impl IntoIterator<Item = Part<'a>>,
 ) {
+    seat.take_turn();
     assert!(runs.windows(2).all(|pair| pair[0].end <= pair[1].start));
     let (mut targets, mut forms) = (SmallVec::<[Target; 16]>::new(), SmallVec::<[Form; 4]>::new());
     for Part { matrix, bias, out, accumulate } in parts {
@@ -83,13 +90,19 @@ pub(crate) fn multiply<'a>(
         };
         (target.tasks, tasks) = (tasks..tasks + count, tasks + count);
     }
-    cpu.pool.run(tasks, |task, _| {
-        let target = &targets[targets.partition_point(|target| target.tasks.end <= task)];
-        match target.tokens.len() {
-            ..=MAX_STREAM_TOKENS => target.by_streams(cpu, input, task - target.tasks.start),
-            _ => target.by_panel(cpu, input, task - target.tasks.start),
-        }
-    });
+    let wave =
+        if rows.count() > WAVE_TOKENS { WAVE_TASKS * cpu.pool.threads() } else { usize::MAX };
+    for first in (0..tasks).step_by(wave) {
+        seat.take_turn();
+        cpu.pool.run(wave.min(tasks - first), |task, _| {
+            let task = first + task;
+            let target = &targets[targets.partition_point(|target| target.tasks.end <= task)];
+            match target.tokens.len() {
+                ..=MAX_STREAM_TOKENS => target.by_streams(cpu, input, task - target.tasks.start),
+                _ => target.by_panel(cpu, input, task - target.tasks.start),
+            }
+        });
+    }
 }
 
 impl Target<'_> {

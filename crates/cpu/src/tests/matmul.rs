@@ -165,6 +165,15 @@ fn a_token_has_the_same_bits_in_any_batch_on_any_threads() {
 }
 
 #[test]
+fn a_product_in_several_waves_has_the_same_bits() {
+    let mut rng = Rng::with_seed(16);
+    let (case, cpu) = (Case::new(&mut rng, WeightType::F32, 2000, 8, None), Cpu::new(1));
+    let input = noise(&mut rng, 600 * 8);
+    let halves = input.chunks(300 * 8).flat_map(|half| case.multiply(&cpu, half));
+    assert!(case.multiply(&cpu, &input) == Vec::from_iter(halves));
+}
+
+#[test]
 fn products_of_different_types_share_an_input_and_take_bias_and_residual() {
     let mut rng = Rng::with_seed(4);
     let first = Case::new(&mut rng, WeightType::Q4K, 40, 256, None);

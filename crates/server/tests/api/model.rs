@@ -10,7 +10,8 @@ use serde_json::{Map, Value, json};
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Format, Generator, SamplingOverrides, TemplateSettings};
 use tokenmill_engine::{
-    Batch, Core, CoreError, DraftSource, Drafting, Engine, EngineOptions, Memory, PAGE_TOKENS, Page, PageKind,
+    Batch, Core, CoreError, DraftSource, Drafting, Engine, EngineOptions, Memory, PAGE_TOKENS,
+    Page, PageKind,
 };
 use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;

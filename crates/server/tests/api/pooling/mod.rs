@@ -14,7 +14,8 @@ use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Generator, SamplingOverrides};
 use tokenmill_cpu::Cpu;
 use tokenmill_engine::{
-    Abilities, Batch, Core, CoreError, Engine, EngineOptions, Memory, Page, PageKind, Pooler, Pooling,
+    Abilities, Batch, Core, CoreError, Engine, EngineOptions, Memory, Page, PageKind, Pooler,
+    Pooling,
 };
 use tokenmill_formats::{Checkpoint, SentenceFiles};
 use tokenmill_model::{CacheType, Context, LoadOptions, Model};
