@@ -1,10 +1,10 @@
 """Starts the real binary on a loopback port and points the official SDK at it.
 
-    cargo build --release
+    cargo test --workspace
     pip install -r tests/clients/requirements.txt
     pytest tests/clients
 
-TOKENMILL_BIN names another binary than target/release/tokenmill.
+TOKENMILL_BIN names another binary than target/debug/tokenmill.
 """
 
 import os
@@ -42,9 +42,9 @@ def model(repository):
 @pytest.fixture(scope="session")
 def command(repository):
     """Serves the model. A test that needs other flags adds them and starts its own server."""
-    binary = Path(os.environ.get("TOKENMILL_BIN", ROOT / "target/release/tokenmill"))
+    binary = Path(os.environ.get("TOKENMILL_BIN", ROOT / "target/debug/tokenmill"))
     if not binary.is_file():
-        pytest.fail(f"{binary} does not exist; run `cargo build --release` or set TOKENMILL_BIN")
+        pytest.fail(f"{binary} does not exist; run `cargo build` or set TOKENMILL_BIN")
     return [binary.resolve(), "serve", repository]
 
 
