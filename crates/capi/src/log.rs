@@ -1,0 +1,76 @@
+//! Log lines go to the caller's callback, or else to standard error.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::ptr;
+use std::sync::{Mutex, PoisonError};
+
+use crate::boundary::c_string;
+
+pub const GGML_LOG_LEVEL_INFO: c_int = 2;
+pub const GGML_LOG_LEVEL_WARN: c_int = 3;
+pub const GGML_LOG_LEVEL_ERROR: c_int = 4;
+
+pub type ggml_log_callback =
+    Option<unsafe extern "C" fn(level: c_int, text: *const c_char, user_data: *mut c_void)>;
+
+/// The callback, and the address of its data.
+static SINK: Mutex<(ggml_log_callback, usize)> = Mutex::new((None, 0));
+
+pub fn error(message: impl Display) {
+    write(GGML_LOG_LEVEL_ERROR, message);
+}
+
+pub fn warn(message: impl Display) {
+    write(GGML_LOG_LEVEL_WARN, message);
+}
+
+pub fn info(message: impl Display) {
+    write(GGML_LOG_LEVEL_INFO, message);
+}
+
+fn write(level: c_int, message: impl Display) {
+    let line = c_string(format!("{message}\n").replace('\0', "\\0"));
+    let (callback, user_data) = sink();
+    // SAFETY: whoever set the callback keeps it and its data alive, and the line outlives the call.
+    unsafe { callback(level, line.as_ptr(), user_data) };
+}
+
+/// A copy, so that a callback may itself call this library.
+fn sink() -> (unsafe extern "C" fn(c_int, *const c_char, *mut c_void), *mut c_void) {
+    let (callback, address) = *SINK.lock().unwrap_or_else(PoisonError::into_inner);
+    (callback.unwrap_or(to_standard_error), ptr::with_exposed_provenance_mut(address))
+}
+
+unsafe extern "C" fn to_standard_error(_: c_int, text: *const c_char, _: *mut c_void) {
+    // SAFETY: a log callback is given a string that ends in a zero.
+    if let Ok(text) = unsafe { crate::boundary::c_str(text, "text") } {
+        // There is nowhere left to report a failure to.
+        let _ = io::stderr().write_all(text.to_bytes());
+    }
+}
+
+/// Sends log lines to `log_callback`, or to standard error if it is null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_log_set(log_callback: ggml_log_callback, user_data: *mut c_void) {
+    *SINK.lock().unwrap_or_else(PoisonError::into_inner) =
+        (log_callback, user_data.expose_provenance());
+}
+
+/// Reads the current log callback and its data.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_log_get(
+    log_callback: *mut ggml_log_callback,
+    user_data: *mut *mut c_void,
+) {
+    let (callback, data) = sink();
+    // SAFETY: each pointer is null or the caller's variable.
+    let outputs = unsafe { (log_callback.as_mut(), user_data.as_mut()) };
+    if let Some(output) = outputs.0 {
+        *output = Some(callback);
+    }
+    if let Some(output) = outputs.1 {
+        *output = data;
+    }
+}
