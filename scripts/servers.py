@@ -1,4 +1,4 @@
-"""Starts tokenmill or llama-server on a loopback port, for the scripts beside this file."""
+"""Starts tokenmill or another server on a loopback port, for the scripts beside this file."""
 
 import contextlib
 import json
@@ -66,9 +66,9 @@ class Server:
             raise ServerError("the server has ended")
         return int(found[1]) * 1024
 
-    def is_healthy(self) -> bool:
+    def is_healthy(self, route: str = "/health") -> bool:
         try:
-            with self.opener.open(f"{self.url}/health", timeout=5):
+            with self.opener.open(self.url + route, timeout=5):
                 return True
         except OSError:
             return False
@@ -80,26 +80,34 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-@contextlib.contextmanager
-def serving(command: Sequence[str | Path], tls: ssl.SSLContext | None = None) -> Iterator[Server]:
+def serving(
+    command: Sequence[str | Path], tls: ssl.SSLContext | None = None, health: str = "/health"
+) -> contextlib.AbstractContextManager[Server]:
     """Runs `command` with `--host` and `--port` added, and waits until it is healthy.
 
     If the command serves HTTPS, `tls` must trust its certificate.
     """
     port = free_port()
+    return listening([*command, "--host", HOST, "--port", str(port)], port, tls, health)
+
+
+@contextlib.contextmanager
+def listening(
+    command: Sequence[str | Path], port: int, tls: ssl.SSLContext | None, health: str
+) -> Iterator[Server]:
+    """Runs a command that already names `port`, and waits until the route `health` answers."""
     # Requests to our own child must not go through a proxy named in the environment.
     opener = urllib.request.build_opener(
         urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
     )
-    arguments = [*command, "--host", HOST, "--port", str(port)]
     with (
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
     ):
         try:
             server = Server(f"{'https' if tls else 'http'}://{HOST}:{port}", process.pid, opener)
             deadline = time.monotonic() + START_SECONDS
-            while not server.is_healthy():
+            while not server.is_healthy(health):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     output = log.read()[-2000:].decode(errors="replace")
