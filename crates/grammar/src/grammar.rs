@@ -18,6 +18,11 @@ pub enum Grammar {
     Choice(Vec<String>),
     /// GBNF if the first rule is defined with `::=`, and otherwise Lark.
     Source(String),
+    /// GBNF that starts at the rule named `root`.
+    Gbnf {
+        source: String,
+        root: String,
+    },
     /// Free text, in which each trigger must go on to be one of the structures.
     StructuralTag {
         structures: Vec<Structure>,
@@ -44,6 +49,7 @@ impl Grammar {
             Self::Regex(pattern) => format!("regex {pattern}"),
             Self::Choice(choices) => format!("choice {choices:?}"),
             Self::Source(source) => format!("source {source}"),
+            Self::Gbnf { source, root } => format!("gbnf {root:?} {source}"),
             Self::StructuralTag { structures, triggers } => {
                 let mut key = format!("tags {triggers:?}");
                 for Structure { begin, schema, end } in structures {
@@ -78,9 +84,10 @@ impl Grammar {
                 format!("start: CHOICE\nCHOICE: {}", quoted.join("|"))
             }
             Self::Source(source) => match source.trim_start_matches('\u{feff}') {
-                source if gbnf::is_gbnf(source) => gbnf::to_lark(source, vocabulary)?,
+                source if gbnf::is_gbnf(source) => gbnf::to_lark(source, "root", vocabulary)?,
                 source => lark::rewrite(source, vocabulary)?,
             },
+            Self::Gbnf { source, root } => gbnf::to_lark(source, root, vocabulary)?,
             Self::StructuralTag { structures, triggers } => {
                 tags::to_lark(structures, triggers, vocabulary)?
             }

@@ -16,6 +16,7 @@ mod matcher;
 mod pattern;
 mod schema;
 mod shape;
+mod stage;
 mod tags;
 mod vocabulary;
 
@@ -25,3 +26,4 @@ pub use grammar::{Grammar, Structure};
 pub use lark::quote;
 pub use matcher::Matcher;
 pub use schema::{Unenforceable, enforceable};
+pub use stage::{GrammarStage, Triggers};

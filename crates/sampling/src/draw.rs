@@ -33,10 +33,15 @@ impl Noise {
         (self.at(token.into()).0 >> 32) as u32
     }
 
+    /// Strictly between 0 and 1.
+    #[inline]
+    pub fn uniform(self, token: u32) -> f64 {
+        (f64::from(self.bits(token)) + 0.5) / TWO_TO_32
+    }
+
     /// Standard Gumbel noise. Small bits give large noise: it is below `-ln(uniform)`.
     pub fn gumbel(self, token: u32) -> f64 {
-        let uniform = (f64::from(self.bits(token)) + 0.5) / TWO_TO_32;
-        -(-(-uniform).ln_1p()).ln()
+        -(-(-self.uniform(token)).ln_1p()).ln()
     }
 }
 

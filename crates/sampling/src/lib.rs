@@ -5,6 +5,8 @@
 //! The stages work on a list of [`Candidates`], but the list starts with only the tokens that could
 //! survive them, so a step costs little more than one pass over the logits.
 //!
+//! For callers that choose the order themselves there are the separate [`stages`].
+//!
 //! Wherever two tokens tie, the lower id goes first.
 
 mod bans;
@@ -18,6 +20,7 @@ mod sampler;
 mod scan;
 mod score;
 mod softmax;
+pub mod stages;
 #[cfg(test)]
 mod tests;
 

@@ -29,11 +29,26 @@ pub(crate) struct Steering {
     limit: f64,
     /// Of the latest draw, among the tokens that were kept.
     surprise: f64,
+    fitted_tokens: usize,
+    /// Without it, the number of logits.
+    vocab_size: Option<usize>,
 }
 
 impl Steering {
     pub fn new(settings: Mirostat) -> Self {
-        Self { settings, limit: 2.0 * f64::from(settings.tau), surprise: settings.tau.into() }
+        let tau = f64::from(settings.tau);
+        Self {
+            settings,
+            limit: 2.0 * tau,
+            surprise: tau,
+            fitted_tokens: FITTED_TOKENS,
+            vocab_size: None,
+        }
+    }
+
+    /// Fits the first version to other numbers of tokens than the usual ones.
+    pub fn fitting(self, fitted_tokens: usize, vocab_size: usize) -> Self {
+        Self { fitted_tokens, vocab_size: Some(vocab_size), ..self }
     }
 
     /// Leaves the tokens within the limit in `list`, and always the best.
@@ -46,9 +61,10 @@ impl Steering {
     ) {
         match self.settings.version {
             MirostatVersion::One => {
-                scan.top(FITTED_TOKENS, list, spare);
+                scan.top(self.fitted_tokens, list, spare);
                 list.sort_unstable_by(candidates::best_first);
-                scan.top(self.zipf_count(list, scale, scan.logits().len()), list, spare);
+                let vocab_size = self.vocab_size.unwrap_or(scan.logits().len());
+                scan.top(self.zipf_count(list, scale, vocab_size), list, spare);
             }
             MirostatVersion::Two => {
                 let least = scale.mass(scan.logits()).ln() - self.limit * std::f64::consts::LN_2;

@@ -34,19 +34,35 @@ impl Penalties {
         }
     }
 
+    /// Undoes one [`Self::accept`].
+    pub fn forget(&mut self, token: u32) {
+        if let Ok(index) = self.seen.binary_search_by_key(&token, |&(token, _)| token) {
+            self.seen[index].1 -= 1;
+            if self.seen[index].1 == 0 {
+                self.seen.remove(index);
+            }
+        }
+    }
+
+    pub fn seen(&self) -> &[(u32, u32)] {
+        &self.seen
+    }
+
     pub fn apply(&self, logits: &mut [f32]) {
         for &(token, count) in &self.seen {
-            let Some(logit) = logits.get_mut(token as usize).filter(|logit| logit.is_finite())
-            else {
-                continue;
-            };
-            let mut value =
-                if *logit > 0.0 { *logit / self.repetition } else { *logit * self.repetition };
-            if count > 0 {
-                value -= self.frequency * count as f32 + self.presence;
+            if let Some(logit) = logits.get_mut(token as usize).filter(|logit| logit.is_finite()) {
+                *logit = self.penalised(*logit, count);
             }
-            // An extreme penalty must neither mask a token nor look like a broken model.
-            *logit = value.clamp(f32::MIN, f32::MAX);
         }
+    }
+
+    #[inline]
+    pub fn penalised(&self, logit: f32, count: u32) -> f32 {
+        let mut value = if logit > 0.0 { logit / self.repetition } else { logit * self.repetition };
+        if count > 0 {
+            value -= self.frequency * count as f32 + self.presence;
+        }
+        // An extreme penalty must neither mask a token nor look like a broken model.
+        value.clamp(f32::MIN, f32::MAX)
     }
 }

@@ -48,8 +48,8 @@ struct Tree {
     root: Id,
 }
 
-pub fn to_lark(source: &str, vocabulary: &Vocabulary) -> Result<String> {
-    let mut tree = parser::parse(source, vocabulary)?;
+pub fn to_lark(source: &str, root: &str, vocabulary: &Vocabulary) -> Result<String> {
+    let mut tree = parser::parse(source, root, vocabulary)?;
     let analysis = analysis::analyse(&mut tree)?;
     let is_terminal = terminals::choose(&tree, &analysis);
     Ok(emit::lark(&tree, &analysis, &is_terminal))

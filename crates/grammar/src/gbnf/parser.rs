@@ -16,7 +16,7 @@ pub fn is_gbnf(source: &str) -> bool {
     starts_rule(skip_space(source))
 }
 
-pub fn parse(source: &str, vocabulary: &Vocabulary) -> Result<Tree> {
+pub fn parse(source: &str, root: &str, vocabulary: &Vocabulary) -> Result<Tree> {
     let mut parser = Parser {
         source,
         rest: skip_space(source),
@@ -33,8 +33,10 @@ pub fn parse(source: &str, vocabulary: &Vocabulary) -> Result<Tree> {
         let problem = format!("the rule `{name}` is not defined");
         return Err(GrammarError::syntax(source, rule.first_use, problem));
     }
-    let root =
-        parser.rules.get("root").ok_or_else(|| GrammarError::invalid("it has no `root` rule"))?;
+    let root = parser
+        .rules
+        .get(root)
+        .ok_or_else(|| GrammarError::invalid(format_args!("it has no `{root}` rule")))?;
     Ok(Tree { root: root.node, nodes: parser.nodes })
 }
 
