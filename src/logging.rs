@@ -2,12 +2,14 @@
 
 use std::io;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 static CHOSEN: OnceLock<(LogFormat, Level)> = OnceLock::new();
+static OWNS_TERMINAL: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -23,6 +25,15 @@ pub enum LogLevel {
     Info,
     Debug,
     Trace,
+}
+
+/// The command calls this first. A program that uses the library keeps its terminal to itself.
+pub fn claim_terminal() {
+    OWNS_TERMINAL.store(true, Ordering::Relaxed);
+}
+
+pub fn owns_terminal() -> bool {
+    OWNS_TERMINAL.load(Ordering::Relaxed)
 }
 
 /// Call this or [`start_for_command`], once.
@@ -60,11 +71,13 @@ fn start_with(format: LogFormat, level: Option<LogLevel>, usual: Targets) {
     CHOSEN.get_or_init(|| (format, level));
 }
 
-/// Takes a message that must not be printed as plain text: one below the level, or any for JSON.
+/// Takes a message that must not be printed as plain text: one below the level, or any for JSON or
+/// from the library.
 pub fn takes(level: Level, message: &str) -> bool {
-    let Some(&(format, least)) = CHOSEN.get() else { return false };
-    if format == LogFormat::Text {
-        return level > least;
+    match CHOSEN.get() {
+        None if owns_terminal() => return false,
+        Some(&(LogFormat::Text, least)) => return level > least,
+        _ => {}
     }
     match level {
         Level::ERROR => tracing::error!("{message}"),

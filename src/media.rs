@@ -23,7 +23,7 @@ use crate::terminal::warn;
 pub struct MediaArgs {
     /// The image or audio encoder of a GGUF model: a file, or org/repo:FILE.gguf
     #[arg(long, value_name = "FILE")]
-    mmproj: Option<String>,
+    pub mmproj: Option<String>,
     /// Load no image or audio encoder
     #[arg(long, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]

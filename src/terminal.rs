@@ -72,6 +72,9 @@ impl tokenmill_hub::Progress for Downloads {
         }
         let verb = if done == 0 { "Downloading" } else { "Resuming" };
         note(format_args!("{verb} {file} ({})", HumanBytes(total)));
+        if !logging::owns_terminal() {
+            return;
+        }
         let style =
             ProgressStyle::with_template("{wide_bar} {bytes} at {bytes_per_sec}, {eta} left")
                 .expect("the template is valid");

@@ -15,9 +15,6 @@ use crate::config::RequestDefaults;
 use crate::load::{Extras, Files, LoadArgs, MODEL_HELP, Processor, Quant, at_least_one};
 use crate::terminal::note;
 
-/// The window bounds what waits, so the engine need never turn a row away.
-const MAX_WAITING: usize = 1 << 30;
-
 #[derive(clap::Args)]
 pub struct ModelArgs {
     #[arg(help = MODEL_HELP)]
@@ -84,7 +81,9 @@ impl ModelArgs {
         let mut loaded = files.load(&Processor::new(self.load.threads), None)?;
         loaded.name = self.alias.clone().unwrap_or(loaded.name);
         self.extras.adapters.check_names(&[&loaded.name])?;
-        (loaded.engine.max_running, loaded.engine.max_waiting) = (self.max_running, MAX_WAITING);
+        loaded.engine.max_running = self.max_running;
+        // The window bounds what waits, so the engine need never turn a row away.
+        loaded.accept_any_queue();
         loaded.sampling = self.defaults.sampling().or(loaded.sampling);
         // A larger cache would go on filling with finished rows for as long as the file lasts.
         let budget = &mut loaded.budget;

@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use tokenmill_model::{Footprint, PAGE_TOKENS};
 
 /// Assumed where the system does not say how much memory is free.
-const UNKNOWN_MEMORY: u64 = 4 << 30;
+pub const UNKNOWN_MEMORY: u64 = 4 << 30;
 /// However many models are listed, a default cache is no less than this part of half the memory.
 const MAX_SHARES: usize = 4;
 /// An encoder's pages take no memory, so it gets more than its running inputs can ever use.

@@ -16,7 +16,7 @@ use crate::terminal::warn;
 
 pub const MODEL_HELP: &str = "A GGUF file, a safetensors folder, org/repo or org/repo:Q4_K_M";
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Loading")]
 pub struct LoadArgs {
     /// Threads for the kernels [default: the physical cores that the process may use]
@@ -51,7 +51,7 @@ pub struct Extras {
     #[command(flatten)]
     pub adapters: AdapterArgs,
     #[command(flatten)]
-    pub(super) media: MediaArgs,
+    pub media: MediaArgs,
     /// Whether `draft` was set for several models at once. If so, one that it cannot help skips it.
     #[arg(skip)]
     pub shares_draft: bool,
@@ -88,8 +88,9 @@ impl Extras {
     }
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(super) enum CacheFormat {
+    #[default]
     F16,
     Int8,
 }

@@ -24,11 +24,16 @@ use crate::terminal::{note, warn};
 /// The threads that run the kernels.
 pub struct Processor {
     cpu: Cpu,
-    threads: usize,
+    pub threads: usize,
 }
 
 impl Processor {
     pub fn new(requested: Option<usize>) -> Self {
+        let threads = Self::threads_for(requested);
+        Self { cpu: Cpu::new(threads), threads }
+    }
+
+    pub fn threads_for(requested: Option<usize>) -> usize {
         // Threads that cannot all run at once wait for each other, and are many times slower.
         let most = tokenmill_platform::max_threads();
         let threads = requested.unwrap_or_else(tokenmill_platform::default_threads);
@@ -37,7 +42,7 @@ impl Processor {
                 "--threads {threads} is lowered to {most}, the CPUs that this process may use"
             ));
         }
-        Self { cpu: Cpu::new(threads.min(most)), threads: threads.min(most) }
+        threads.min(most)
     }
 }
 

@@ -1,4 +1,4 @@
-//! From a model's name to a running engine, for every command.
+//! From a model's name to a running engine, for every command and the library.
 
 mod args;
 mod files;
@@ -127,6 +127,11 @@ impl Loaded {
 
     pub fn has_chat_template(&self) -> bool {
         self.template.is_some()
+    }
+
+    /// For callers that bound what waits by themselves.
+    pub fn accept_any_queue(&mut self) {
+        self.engine.max_waiting = 1 << 30;
     }
 
     pub fn start(self) -> Result<Generator> {
