@@ -7,6 +7,7 @@
 mod added;
 mod classes;
 mod error;
+mod export;
 mod folder;
 mod frame;
 mod gguf;

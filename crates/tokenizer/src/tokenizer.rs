@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use tokenmill_formats::Checkpoint;
+use tokenmill_formats::{Checkpoint, Folder, Metadata};
 
 use crate::error::{Result, TokenizerError, catch_panic};
 use crate::frame::{Framed, Framing, Side};
@@ -8,7 +8,7 @@ use crate::infill::{self, InfillTokens};
 use crate::length_bound::LengthBound;
 use crate::pipeline::{Pipeline, Position, Steps};
 use crate::spelling::Spelling;
-use crate::{folder, gguf, json};
+use crate::{export, folder, gguf, json};
 
 /// The longest text that is tokenized: about two million tokens of prose.
 pub const MAX_TEXT_BYTES: usize = 8 << 20;
@@ -49,6 +49,13 @@ impl Tokenizer {
             Checkpoint::Gguf(file) => gguf::describe(file.metadata())?,
             Checkpoint::Folder(files) => folder::describe(files)?,
         })
+    }
+
+    /// A folder's tokenizer, and its vocabulary under the keys that GGUF has for one.
+    pub fn with_metadata(folder: &Folder) -> Result<(Self, Metadata)> {
+        let description = folder::describe(folder)?;
+        let metadata = export::metadata(&description);
+        Ok((Self::new(description)?, metadata))
     }
 
     /// Reads a `tokenizer.json` alone, which names no BOS, EOS or end tokens.
@@ -112,6 +119,12 @@ impl Tokenizer {
             let candidate = trusted.partition_point(|range| range.end < found.end);
             trusted.get(candidate).is_some_and(|range| range.start <= found.start)
         })
+    }
+
+    /// Tokenizes `text` and adds nothing. The text of a control token becomes its id only if
+    /// `allows` accepts that text.
+    pub fn encode_allowing(&self, text: &str, allows: impl Fn(&str) -> bool) -> Result<Vec<u32>> {
+        self.run(text, Position::Start, |found| text.get(found).is_some_and(&allows))
     }
 
     /// Tokenizes a piece from the middle of a text, such as a word to ban: it gets no BOS and no

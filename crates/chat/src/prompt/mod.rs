@@ -25,5 +25,6 @@ pub use error::PromptError;
 pub use infill::fill_in_the_middle;
 pub use media::Media;
 pub use rendered::{EncodedPrompt, RenderedPrompt};
+pub use sources::Sources as TemplateSources;
 pub use template::ChatTemplate;
 pub use tokenmill_media::Modality;

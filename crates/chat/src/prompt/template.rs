@@ -46,6 +46,15 @@ impl ChatTemplate {
         Ok(Self { source: source.into(), default, tool_use: None, stops: &[] })
     }
 
+    /// For a caller that wants text alone. `globals` are `bos_token` and the like.
+    pub fn without_tokenizer(
+        source: &str,
+        globals: Vec<(String, String)>,
+    ) -> Result<Self, PromptError> {
+        let default = Template::with_tokens(source, globals, &[])?;
+        Ok(Self { source: source.into(), default, tool_use: None, stops: &[] })
+    }
+
     /// A template that came with a request. Like any other it may write control tokens.
     pub fn from_request(source: &str, tokenizer: &Tokenizer) -> Result<Self, PromptError> {
         check_length(source, MAX_REQUEST_SOURCE_BYTES)?;
@@ -115,13 +124,21 @@ struct Template {
 
 impl Template {
     fn new(source: &str, tokenizer: &Tokenizer) -> Result<Self, PromptError> {
+        let named = tokenizer.named_tokens();
+        let globals = named.map(|(name, id)| (name.into(), spell(tokenizer, id))).collect();
+        Self::with_tokens(source, globals, tokenizer.control_markers())
+    }
+
+    fn with_tokens(
+        source: &str,
+        globals: Vec<(String, String)>,
+        control_markers: &[String],
+    ) -> Result<Self, PromptError> {
         check_length(source, MAX_SOURCE_BYTES)?;
         let source = Source::parse(source)?;
-        let named = tokenizer.named_tokens();
-        let globals: Vec<_> = named.map(|(name, id)| (name.into(), spell(tokenizer, id))).collect();
         let texts: Vec<_> =
             source.texts().chain(globals.iter().map(|(_, text)| text.as_str())).collect();
-        let markers = Markers::new(tokenizer.control_markers(), &texts)?;
+        let markers = Markers::new(control_markers, &texts)?;
         let developer_role = if texts.contains(&"developer") { "developer" } else { "system" };
         let (habits, needs_parts) = (OnceLock::new(), OnceLock::new());
         let template = Self { source, globals, markers, developer_role, habits, needs_parts };

@@ -45,6 +45,11 @@ impl Metadata {
         self.0.get(key)
     }
 
+    /// Sets or replaces a value in memory. The file is not written.
+    pub fn insert(&mut self, key: impl Into<String>, value: Value) {
+        self.0.insert(key.into(), value);
+    }
+
     /// Every entry, sorted by key.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value))

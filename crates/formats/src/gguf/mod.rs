@@ -28,6 +28,16 @@ impl Gguf {
         &self.metadata
     }
 
+    pub fn metadata_mut(&mut self) -> &mut Metadata {
+        &mut self.metadata
+    }
+
+    /// Opens a model from all its parts in order, whatever their names.
+    pub fn open_parts(first: &Path, others: &[&Path]) -> Result<Self> {
+        let count = others.len() as u64 + 1;
+        Self::join(first, others.iter().map(|&path| path.to_owned()), count)
+    }
+
     /// Opens a whole model from any of its parts.
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let mut catalog = Catalog::default();
@@ -41,16 +51,17 @@ impl Gguf {
             let problem = format!("this is {part}, so its name must end in `{ending}`");
             return Err(FormatError::invalid(path, problem));
         };
-        Self::open_split(&name)
+        let others = (2..=part.count).map(|number| name.sibling(number));
+        Self::join(&name.sibling(1), others, part.count)
     }
 
-    fn open_split(name: &SplitName) -> Result<Self> {
+    fn join(first: &Path, others: impl Iterator<Item = PathBuf>, count: u64) -> Result<Self> {
         let mut catalog = Catalog::default();
-        let metadata = add_sibling(&mut catalog, name, 1)?;
-        for number in 2..=name.part.count {
-            add_sibling(&mut catalog, name, number)?;
+        let metadata = add_expected(&mut catalog, first, Part { number: 1, count })?;
+        for (number, path) in (2..).zip(others) {
+            add_expected(&mut catalog, &path, Part { number, count })?;
         }
-        let invalid = |problem| FormatError::invalid(&name.sibling(1), problem);
+        let invalid = |problem| FormatError::invalid(first, problem);
         let found = catalog.names().len() as u64;
         match metadata.uint("split.tensors.count").map_err(|error| invalid(error.to_string()))? {
             Some(stated) if stated != found => Err(invalid(format!(
@@ -75,16 +86,14 @@ fn add_part(catalog: &mut Catalog, path: &Path) -> Result<(Metadata, Part)> {
     Ok((metadata, part))
 }
 
-fn add_sibling(catalog: &mut Catalog, name: &SplitName, number: u64) -> Result<Metadata> {
-    let path = name.sibling(number);
-    let expected = Part { number, ..name.part };
+fn add_expected(catalog: &mut Catalog, path: &Path, expected: Part) -> Result<Metadata> {
     if !path.exists() {
-        return Err(FormatError::invalid(&path, format!("{expected} of the model is missing")));
+        return Err(FormatError::invalid(path, format!("{expected} of the model is missing")));
     }
-    let (metadata, found) = add_part(catalog, &path)?;
+    let (metadata, found) = add_part(catalog, path)?;
     if found != expected {
         let problem = format!("this should be {expected}, but its header says {found}");
-        return Err(FormatError::invalid(&path, problem));
+        return Err(FormatError::invalid(path, problem));
     }
     Ok(metadata)
 }

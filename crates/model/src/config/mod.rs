@@ -3,7 +3,7 @@
 mod unread;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 use tokenmill_backend::Activation;
@@ -29,6 +29,7 @@ pub(crate) struct Config<'a> {
     architecture: &'a str,
     defaults: &'a Value,
     asked: Option<&'a RefCell<HashSet<String>>>,
+    found: Option<&'a RefCell<HashMap<&'static str, Value>>>,
 }
 
 impl<'a> Config<'a> {
@@ -45,12 +46,17 @@ impl<'a> Config<'a> {
 
     /// The settings of a further checkpoint that belongs to a model.
     pub fn of_module(checkpoint: &'a Checkpoint) -> Self {
-        Self { checkpoint, architecture: "", defaults: &Value::Null, asked: None }
+        Self { checkpoint, architecture: "", defaults: &Value::Null, asked: None, found: None }
     }
 
     /// Notes the whole name of each setting that is looked up, for [`Self::judge_unread`].
     pub fn recording(self, asked: &'a RefCell<HashSet<String>>) -> Self {
         Self { asked: Some(asked), ..self }
+    }
+
+    /// Notes the value or default of each setting that is read, by its name in GGUF.
+    pub fn noting(self, found: &'a RefCell<HashMap<&'static str, Value>>) -> Self {
+        Self { found: Some(found), ..self }
     }
 
     fn record(&self, keys: impl IntoIterator<Item = String>) {
@@ -187,7 +193,11 @@ impl<'a> Config<'a> {
 
     /// For a setting that takes several forms.
     pub fn value(&self, names: Names) -> Option<Value> {
-        self.find(names).1.filter(|value| !value.is_null())
+        let value = self.find(names).1.filter(|value| !value.is_null())?;
+        if let Some(found) = self.found {
+            found.borrow_mut().entry(names[1]).or_insert_with(|| value.clone());
+        }
+        Some(value)
     }
 
     /// A setting's whole name, and its value or default.

@@ -14,14 +14,14 @@ use crate::spelling::Spelling;
 use crate::tokenizer::{Description, MAX_VOCABULARY};
 use patterns::Rules;
 
-const MODEL: &str = "tokenizer.ggml.model";
-const TOKENS: &str = "tokenizer.ggml.tokens";
-const TYPES: &str = "tokenizer.ggml.token_type";
-const SCORES: &str = "tokenizer.ggml.scores";
+pub const MODEL: &str = "tokenizer.ggml.model";
+pub const TOKENS: &str = "tokenizer.ggml.tokens";
+pub const TYPES: &str = "tokenizer.ggml.token_type";
+pub const SCORES: &str = "tokenizer.ggml.scores";
 const MERGES: &str = "tokenizer.ggml.merges";
 
 /// A token's name in templates, and its name in GGUF (which does spell "seperator" so).
-const ROLES: [(&str, &str); 7] = [
+pub const ROLES: [(&str, &str); 7] = [
     ("bos_token", "bos"),
     ("eos_token", "eos"),
     ("unk_token", "unknown"),
