@@ -12,7 +12,17 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 mod boundary;
+mod chat;
+pub mod constants;
+mod context;
 mod device;
 mod log;
+mod memory;
 mod model;
+mod names;
+mod out_of_scope;
+mod sampler;
+mod state;
+mod system;
+mod unused_params;
 mod vocab;

@@ -1,28 +1,69 @@
 //! A model's handle: its weights, vocabulary and metadata.
 
+mod facts;
+mod getters;
+mod load;
+mod metadata;
+mod params;
+
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::Model;
 
+use crate::boundary::{guard, object};
+use crate::chat::EndText;
 use crate::vocab::llama_vocab;
+use facts::Facts;
+pub use metadata::MetadataText;
+pub use params::{llama_model_kv_override, llama_model_params};
 
 /// A loaded model. Threads may share it.
 pub struct llama_model {
-    /// `None` if only the vocabulary was asked for.
-    weights: Option<Arc<Model>>,
-    checkpoint: Option<Arc<Checkpoint>>,
+    /// `None` with `vocab_only` or `no_alloc`.
+    loaded: Option<Loaded>,
     pub vocab: llama_vocab,
+    pub load_time: Duration,
+    metadata: MetadataText,
+    facts: Facts,
+    _end_text: Option<Arc<EndText>>,
+}
+
+struct Loaded {
+    weights: Arc<Model>,
+    checkpoint: Arc<Checkpoint>,
+    identity: [u8; 32],
 }
 
 impl llama_model {
+    fn loaded(&self) -> Result<&Loaded> {
+        self.loaded.as_ref().context("the model was loaded without its weights")
+    }
+
     pub fn weights(&self) -> Result<&Arc<Model>> {
-        self.weights.as_ref().context("the model was loaded without its weights")
+        Ok(&self.loaded()?.weights)
     }
 
     /// The files that the weights came from.
     pub fn checkpoint(&self) -> Result<&Arc<Checkpoint>> {
-        self.checkpoint.as_ref().context("the model was loaded without its weights")
+        Ok(&self.loaded()?.checkpoint)
     }
+
+    /// How a saved state names this model.
+    pub fn identity(&self) -> Result<&[u8; 32]> {
+        Ok(&self.loaded()?.identity)
+    }
+}
+
+/// Runs the body of an exported function on its model.
+pub unsafe fn with_model<T>(
+    function: &str,
+    model: *const llama_model,
+    failure: T,
+    body: impl FnOnce(&llama_model) -> Result<T>,
+) -> T {
+    // SAFETY: the caller passes null or a live model.
+    guard(function, failure, || body(unsafe { object(model, "model") }?))
 }
