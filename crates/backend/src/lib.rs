@@ -72,6 +72,9 @@ pub enum Activation {
 ///
 /// On a CPU each output row has the same bits whatever rows accompany it.
 pub trait Executor: Send {
+    /// Has later operations use at most so many of the back end's threads. No bit depends on it.
+    fn limit_threads(&mut self, _threads: usize) {}
+
     fn buffer(&mut self) -> Buffer;
 
     /// One layer's keys and values. A page takes up memory once it is written.
@@ -91,6 +94,13 @@ pub trait Executor: Send {
     fn read_page(&mut self, cache: &Cache, page: Page, out: &mut [u8]);
 
     fn write_page(&mut self, cache: &mut Cache, page: Page, bytes: &[u8]);
+
+    /// Copies out a page's first `rows` slots, or a state with so many revocable rows, in the form
+    /// of [`CacheShape::saved_bytes`] or [`StateShape::saved_bytes`].
+    fn export_rows(&mut self, cache: &Cache, page: Page, rows: usize, out: &mut [u8]);
+
+    /// Fills a page with what any back end's [`Self::export_rows`] gave.
+    fn import_rows(&mut self, cache: &mut Cache, page: Page, rows: usize, bytes: &[u8]);
 
     /// Looks up one row of `table` per token.
     fn embed(&mut self, table: &Matrix, tokens: &[u32], out: &mut Buffer);

@@ -20,7 +20,7 @@ use crate::rowwise::Norm;
 use crate::slots::Slots;
 use crate::turns::Seat;
 use crate::within::{Heads, Within};
-use crate::{Cpu, history, rowwise};
+use crate::{Cpu, history, portable, rowwise};
 
 pub(crate) struct CpuExecutor {
     cpu: Cpu,
@@ -57,11 +57,25 @@ impl CpuExecutor {
 /// What a [`Cache`] holds.
 enum Store {
     Pages(PagedCache),
-    States(Slots),
+    States(Slots, StateShape),
+}
+
+impl Store {
+    fn slots(&self) -> &Slots {
+        let (Self::Pages(PagedCache { pages: slots, .. }) | Self::States(slots, _)) = self;
+        slots
+    }
+
+    fn pieces(&self, rows: usize) -> portable::Pieces {
+        match self {
+            Self::Pages(cache) => portable::page_pieces(cache.shape, cache.cache_type, rows),
+            Self::States(_, shape) => portable::state_pieces(*shape, rows),
+        }
+    }
 }
 
 fn slots(cache: &mut Cache) -> &mut Slots {
-    let (Store::Pages(PagedCache { pages: slots, .. }) | Store::States(slots)) = cache.get_mut();
+    let (Store::Pages(PagedCache { pages: slots, .. }) | Store::States(slots, _)) = cache.get_mut();
     slots
 }
 
@@ -74,6 +88,10 @@ fn shaped(buffer: &mut Buffer, count: usize, width: usize) -> &mut Rows {
 }
 
 impl Executor for CpuExecutor {
+    fn limit_threads(&mut self, threads: usize) {
+        self.cpu.pool.limit(threads);
+    }
+
     fn buffer(&mut self) -> Buffer {
         Buffer::new(Rows::default())
     }
@@ -88,7 +106,7 @@ impl Executor for CpuExecutor {
     }
 
     fn states(&mut self, shape: StateShape, slots: usize) -> Result<Cache, BackendError> {
-        Slots::new(shape.bytes(), slots).map(Store::States).map(Cache::new)
+        Slots::new(shape.bytes(), slots).map(|slots| Cache::new(Store::States(slots, shape)))
     }
 
     fn copy_page(&mut self, cache: &mut Cache, from: Page, to: Page) {
@@ -96,12 +114,21 @@ impl Executor for CpuExecutor {
     }
 
     fn read_page(&mut self, cache: &Cache, page: Page, out: &mut [u8]) {
-        let (Store::Pages(PagedCache { pages: slots, .. }) | Store::States(slots)) = cache.get();
-        out.copy_from_slice(slots.get(page));
+        out.copy_from_slice(cache.get::<Store>().slots().get(page));
     }
 
     fn write_page(&mut self, cache: &mut Cache, page: Page, bytes: &[u8]) {
         slots(cache).get_mut(page).copy_from_slice(bytes);
+    }
+
+    fn export_rows(&mut self, cache: &Cache, page: Page, rows: usize, out: &mut [u8]) {
+        let store: &Store = cache.get();
+        portable::gather(&store.pieces(rows), store.slots().get(page), out);
+    }
+
+    fn import_rows(&mut self, cache: &mut Cache, page: Page, rows: usize, bytes: &[u8]) {
+        let pieces = cache.get::<Store>().pieces(rows);
+        portable::scatter(&pieces, bytes, slots(cache).get_mut(page));
     }
 
     fn embed(&mut self, table: &Matrix, tokens: &[u32], out: &mut Buffer) {

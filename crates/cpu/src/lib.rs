@@ -16,6 +16,7 @@ mod layout;
 mod matmul;
 mod matrix;
 mod pool;
+mod portable;
 mod region;
 mod rows;
 mod rowwise;
@@ -44,7 +45,7 @@ const REVISION: u32 = 3;
 /// The processor as a back end. Clones share their threads.
 #[derive(Clone)]
 pub struct Cpu {
-    pool: Arc<Pool>,
+    pool: Pool,
     turns: Arc<Turns>,
     kernels: &'static dyn Kernels,
 }
@@ -52,8 +53,7 @@ pub struct Cpu {
 impl Cpu {
     /// Uses the best instructions that this processor has. The calling thread is one of `threads`.
     pub fn new(threads: usize) -> Self {
-        let pool = Arc::new(Pool::new(threads));
-        Self { pool, turns: Arc::default(), kernels: kernels::available()[0] }
+        Self { pool: Pool::new(threads), turns: Arc::default(), kernels: kernels::available()[0] }
     }
 
     /// Uses the plain reference loops, which are slow and run anywhere.

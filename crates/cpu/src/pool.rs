@@ -31,6 +31,8 @@ struct Share {
 struct Board {
     /// Odd while workers may join the current job.
     round: AtomicUsize,
+    /// How many threads the current job is for.
+    invited: AtomicUsize,
     /// Workers that may be looking at `task`.
     joined: AtomicUsize,
     task: UnsafeCell<&'static Task<'static>>,
@@ -44,7 +46,15 @@ struct Board {
 // read only by workers that joined an odd round.
 unsafe impl Sync for Board {}
 
+/// Clones share their threads.
+#[derive(Clone)]
 pub(crate) struct Pool {
+    crew: Arc<Crew>,
+    /// How many of them this clone uses, the calling one included.
+    threads: usize,
+}
+
+struct Crew {
     board: Arc<Board>,
     workers: Vec<JoinHandle<()>>,
     /// Contexts that share the pool take turns.
@@ -55,6 +65,7 @@ impl Pool {
     pub fn new(threads: usize) -> Self {
         let board = Arc::new(Board {
             round: AtomicUsize::new(0),
+            invited: AtomicUsize::new(0),
             joined: AtomicUsize::new(0),
             task: UnsafeCell::new(&|_, _| ()),
             shares: (0..threads.max(1)).map(|_| Share::default()).collect(),
@@ -68,24 +79,30 @@ impl Pool {
             let builder = thread::Builder::new().name(format!("kernels-{thread}"));
             builder.spawn(move || board.serve(thread)).ok()
         };
-        let workers = (1..threads).map_while(spawn).collect();
-        Self { board, workers, turn: Mutex::new(()) }
+        let workers = Vec::from_iter((1..threads).map_while(spawn));
+        let threads = workers.len() + 1;
+        Self { crew: Arc::new(Crew { board, workers, turn: Mutex::new(()) }), threads }
+    }
+
+    /// Uses `threads` from now on, or all if there are fewer. The others go to sleep.
+    pub fn limit(&mut self, threads: usize) {
+        self.threads = threads.clamp(1, self.crew.workers.len() + 1);
     }
 
     pub fn threads(&self) -> usize {
-        self.workers.len() + 1
+        self.threads
     }
 
     /// Runs tasks `0..count`. Each thread starts on a run of neighbouring tasks and then helps the
     /// others, so nobody waits for a thread that has lost its core between tasks.
     pub fn run(&self, count: usize, task: impl Fn(usize, usize) + Sync) {
-        if count <= 1 || self.workers.is_empty() {
+        if count <= 1 || self.threads == 1 {
             return (0..count).for_each(|index| task(index, 0));
         }
-        let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let board = &*self.board;
-        let shares = board.shares.len();
-        for (index, share) in board.shares.iter().enumerate() {
+        let turn = self.crew.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let (board, shares) = (&*self.crew.board, self.threads);
+        board.invited.store(shares, Relaxed);
+        for (index, share) in board.shares[..shares].iter().enumerate() {
             share.next.store((count * index).div_ceil(shares), Relaxed);
             share.end.store((count * (index + 1)).div_ceil(shares), Relaxed);
         }
@@ -94,7 +111,7 @@ impl Pool {
         unsafe { *board.task.get() = std::mem::transmute::<&Task<'_>, &Task<'static>>(&task) };
         board.round.fetch_add(1, SeqCst);
         if board.sleepers.load(SeqCst) > 0 {
-            self.workers.iter().for_each(|worker| worker.thread().unpark());
+            self.crew.workers[..shares - 1].iter().for_each(|worker| worker.thread().unpark());
         }
         board.work(0, &task);
         board.round.fetch_add(1, SeqCst);
@@ -124,7 +141,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for Crew {
     fn drop(&mut self) {
         self.board.stop.store(true, SeqCst);
         for worker in self.workers.drain(..) {
@@ -138,7 +155,7 @@ impl Drop for Pool {
 impl Board {
     fn serve(&self, thread: usize) {
         let mut seen = 0;
-        while let Some(round) = self.next_round(seen) {
+        while let Some(round) = self.next_round(thread, seen) {
             self.joined.fetch_add(1, SeqCst);
             if self.round.load(SeqCst) == round {
                 // SAFETY: this worker joined while the round was open, so its caller is waiting.
@@ -149,9 +166,10 @@ impl Board {
         }
     }
 
-    fn next_round(&self, seen: usize) -> Option<usize> {
-        let open =
-            || Some(self.round.load(SeqCst)).filter(|&round| round % 2 == 1 && round != seen);
+    fn next_round(&self, thread: usize, seen: usize) -> Option<usize> {
+        let is_new = |&round: &usize| round % 2 == 1 && round != seen;
+        let is_invited = |_: &usize| thread < self.invited.load(Relaxed);
+        let open = || Some(self.round.load(SeqCst)).filter(is_new).filter(is_invited);
         let (mut spins, mut since) = (0, None);
         while !self.stop.load(Relaxed) {
             if let Some(round) = open() {
@@ -172,7 +190,8 @@ impl Board {
 
     fn work(&self, thread: usize, task: &Task<'_>) {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for share in self.shares[thread..].iter().chain(&self.shares[..thread]) {
+            let (before, after) = self.shares[..self.invited.load(Relaxed)].split_at(thread);
+            for share in after.iter().chain(before) {
                 let end = share.end.load(Relaxed);
                 while share.next.load(Relaxed) < end {
                     let index = share.next.fetch_add(1, Relaxed);

@@ -59,6 +59,7 @@ pub struct Model {
     pub(crate) unknown_settings: Vec<String>,
     embedding: Option<Readout>,
     scores: Option<Readout>,
+    stacked: usize,
     info: ModelInfo,
 }
 
@@ -97,6 +98,7 @@ impl Model {
         let files = sentence_files.unwrap_or_default();
         let embedding = Readout::embedding(config, weights, hidden_size, &files, usual)?;
         let tally = tally.into_inner();
+        let stacked = stacked_layers(config)?.min(architecture.max_stacked());
 
         // Older checkpoints store RoPE's frequencies, which follow from the settings.
         let is_unused = |name: &&str| !tally.used.contains(*name) && !name.ends_with(".inv_freq");
@@ -130,6 +132,7 @@ impl Model {
             unknown_settings,
             embedding,
             scores,
+            stacked,
             info,
         })
     }
@@ -144,6 +147,26 @@ impl Model {
         &self.info
     }
 
+    /// The width of the rows that its own tower gives.
+    pub fn input_size(&self) -> usize {
+        self.info.hidden_size * (1 + self.stacked)
+    }
+
+    /// Whether a position's three axes may differ (M-RoPE).
+    pub fn has_axes(&self) -> bool {
+        self.architecture.has_axes()
+    }
+
+    /// Whether a next-token (MTP) head was loaded.
+    pub fn has_head(&self) -> bool {
+        self.options.next_token_head
+    }
+
+    /// How its files say to pool an embedding. Empty if they do not say.
+    pub fn stated_pooling(&self) -> &[PoolingMode] {
+        self.embedding.as_ref().filter(|it| it.is_stated).map_or(&[], |it| &it.modes)
+    }
+
     pub fn footprint(&self, cache_type: CacheType) -> Footprint {
         Footprint::of(&self.architecture.caches(), cache_type)
     }
@@ -154,6 +177,13 @@ impl Model {
             Head::Scores => self.scores.as_ref(),
         }
     }
+}
+
+/// After how many layers the model's tower has something to add.
+fn stacked_layers(config: Config) -> Result<usize, LoadError> {
+    let listed = config.value(["vision_config.deepstack_visual_indexes", ""]);
+    let counted = config.token(["", "n_deepstack_layers"])?.unwrap_or(0) as usize;
+    Ok(listed.and_then(|layers| layers.as_array().map(Vec::len)).unwrap_or(counted))
 }
 
 /// A chat model's tokenizer often states a limit that nothing observes, so it is left out.

@@ -29,7 +29,9 @@ enum Rows {
 
 pub(crate) struct Readout {
     rows: Rows,
-    modes: Vec<PoolingMode>,
+    pub modes: Vec<PoolingMode>,
+    /// Whether the model's files call for it.
+    pub is_stated: bool,
     stages: Vec<Stage>,
     /// The length of the result.
     pub size: usize,
@@ -70,7 +72,7 @@ impl Readout {
         };
         let size = weights.rows(output)?;
         stages.push(Stage::Dense(Linear::load(weights, output, [size, hidden], None)?, None));
-        Ok(Some(Self { rows, modes: vec![PoolingMode::Last], stages, size }))
+        Ok(Some(Self { rows, modes: vec![PoolingMode::Last], is_stated: true, stages, size }))
     }
 
     /// As the model's files say, and otherwise in the `usual` mode, if there is one.
@@ -82,9 +84,12 @@ impl Readout {
         usual: Option<PoolingMode>,
     ) -> Result<Option<Self>, LoadError> {
         let mut modes = files.pooling.clone();
+        let mut is_stated = true;
         if modes.is_empty() {
             let Some(usual) = usual else { return Ok(None) };
-            modes.push(match config.token(GGUF_POOLING)? {
+            let stated = config.token(GGUF_POOLING)?;
+            is_stated = stated.is_some_and(|number| number > 0);
+            modes.push(match stated {
                 None => usual,
                 Some(1) => PoolingMode::Mean,
                 Some(2) => PoolingMode::First,
@@ -110,7 +115,7 @@ impl Readout {
             stages.push(stage);
         }
         let rows = if files.skips_prompt { Rows::AfterPrompt } else { Rows::All };
-        Ok(Some(Self { rows, modes, stages, size }))
+        Ok(Some(Self { rows, modes, is_stated, stages, size }))
     }
 
     pub fn pooler(&self, head: Head, hidden: usize, tokens: &[u32], prompt: usize) -> Pooler {

@@ -1,4 +1,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::pool::Pool;
@@ -26,4 +28,23 @@ fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
     let mut numbers = [0; 9];
     pool.for_each_chunk(&mut numbers, 1, |index, chunk| chunk[0] = index);
     assert_eq!(numbers, [0, 1, 2, 3, 4, 5, 6, 7, 8]);
+}
+
+#[test]
+fn a_limited_clone_keeps_to_its_first_threads() {
+    let whole = Pool::new(4);
+    for limit in [2, 1, 9, 3] {
+        let mut pool = whole.clone();
+        pool.limit(limit);
+        assert_eq!(pool.threads(), limit.min(4));
+        for _ in 0..50 {
+            let done = AtomicUsize::new(0);
+            pool.run(64, |_, thread| {
+                assert!(thread < limit);
+                done.fetch_add(1, Relaxed);
+            });
+            assert_eq!(done.into_inner(), 64);
+            whole.run(64, |_, _| ());
+        }
+    }
 }

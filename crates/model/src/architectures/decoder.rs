@@ -84,7 +84,7 @@ impl Decoder {
         Ok(Self {
             layers,
             rotary: match &long_rope {
-                Some(long_rope) => long_rope.rotary(max_context),
+                Some(long_rope) => long_rope.rotary(max_context).clone(),
                 None => rotary(config, weights, heads.size, pairing)?,
             },
             long_rope,
@@ -93,6 +93,11 @@ impl Decoder {
             embeddings: Embeddings::load(config, weights, hidden)?,
             final_norm: norm(weights, ["norm", "output_norm"])?,
         })
+    }
+
+    fn rotary_for(&self, served: Option<usize>) -> &Rotary {
+        let chosen = self.long_rope.as_ref().zip(served);
+        chosen.map_or(&self.rotary, |(long_rope, context)| long_rope.rotary(context))
     }
 }
 
@@ -138,19 +143,25 @@ impl Architecture for Decoder {
 
     fn serve(&mut self, context: usize) {
         if let Some(long_rope) = &self.long_rope {
-            self.rotary = long_rope.rotary(context);
+            self.rotary = long_rope.rotary(context).clone();
         }
+    }
+
+    fn uses_long_rope(&self, served: Option<usize>) -> bool {
+        let long = self.long_rope.as_ref().map(|long_rope| long_rope.rotary(usize::MAX));
+        long.is_some_and(|long| long.frequencies == self.rotary_for(served).frequencies)
     }
 
     fn forward(&self, batch: &Batch, work: &mut Workspace) {
         self.embeddings.embed(batch, work);
         self.embeddings.replace_with_media(batch, work);
         let (depth, stacked) = (self.layers.len(), self.embeddings.stacked_layers(batch));
-        work.executor.rotary_angles(&self.rotary, batch.axes(), &mut work.angles);
+        let rotary = self.rotary_for(work.served);
+        work.executor.rotary_angles(rotary, batch.axes(), &mut work.angles);
         let grows = self.query_growth.as_ref().is_some_and(|by| by.write(batch.positions(), work));
         for (index, layer) in self.layers.iter().enumerate() {
             layer.attention_norm.apply(work);
-            layer.attention.prepare(&self.rotary, index, work);
+            layer.attention.prepare(rotary, index, work);
             if grows {
                 Growth::apply(layer.attention.heads, work);
             }

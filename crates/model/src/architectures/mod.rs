@@ -94,11 +94,21 @@ pub(crate) trait Architecture: Send + Sync {
     /// Hears the most tokens that a sequence will be given, before the first step.
     fn serve(&mut self, _context: usize) {}
 
+    /// Whether it takes LongRoPE's long frequencies, in a context with this limit of its own.
+    fn uses_long_rope(&self, _served: Option<usize>) -> bool {
+        false
+    }
+
     /// Fills the caches, and leaves the wanted rows' final states in the workspace's `normed`.
     fn forward(&self, batch: &Batch, work: &mut Workspace);
 
-    /// The same for a next-token head, if one is loaded. `normed` has each row's state before it.
-    fn forward_head(&self, _batch: &Batch, _work: &mut Workspace) {}
+    /// Which of [`Self::caches`] is that of the next-token head, if one is loaded.
+    fn head_cache(&self) -> Option<usize> {
+        None
+    }
+
+    /// Like [`Self::forward`], for that head. `normed` has each row's state before it.
+    fn forward_head(&self, _batch: &Batch, _cache: usize, _work: &mut Workspace) {}
 }
 
 pub(crate) fn find(name: &str) -> Result<(&'static str, Load), LoadError> {

@@ -260,13 +260,17 @@ impl Architecture for Qwen35 {
         work.executor.keep_rows(&mut work.normed, batch.wanted_rows());
     }
 
-    fn forward_head(&self, batch: &Batch, work: &mut Workspace) {
+    fn head_cache(&self) -> Option<usize> {
+        self.head.as_ref().map(|_| self.layers.len())
+    }
+
+    fn forward_head(&self, batch: &Batch, cache: usize, work: &mut Workspace) {
         let Some(Head { input, layer, final_norm }) = &self.head else { return };
         self.embeddings.embed(batch, work);
         self.embeddings.replace_with_media(batch, work);
         work.executor.rotary_angles(&self.rotary, batch.axes(), &mut work.angles);
         input.apply(work);
-        layer.apply(&self.rotary, self.layers.len(), Some(batch.wanted_rows()), work);
+        layer.apply(&self.rotary, cache, Some(batch.wanted_rows()), work);
         final_norm.apply(work);
     }
 }

@@ -78,6 +78,13 @@ impl Batch {
         }
     }
 
+    /// Has all rows of the latest span see each other.
+    pub fn set_mutual(&mut self) {
+        let span = self.latest_rows();
+        self.embedded.mutual.retain(|run| run.end <= span.start);
+        self.embedded.mutual.push(span);
+    }
+
     /// Has the latest span's rows rotate by these positions: time, height and width.
     pub fn set_axes(&mut self, positions: impl IntoIterator<Item = [u32; 3]>) {
         let rows = self.latest_rows();

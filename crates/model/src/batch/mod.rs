@@ -71,6 +71,19 @@ impl Batch {
         self.state_rows.extend(wanted);
     }
 
+    /// Asks for the logits of one row of the latest span, or else for its final state. Calls go in
+    /// the order of the rows, on a span that was pushed with nothing wanted.
+    pub fn want(&mut self, offset: usize, logits: bool) {
+        let span = self.latest_rows();
+        let row = span.start.saturating_add(offset);
+        if row >= span.end || self.wanted_rows.last().is_some_and(|&last| last as usize >= row) {
+            self.embedded.problem = Some("wanted rows must lie within their span, in order");
+            return;
+        }
+        self.wanted_rows.push(row as u32);
+        if logits { &mut self.logit_rows } else { &mut self.state_rows }.push(row as u32);
+    }
+
     /// Adds `adapter` times `scale` to the latest span's rows from position `start` on. A span may
     /// have several adapters, each once.
     pub fn adapt(&mut self, adapter: &Arc<Adapter>, scale: f32, start: usize) {

@@ -54,8 +54,8 @@ impl LongRope {
         Ok(Some(Self { original_context, short: rotary(SHORT)?, long: rotary(LONG)? }))
     }
 
-    pub fn rotary(&self, context: usize) -> Rotary {
-        if context > self.original_context { &self.long } else { &self.short }.clone()
+    pub fn rotary(&self, context: usize) -> &Rotary {
+        if context > self.original_context { &self.long } else { &self.short }
     }
 }
 

@@ -45,6 +45,8 @@ pub(crate) struct Workspace {
     pub executor: Runner,
     /// One for each of the architecture's layer states.
     pub caches: Vec<Cache>,
+    /// The most tokens in a sequence, if the context has a limit of its own.
+    pub served: Option<usize>,
     pub placement: Placement,
     pub window_placement: Placement,
     pub state_spans: Vec<StateSpan>,
@@ -71,6 +73,7 @@ impl Workspace {
     pub fn new(mut executor: Box<dyn Executor>, caches: Vec<Cache>) -> Self {
         Self {
             caches,
+            served: None,
             placement: Placement::default(),
             window_placement: Placement::default(),
             state_spans: Vec::new(),

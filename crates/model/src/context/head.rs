@@ -1,9 +1,32 @@
 //! Steps of the next-token (MTP) head alone.
 
-use super::Context;
-use crate::{Batch, StepError};
+use std::sync::Arc;
+
+use tokenmill_backend::{BackendError, CacheType};
+
+use super::{Context, read_logits};
+use crate::{Batch, Model, StepError};
 
 impl Context {
+    /// A context that caches only the head's layer, and so takes only [`Self::step_head`]. Its
+    /// caller advances the sequences.
+    pub fn for_head(
+        model: Arc<Model>,
+        pages: usize,
+        cache_type: CacheType,
+    ) -> Result<Self, BackendError> {
+        let own = model.architecture.head_cache();
+        let layers = Vec::from_iter(own.map(|index| model.architecture.caches()[index]));
+        let context = Self::with_layers(model, layers, [pages, 0, 0], cache_type)?;
+        Ok(Self { head_cache: own.map(|_| 0), ..context })
+    }
+
+    /// In any other context the model's own layers come first.
+    pub(crate) fn is_for_head(&self) -> bool {
+        self.head_cache == Some(0)
+            || self.layers.is_empty() && self.model.info().abilities.generates
+    }
+
     /// The final states of the rows that gave logits in the latest step of either kind.
     pub fn logit_states(&mut self) -> Result<&[f32], StepError> {
         Ok(self.workspace.executor.read(&self.workspace.normed)?)
@@ -22,9 +45,9 @@ impl Context {
     ) -> Result<&[f32], StepError> {
         let width = self.model.info().hidden_size;
         let refuse = |problem: &str| Err(StepError::BadBatch(problem.into()));
-        if !self.model.options.next_token_head {
+        let Some(cache) = self.head_cache else {
             return refuse("the model was loaded without a next-token head");
-        }
+        };
         if states.len() != batch.tokens().len() * width || !batch.state_rows().is_empty() {
             return refuse("the head takes one state for each row, and gives logits");
         }
@@ -38,11 +61,7 @@ impl Context {
         let (architecture, work) = (&self.model.architecture, &mut self.workspace);
         work.executor.adapters = Default::default();
         work.executor.write(states, width, &mut work.normed);
-        architecture.forward_head(batch, work);
-        if batch.logit_rows().is_empty() {
-            return Ok(&[]);
-        }
-        architecture.embeddings().unembed(work);
-        Ok(work.executor.read(&work.logits)?)
+        architecture.forward_head(batch, cache, work);
+        Ok(read_logits(&self.model, batch, work)?)
     }
 }

@@ -11,7 +11,7 @@ use crate::adapter::ActiveAdapters;
 use crate::blocks::Workspace;
 use crate::{
     Batch, Embedded, Footprint, Head, LayerState, Memory, Model, ModelInfo, NoRoom, PageKind,
-    Pooler, StepError,
+    Pooler, SequenceId, StepError,
 };
 
 /// The recurrent states of a [`Context::new`].
@@ -21,6 +21,8 @@ pub struct Context {
     pub(crate) model: Arc<Model>,
     pub(crate) cache_type: CacheType,
     layers: Vec<LayerState>,
+    /// Which of those is the next-token head's.
+    head_cache: Option<usize>,
     footprint: Footprint,
     memory: Memory,
     workspace: Workspace,
@@ -46,9 +48,18 @@ impl Context {
         capacity: [usize; 3],
         cache_type: CacheType,
     ) -> Result<Self, BackendError> {
+        let (layers, head_cache) = (model.architecture.caches(), model.architecture.head_cache());
+        Ok(Self { head_cache, ..Self::with_layers(model, layers, capacity, cache_type)? })
+    }
+
+    fn with_layers(
+        model: Arc<Model>,
+        layers: Vec<LayerState>,
+        capacity: [usize; 3],
+        cache_type: CacheType,
+    ) -> Result<Self, BackendError> {
         let capacity = capacity.map(|pages| pages.min(u32::MAX as usize));
         let mut executor = model.backend.executor();
-        let layers = model.architecture.caches();
         let caches = layers.iter().map(|&state| {
             let pages = capacity[state.kind() as usize];
             match state {
@@ -64,6 +75,7 @@ impl Context {
             model,
             cache_type,
             layers,
+            head_cache: None,
             footprint,
             memory: Memory::with_layout(footprint.layout, capacity),
             workspace: Workspace::new(executor, caches),
@@ -80,21 +92,38 @@ impl Context {
         &mut self.memory
     }
 
+    /// Like [`Model::serve`], for this context alone. Call it before the first step.
+    pub fn serve(&mut self, context: usize) {
+        self.workspace.served = Some(context);
+    }
+
+    pub(crate) fn uses_long_rope(&self) -> bool {
+        self.model.architecture.uses_long_rope(self.workspace.served)
+    }
+
+    /// How many rows the sequence has.
+    pub fn len(&self, sequence: SequenceId) -> usize {
+        self.memory.len(sequence)
+    }
+
+    /// Has later steps use at most so many of the back end's threads.
+    pub fn limit_threads(&mut self, threads: usize) {
+        self.workspace.executor.limit_threads(threads);
+    }
+
     /// Appends the batch's rows to their sequences, and gives the logits of the wanted rows one
     /// after another. On an error no sequence has advanced, but one may be [`Memory::is_torn`].
     pub fn step(&mut self, batch: &Batch) -> Result<&[f32], StepError> {
+        if self.is_for_head() {
+            return Err(StepError::BadBatch("the context is for a next-token head".into()));
+        }
         self.check(batch)?;
         self.place(batch)?;
         self.make_copies();
         self.workspace.executor.adapters = ActiveAdapters::new(batch);
         self.model.architecture.forward(batch, &mut self.workspace);
         self.take_states(batch)?;
-        let logits = if batch.logit_rows().is_empty() {
-            &[]
-        } else {
-            self.model.architecture.embeddings().unembed(&mut self.workspace);
-            self.workspace.executor.read(&self.workspace.logits)?
-        };
+        let logits = read_logits(&self.model, batch, &mut self.workspace)?;
         batch.spans().iter().for_each(|span| self.memory.advance(span.sequence, span.rows.len()));
         Ok(logits)
     }
@@ -236,4 +265,17 @@ impl Context {
         executor.keep_rows(normed, &self.logit_rows);
         Ok(())
     }
+}
+
+/// Ends a step. Even one without logits reads, since that is what frees the back end for others.
+fn read_logits<'a>(
+    model: &Model,
+    batch: &Batch,
+    work: &'a mut Workspace,
+) -> Result<&'a [f32], BackendError> {
+    if batch.logit_rows().is_empty() {
+        return work.executor.read(&work.normed).map(|_| &[][..]);
+    }
+    model.architecture.embeddings().unembed(work);
+    work.executor.read(&work.logits)
 }
