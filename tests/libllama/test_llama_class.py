@@ -14,6 +14,7 @@ from llama_cpp import Llama, LlamaGrammar
 from llama_cpp.llama_chat_format import MTMDChatHandler
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 from references import CONVERSATION, PROMPT, SCHEMA, TEXTS, TOLERANCE, greedy, stored
+from transformers import RepetitionPenaltyLogitsProcessor
 
 COUNT = 12
 
@@ -82,10 +83,12 @@ def test_mirostat_with_no_room_for_surprise_is_greedy(llama, continuation, mode)
     assert complete(llama, temperature=1, mirostat_mode=mode, mirostat_tau=0.0) == continuation
 
 
-def test_a_repeat_penalty_changes_a_loop(llama):
+def test_a_repeat_penalty(llama, reference, tokenizer):
     prompt = "one two one two one two"
-    assert complete(llama, prompt).count("two") > 3
-    assert complete(llama, prompt, repeat_penalty=5).count("two") <= 1
+    # The package shows its samplers only the output.
+    penalty = RepetitionPenaltyLogitsProcessor(5.0, len(tokenizer.encode(prompt)))
+    expected = greedy(reference, tokenizer, prompt, COUNT, logits_processor=[penalty])
+    assert complete(llama, prompt, repeat_penalty=5) == expected != complete(llama, prompt)
 
 
 def test_a_grammar(llama):
@@ -164,6 +167,14 @@ def test_embeddings(embedding_gguf):
         together = [item["embedding"] for item in llama.create_embedding(TEXTS)["data"]]
         assert [llama.embed(text) for text in TEXTS] == together
     references.assert_embeds_texts(together)
+
+
+@pytest.mark.parametrize("family", ["llama-yarn", "gpt-oss", "gemma4", "qwen3_5-options", "phi3"])
+def test_the_default_settings_suit_other_families(fixtures, family):
+    expected = stored(fixtures / family / "expected.json")
+    with load(fixtures / family / "model.gguf", logits_all=True) as llama:
+        actual = scores(llama, expected["tokens"])
+    assert actual == pytest.approx(expected["logprobs"], abs=TOLERANCE)
 
 
 def scores(llama, tokens):
