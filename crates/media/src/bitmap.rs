@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use crate::audio::is_sound;
 use crate::error::Result;
 use crate::{Audio, Image, Limits, Modality, Video};
 
@@ -12,6 +13,15 @@ pub enum Bitmap {
 }
 
 impl Bitmap {
+    /// For a file that comes with no type. A GIF is a picture, and what is unknown may be a video.
+    pub fn guess_modality(bytes: &[u8]) -> Modality {
+        match image::guess_format(bytes) {
+            Ok(_) => Modality::Image,
+            _ if is_sound(bytes) => Modality::Audio,
+            _ => Modality::Video,
+        }
+    }
+
     /// Knows the format by the bytes. It reads only enough to lay the part out.
     pub fn decode(kind: Modality, bytes: Arc<[u8]>, limits: &Limits) -> Result<Self> {
         match kind {

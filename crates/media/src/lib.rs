@@ -22,6 +22,6 @@ pub use error::MediaError;
 pub use limits::Limits;
 pub use processor::{Options, Processor};
 pub use tokenmill_model::Modality;
-pub use video::Video;
+pub use video::{FrameStream, Video};
 
 pub use crate::image::{Image, Rgb};

@@ -27,6 +27,14 @@ pub(super) fn unreadable(error: Error) -> MediaError {
     }
 }
 
+/// Whether the file starts as sound does, be it damaged or of an encoding that is not supported.
+pub(crate) fn is_sound(bytes: &[u8]) -> bool {
+    bytes.get(8..12) == Some(b"WAVE")
+        || bytes.starts_with(b"ID3")
+        || bytes.starts_with(b"fLaC")
+        || matches!(bytes, [0xff, 0xe0..=0xff, ..])
+}
+
 pub(super) fn open(bytes: &[u8]) -> Result<Reader<'_>> {
     let options = FormatOptions::default();
     Ok(match without_tags(bytes)? {

@@ -13,6 +13,7 @@ use symphonia::core::formats::Track;
 
 use crate::Limits;
 use crate::error::Result;
+pub(crate) use container::is_sound;
 use container::{Reader, invalid, next_packet, unreadable};
 pub(crate) use mel::{FRAME, HOP, Mel};
 use resample::Resampler;
@@ -23,10 +24,10 @@ const RATES: std::ops::RangeInclusive<usize> = 1_000..=384_000;
 /// Full scale is 1. Some programs store floats on the scale of integers, and no sound is louder.
 const LOUDEST: f32 = (1u64 << 31) as f32;
 
-/// A sound file that has been measured but not decoded.
+/// A sound of known length. A file is not decoded until its samples are wanted.
 #[derive(Clone)]
 pub struct Audio {
-    bytes: Arc<[u8]>,
+    content: Content,
     pub(crate) digest: [u8; 32],
     rate: usize,
     /// Samples of one channel: those that the codec puts first, and those of the sound.
@@ -34,25 +35,74 @@ pub struct Audio {
     length: usize,
 }
 
+#[derive(Clone)]
+enum Content {
+    File(Arc<[u8]>),
+    Samples(Arc<[f32]>),
+    Absent,
+}
+
 impl Audio {
+    /// Of the samples that it takes and gives.
+    pub const SAMPLE_RATE: usize = RATE;
+
     /// Counts the file's packets, since its header may leave the length out or be wrong.
     pub(crate) fn open(bytes: Arc<[u8]>, limits: &Limits) -> Result<Self> {
         let [rate, delay, length] = guarded(|| measure(container::open(&bytes)?, limits))?;
-        Ok(Self { digest: blake3::hash(&bytes).into(), bytes, rate, delay, length })
+        let digest = blake3::hash(&bytes).into();
+        Ok(Self { content: Content::File(bytes), digest, rate, delay, length })
+    }
+
+    /// One channel at [`Self::SAMPLE_RATE`].
+    pub fn from_samples(samples: &[f32], limits: &Limits) -> Result<Self> {
+        let measured = Self::placeholder(samples.len(), limits)?;
+        check_loudness(samples)?;
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(b"pcm");
+        for sample in samples {
+            hasher.update(&sample.to_le_bytes());
+        }
+        Ok(Self {
+            content: Content::Samples(samples.into()),
+            digest: hasher.finalize().into(),
+            ..measured
+        })
+    }
+
+    /// A sound of `length` samples that can be laid out, to count its tokens, but not encoded.
+    pub fn placeholder(length: usize, limits: &Limits) -> Result<Self> {
+        if check_length(length as u64, RATE, limits)? == 0 {
+            return Err(invalid("holds no sound"));
+        }
+        Ok(Self { content: Content::Absent, digest: [0; 32], rate: RATE, delay: 0, length })
+    }
+
+    /// What [`Self::from_samples`] was given.
+    pub fn held_samples(&self) -> Option<&[f32]> {
+        match &self.content {
+            Content::Samples(samples) => Some(samples),
+            _ => None,
+        }
     }
 
     pub fn seconds(&self) -> f64 {
         self.length as f64 / self.rate as f64
     }
 
-    pub(crate) fn sample_count(&self) -> usize {
+    /// At [`Self::SAMPLE_RATE`].
+    pub fn sample_count(&self) -> usize {
         (self.length as u64 * RATE as u64).div_ceil(self.rate as u64) as usize
     }
 
     /// The mean of the channels at 16 kHz. Only one packet is ever held at the file's own rate.
     pub fn samples(&self) -> Result<Vec<f32>> {
+        let bytes = match &self.content {
+            Content::File(bytes) => bytes,
+            Content::Samples(samples) => return Ok(samples.to_vec()),
+            Content::Absent => return Err(invalid("is a placeholder")),
+        };
         guarded(|| {
-            let mut reader = container::open(&self.bytes)?;
+            let mut reader = container::open(bytes)?;
             let options = AudioDecoderOptions::default().gapless(false);
             let decoder = symphonia::default::get_codecs();
             let mut decoder =
@@ -63,11 +113,7 @@ impl Audio {
             while let Some(packet) = next_packet(&mut reader)? {
                 let sound = decoder.decode(&packet).map_err(unreadable)?;
                 sound.copy_to_vec_interleaved(&mut values);
-                if !values.iter().all(|value| value.abs() <= LOUDEST) {
-                    return Err(invalid(
-                        "has samples that are not finite or far beyond full scale",
-                    ));
-                }
+                check_loudness(&values)?;
                 for channels in values.chunks_exact(sound.num_planes()) {
                     if wanted.contains(&seen) {
                         resampler.push(channels.iter().sum::<f32>() / channels.len() as f32)?;
@@ -101,11 +147,7 @@ fn measure(mut reader: Reader, limits: &Limits) -> Result<[usize; 3]> {
     let stated = track.num_frames.unwrap_or(0);
     // The reader trims MP3 to its stated length, which would drop the second of two joined files.
     let mp3_frame = (codec.codec == CODEC_ID_MP3).then_some(if rate < 32_000 { 576 } else { 1152 });
-    let limit = limits.audio_seconds;
-    let check = |length: u64| match length <= (limit as u64).saturating_mul(rate as u64) {
-        true => Ok(length),
-        false => Err(invalid(format!("is longer than the limit of {limit} seconds"))),
-    };
+    let check = |length| check_length(length, rate, limits);
     check(stated)?;
     let (mut stored, mut length) = (0, 0);
     while let Some(packet) = next_packet(&mut reader)? {
@@ -122,6 +164,21 @@ fn measure(mut reader: Reader, limits: &Limits) -> Result<[usize; 3]> {
         return Err(invalid("holds no sound"));
     }
     Ok([rate, delay as usize, length as usize])
+}
+
+fn check_length(length: u64, rate: usize, limits: &Limits) -> Result<u64> {
+    let limit = limits.audio_seconds;
+    match length <= (limit as u64).saturating_mul(rate as u64) {
+        true => Ok(length),
+        false => Err(invalid(format!("is longer than the limit of {limit} seconds"))),
+    }
+}
+
+fn check_loudness(samples: &[f32]) -> Result<()> {
+    match samples.iter().all(|sample| sample.abs() <= LOUDEST) {
+        true => Ok(()),
+        false => Err(invalid("has samples that are not finite or far beyond full scale")),
+    }
 }
 
 /// A decoder that trips over a file has found it damaged.

@@ -26,6 +26,7 @@ pub struct Image {
 enum Content {
     File(Arc<[u8]>),
     Pixels(Arc<Rgb>),
+    Absent,
 }
 
 impl Image {
@@ -45,6 +46,20 @@ impl Image {
         Ok(Self { size, digest, content: Content::Pixels(Arc::new(pixels)) })
     }
 
+    /// A picture that can be laid out, to count its tokens, but not encoded.
+    pub fn placeholder(size: [usize; 2], limits: &Limits) -> Result<Self> {
+        check_size("picture", size, limits.pixels)?;
+        Ok(Self { size, digest: [0; 32], content: Content::Absent })
+    }
+
+    /// What [`Self::from_pixels`] was given.
+    pub fn held_pixels(&self) -> Option<&Rgb> {
+        match &self.content {
+            Content::Pixels(pixels) => Some(pixels),
+            _ => None,
+        }
+    }
+
     /// Height and width, upright.
     pub fn size(&self) -> [usize; 2] {
         self.size
@@ -55,6 +70,7 @@ impl Image {
         match &self.content {
             Content::File(bytes) => file::decode(bytes, self.size),
             Content::Pixels(pixels) => Ok(Rgb::clone(pixels)),
+            Content::Absent => Err(MediaError::Invalid("the picture is a placeholder".into())),
         }
     }
 }

@@ -21,7 +21,7 @@ use self::qwen2_audio::Qwen2Audio;
 use self::qwen3_vl::Qwen3Vl;
 use self::settings::Settings;
 use crate::error::{MediaError, Result};
-use crate::{Bitmap, Limits, Modality, Piece};
+use crate::{Bitmap, Image, Limits, Modality, Piece};
 
 pub(crate) trait Family: Send + Sync {
     /// `None` if the model does not take the modality.
@@ -31,6 +31,17 @@ pub(crate) trait Family: Send + Sync {
     fn option_names(&self) -> &[&str];
 
     fn pieces(&self, bitmap: &Bitmap, options: &Options) -> Result<Vec<Piece>>;
+
+    /// What the chat template writes before and after a marker, besides words.
+    fn brackets(&self) -> [&str; 2] {
+        [""; 2]
+    }
+
+    /// `options` ask for low detail.
+    fn frames(&self, frames: &[Image], options: &Options) -> Result<Vec<Piece>> {
+        let each = frames.iter().map(|frame| self.pieces(&Bitmap::Image(frame.clone()), options));
+        Ok(each.collect::<Result<Vec<_>>>()?.concat())
+    }
 }
 
 /// What a vision family is made from.
@@ -77,6 +88,17 @@ impl Processor {
     /// All that the chat template writes for one part, which the part's pieces replace.
     pub fn marker(&self, modality: Modality) -> Option<&str> {
         self.0.marker(modality)
+    }
+
+    /// What goes before and after a part's pieces in a prompt that no chat template marked.
+    pub fn brackets(&self) -> [&str; 2] {
+        self.0.brackets()
+    }
+
+    /// Lays out consecutive frames that somebody else took from a video: one small view of each,
+    /// in pairs for a model that takes pairs.
+    pub fn frames(&self, frames: &[Image], options: &Options) -> Result<Vec<Piece>> {
+        self.0.frames(frames, &options.clone().low_detail())
     }
 
     /// Reads `mm_processor_kwargs`. An empty map gives the defaults.

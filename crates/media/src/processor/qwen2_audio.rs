@@ -60,6 +60,10 @@ impl Family for Qwen2Audio {
         (modality == Modality::Audio).then_some(MARKER)
     }
 
+    fn brackets(&self) -> [&str; 2] {
+        ["<|audio_bos|>", "<|audio_eos|>"]
+    }
+
     fn option_names(&self) -> &[&str] {
         &[]
     }

@@ -57,17 +57,25 @@ impl Qwen3Vl {
         })
     }
 
-    fn picture(&self, image: &Image, options: &Options) -> Result<Vec<Piece>> {
+    /// One picture, or a pair of frames of one size.
+    fn picture(&self, images: &[Image], options: &Options) -> Result<Vec<Piece>> {
         let tokens = DEFAULT_PICTURE_TOKENS.min(options.limits.part_tokens);
         let area = allowed_area(self.picture_area, tokens * self.unit.pow(2), options)?;
         let area = if options.is_low_detail { area.map(|n| n.min(512 * 512)) } else { area };
-        let grid = self.grid(image.size(), 1, area)?;
+        let grid = self.grid(images[0].size(), 1, area)?;
         self.check_work(grid, options)?;
-        let (source, filter) = (image.clone(), self.pictures.filter);
+        let pixels = if images.len() == PAIR { &self.frames } else { &self.pictures };
+        let (sources, filter) = (images.to_vec(), pixels.filter);
         let size = grid.map(|side| side * self.unit);
-        let views = later(move || Ok(vec![source.pixels()?.resized(size, filter)]));
-        let digest = digest(&image.digest, &[&size]);
-        let chunk = self.pictures.chunk(&views, 0..1, grid[0] * grid[1], Some(grid), digest);
+        let views = later(move || {
+            sources.iter().map(|source| Ok(source.pixels()?.resized(size, filter))).collect()
+        });
+        let content = match images {
+            [first, second] => blake3::keyed_hash(&first.digest, &second.digest).into(),
+            _ => images[0].digest,
+        };
+        let digest = digest(&content, &[&size]);
+        let chunk = pixels.chunk(&views, 0..images.len(), grid[0] * grid[1], Some(grid), digest);
         Ok(vec![Piece::Text(START.into()), chunk, Piece::Text(END.into())])
     }
 
@@ -190,9 +198,14 @@ impl Family for Qwen3Vl {
         ]
     }
 
+    fn frames(&self, frames: &[Image], options: &Options) -> Result<Vec<Piece>> {
+        let pairs = frames.chunk_by(|a, b| a.size() == b.size()).flat_map(|run| run.chunks(PAIR));
+        Ok(pairs.map(|pair| self.picture(pair, options)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
     fn pieces(&self, bitmap: &Bitmap, options: &Options) -> Result<Vec<Piece>> {
         match bitmap {
-            Bitmap::Image(image) => self.picture(image, options),
+            Bitmap::Image(image) => self.picture(std::slice::from_ref(image), options),
             Bitmap::Video(video) => self.video(video, options),
             _ => Err(refusal(bitmap.modality())),
         }

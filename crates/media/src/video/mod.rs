@@ -3,12 +3,15 @@
 mod ends;
 mod probe;
 mod program;
+mod stream;
 
 use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use self::probe::Listing;
 use self::program::Run;
+pub use self::stream::FrameStream;
 use crate::Limits;
 use crate::error::{MediaError, Result};
 use crate::image::{Rgb, check_size, turned_size};
@@ -19,12 +22,18 @@ pub struct Video {
     bytes: Arc<[u8]>,
     listing: Arc<Listing>,
     limits: Limits,
+    programs: Option<Arc<Path>>,
     pub(crate) digest: [u8; 32],
 }
 
 impl Video {
     pub fn open(bytes: Arc<[u8]>, limits: &Limits) -> Result<Self> {
-        let run = run("ffprobe", &bytes, limits);
+        Self::open_with(None, bytes, limits)
+    }
+
+    /// `programs` is the folder that holds `ffmpeg` and `ffprobe`, if they are not on `PATH`.
+    pub fn open_with(programs: Option<&Path>, bytes: Arc<[u8]>, limits: &Limits) -> Result<Self> {
+        let run = run("ffprobe", programs, &bytes, limits);
         let listing = probe::list(&run)?;
         check_size("video", listing.size, run.max_pixels)?;
         if listing.duration > limits.video_seconds as f64 {
@@ -35,7 +44,8 @@ impl Video {
             )));
         }
         let digest = blake3::Hasher::new().update(b"film").update(&bytes).finalize().into();
-        Ok(Self { bytes, listing: Arc::new(listing), limits: limits.clone(), digest })
+        let programs = programs.map(Arc::from);
+        Ok(Self { bytes, listing: Arc::new(listing), limits: limits.clone(), programs, digest })
     }
 
     /// Height and width, upright.
@@ -84,7 +94,7 @@ impl Video {
             any_of(&wanted),
             wanted.len()
         );
-        let run = run("ffmpeg", &self.bytes, &self.limits);
+        let run = run("ffmpeg", self.programs.as_deref(), &self.bytes, &self.limits);
         let (frames, log) = run.output(before, &after, |mut output| {
             let mut next = || {
                 let mut bytes = vec![0; 3 * height * width];
@@ -101,9 +111,14 @@ impl Video {
     }
 }
 
-fn run<'a>(program: &'a str, bytes: &'a [u8], limits: &Limits) -> Run<'a> {
+fn run<'a>(
+    program: &'a str,
+    folder: Option<&'a Path>,
+    bytes: &'a [u8],
+    limits: &Limits,
+) -> Run<'a> {
     // A decoder holds many frames at once.
-    Run { program, bytes, max_pixels: limits.pixels / 4, timeout: limits.video_timeout }
+    Run { program, folder, bytes, max_pixels: limits.pixels / 4, timeout: limits.video_timeout }
 }
 
 /// A binary search, because FFmpeg limits the depth of an expression.

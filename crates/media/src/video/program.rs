@@ -1,6 +1,7 @@
 //! Runs `ffmpeg` or `ffprobe` on one file's bytes, and lets it open nothing else.
 
 use std::io::{self, BufReader, ErrorKind, Read, Seek, Write};
+use std::path::Path;
 use std::process::{ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -15,6 +16,8 @@ const INPUT: &str = "-v error -max_alloc 268435456 -threads 2 -protocol_whitelis
 
 pub(super) struct Run<'a> {
     pub program: &'a str,
+    /// Where the program is, if not on `PATH`.
+    pub folder: Option<&'a Path>,
     pub bytes: &'a [u8],
     pub max_pixels: usize,
     pub timeout: Duration,
@@ -34,13 +37,14 @@ impl Run<'_> {
         let mut input = tempfile::tempfile().map_err(internal)?;
         input.write_all(self.bytes).and_then(|()| input.rewind()).map_err(internal)?;
         let arguments = format!("{INPUT} -max_pixels {pixels} {before} -i cache:pipe:0 {after}");
-        let mut command = Command::new(program);
+        let mut command = Command::new(self.folder.unwrap_or(Path::new("")).join(program));
+        let place = self.folder.map_or("on tokenmill's PATH".into(), |it| format!("in {it:?}"));
         command.args(arguments.split_whitespace()).env_remove("FFREPORT");
         command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
         let started = Instant::now();
         let mut child = command.spawn().map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => MediaError::Invalid(format!(
-                "video needs FFmpeg, and `{program}` is not on tokenmill's PATH; \
+                "video needs FFmpeg, and `{program}` is not {place}; \
                  install it, or send the frames as pictures"
             )),
             _ => internal(cause),

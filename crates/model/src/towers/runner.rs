@@ -43,6 +43,11 @@ impl Tower {
 }
 
 impl TowerRunner {
+    /// Has it use at most so many of the back end's threads.
+    pub fn limit_threads(&mut self, threads: usize) {
+        self.work.executor.limit_threads(threads);
+    }
+
     /// The rows of all inputs, one after another. `is_cancelled` is asked before each layer.
     ///
     /// Frames pass through one at a time. One has enough patches to keep the kernels busy, and so
