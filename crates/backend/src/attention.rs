@@ -31,6 +31,17 @@ impl CacheShape {
         self.head_size.next_multiple_of(16)
     }
 
+    /// One slot as it is saved, which no device or release may change. Each head in turn has its
+    /// key and its value as f16. In an int8 cache they are padded, the key is turned by the widest
+    /// Hadamard rotation that divides it, and their two f32 scales follow.
+    pub fn saved_bytes(&self, cache_type: CacheType) -> usize {
+        2 * self.heads
+            * match cache_type {
+                CacheType::F16 => 2 * self.head_size,
+                CacheType::Int8 => self.padded_head_size() + size_of::<f32>(),
+            }
+    }
+
     /// Keys and values of one page in one layer.
     pub fn page_bytes(&self, cache_type: CacheType) -> usize {
         let head_bytes = match cache_type {

@@ -48,6 +48,20 @@ pub enum StateShape {
 }
 
 impl StateShape {
+    /// A state as it is saved, in f32, which no device or release may change. A delay has its last
+    /// settled row and then the revocable ones. A DeltaNet has `[value head][key][value]`, then the
+    /// channels of `taps - 1` settled rows and the revocable ones, then those rows' `a` and `b`.
+    pub fn saved_bytes(&self, revocable: usize) -> usize {
+        size_of::<f32>()
+            * match self {
+                Self::Delay(width) => (1 + revocable) * width,
+                Self::Delta(shape) => {
+                    let head = shape.key_size * shape.value_size + 2 * revocable;
+                    shape.value_heads * head + (shape.taps - 1 + revocable) * shape.channels()
+                }
+            }
+    }
+
     pub fn bytes(&self) -> usize {
         size_of::<f32>()
             * match self {

@@ -3,7 +3,7 @@
 use tokenmill_backend::Page;
 
 use super::Context;
-use crate::PageKind;
+use crate::{LayerState, PageKind};
 
 impl Context {
     /// A page's contents in every layer, for a context with the same [`Self::fingerprint`].
@@ -33,6 +33,20 @@ impl Context {
             self.workspace.executor.write_page(cache, page, layer);
         }
         true
+    }
+
+    pub(crate) fn layers(&self) -> &[LayerState] {
+        &self.layers
+    }
+
+    pub(crate) fn export_rows(&mut self, layer: usize, page: Page, rows: usize, out: &mut [u8]) {
+        self.make_copies();
+        self.workspace.executor.export_rows(&self.workspace.caches[layer], page, rows, out);
+    }
+
+    pub(crate) fn import_rows(&mut self, layer: usize, page: Page, rows: usize, bytes: &[u8]) {
+        self.make_copies();
+        self.workspace.executor.import_rows(&mut self.workspace.caches[layer], page, rows, bytes);
     }
 
     pub(crate) fn make_copies(&mut self) {

@@ -3,7 +3,7 @@
 use tokenmill_backend::{MAX_REVOCABLE, PAGE_TOKENS};
 
 /// Slots that a sequence keeps behind its window, so that it can take rows back.
-pub(super) const WINDOW_SLACK: usize = 16;
+const WINDOW_SLACK: usize = 16;
 
 /// A window pool has this much room for the rows of a prompt, beyond one window.
 const CHUNK_PAGES: usize = 8;
@@ -55,6 +55,11 @@ impl Layout {
         (len + 1).saturating_sub(self.window.unwrap_or(usize::MAX)) / PAGE_TOKENS
     }
 
+    /// The first window page that a sequence of `len` slots holds on to.
+    pub(crate) fn first_kept_page(&self, len: usize) -> usize {
+        self.first_window_page(len.saturating_sub(WINDOW_SLACK))
+    }
+
     /// The most rows that a sequence is sure to be able to take back.
     pub fn max_rewind(&self) -> usize {
         match self {
@@ -65,7 +70,7 @@ impl Layout {
     }
 
     /// The most window pages that a sequence needs for one more row.
-    pub(super) fn window_pages(&self) -> usize {
+    pub fn window_pages(&self) -> usize {
         self.window.map_or(0, |window| (window + WINDOW_SLACK).div_ceil(PAGE_TOKENS) + 1)
     }
 }

@@ -14,7 +14,6 @@ use slab::Slab;
 use tokenmill_backend::{PAGE_TOKENS, Page};
 
 use PageKind::{Full, State, Window};
-use layout::WINDOW_SLACK;
 pub use layout::{Footprint, Layout, PageKind};
 pub use pool::Pool;
 
@@ -68,6 +67,7 @@ pub struct Memory {
     pools: [Pool; 3],
     sequences: Slab<Sequence>,
     copies: Vec<(PageKind, Page, Page)>,
+    keeps_windows: bool,
 }
 
 impl Memory {
@@ -78,7 +78,18 @@ impl Memory {
 
     /// `capacity` has the pages of each kind.
     pub fn with_layout(layout: Layout, capacity: [usize; 3]) -> Self {
-        Self { layout, pools: capacity.map(Pool::new), sequences: Slab::new(), copies: Vec::new() }
+        let pools = capacity.map(Pool::new);
+        Self { layout, pools, sequences: Slab::new(), copies: Vec::new(), keeps_windows: false }
+    }
+
+    /// Stops windows from letting go of pages, so that a sequence can be cut anywhere. Their pool
+    /// must then be as large as that of full pages.
+    pub fn keep_windows(&mut self) {
+        self.keeps_windows = true;
+    }
+
+    pub(crate) fn keeps_windows(&self) -> bool {
+        self.keeps_windows
     }
 
     pub fn layout(&self) -> Layout {
@@ -172,18 +183,36 @@ impl Memory {
         self.sequences[id.0].is_torn
     }
 
-    /// Forgets the slots from `len` on, and any reservation, or changes nothing.
-    pub fn truncate(&mut self, id: SequenceId, len: usize) -> Result<(), Irrevocable> {
-        let sequence = &mut self.sequences[id.0];
+    /// How many of their first slots two sequences hold in the same full pages.
+    pub fn common_len(&self, first: SequenceId, second: SequenceId) -> usize {
+        let pairs = self.page_table(first).iter().zip(self.page_table(second));
+        let pages = pairs.take_while(|(first, second)| first == second).count();
+        (pages * PAGE_TOKENS).min(self.len(first)).min(self.len(second))
+    }
+
+    /// The first slot that every layer still has by itself, and not only as part of a state.
+    pub fn first_slot(&self, id: SequenceId) -> usize {
+        let sequence = &self.sequences[id.0];
+        (sequence.dropped * PAGE_TOKENS).max(sequence.settled.saturating_sub(1))
+    }
+
+    /// Fails where [`Self::truncate`] would.
+    pub fn check_truncate(&self, id: SequenceId, len: usize) -> Result<(), Irrevocable> {
+        let sequence = &self.sequences[id.0];
         let window = self.layout.window.filter(|_| sequence.dropped > 0);
         let earliest = window.map_or(0, |window| sequence.dropped * PAGE_TOKENS + window - 1);
-        match (len, earliest.max(sequence.settled)) {
-            (0, _) => self.clear(id),
-            (_, earliest) if len < earliest => return Err(Irrevocable { earliest }),
-            _ => {
-                sequence.len = sequence.len.min(len);
-                self.unreserve(id);
-            }
+        let earliest = earliest.max(sequence.settled);
+        if (1..earliest).contains(&len) { Err(Irrevocable { earliest }) } else { Ok(()) }
+    }
+
+    /// Forgets the slots from `len` on, and any reservation, or changes nothing.
+    pub fn truncate(&mut self, id: SequenceId, len: usize) -> Result<(), Irrevocable> {
+        self.check_truncate(id, len)?;
+        if len == 0 {
+            self.clear(id);
+        } else {
+            self.sequences[id.0].len = self.len(id).min(len);
+            self.unreserve(id);
         }
         Ok(())
     }
@@ -197,8 +226,11 @@ impl Memory {
 
     /// Lets go of the pages that the window has left behind.
     pub fn slide(&mut self, id: SequenceId) {
+        if self.keeps_windows {
+            return;
+        }
         let sequence = &mut self.sequences[id.0];
-        let first = self.layout.first_window_page(sequence.len.saturating_sub(WINDOW_SLACK));
+        let first = self.layout.first_kept_page(sequence.len);
         if let Some(passed @ 1..) = first.checked_sub(sequence.dropped) {
             let pool = &mut self.pools[Window as usize];
             sequence.pages[Window as usize].drain(..passed).for_each(|page| pool.release(page));

@@ -46,6 +46,20 @@ impl Pool {
         self.pages[page as usize].sequences > 0
     }
 
+    pub(crate) fn is_kept(&self, page: Page) -> bool {
+        self.pages[page as usize].kept
+    }
+
+    /// How many pages would be free after these holds were released.
+    pub(super) fn free_without(&self, mut holds: Vec<Page>) -> usize {
+        holds.sort_unstable();
+        let is_freed = |holds: &&[Page]| {
+            let state = self.pages[holds[0] as usize];
+            state.sequences as usize == holds.len() && !state.kept
+        };
+        self.free_pages() + holds.chunk_by(Page::eq).filter(is_freed).count()
+    }
+
     /// Keeps a page that is in use from being freed with its last sequence.
     pub fn keep(&mut self, page: Page) {
         self.pages[page as usize].kept = true;

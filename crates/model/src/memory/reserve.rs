@@ -74,6 +74,25 @@ impl Memory {
         self.pools.iter().zip(wanted).all(|(pool, wanted)| wanted <= pool.capacity())
     }
 
+    /// The most free full pages that it takes for these sequences to grow by so many slots each.
+    pub fn full_pages_needed(&self, growth: impl Iterator<Item = (SequenceId, usize)>) -> usize {
+        let mut continued = Vec::new();
+        let needed = growth.map(|(id, slots)| {
+            // Only the first to continue a shared page writes in place.
+            let last = self.page_table(id).get(self.len(id) / PAGE_TOKENS);
+            let is_late = last.is_some() && continued.contains(&last) && !self.must_copy(Full, id);
+            continued.push(last);
+            self.pages_needed(Full, id, slots) + usize::from(is_late)
+        });
+        needed.sum()
+    }
+
+    /// The pages of a kind that would be free without these sequences.
+    pub(crate) fn free_without(&self, kind: PageKind, ids: &[SequenceId]) -> usize {
+        let holds = ids.iter().flat_map(|&id| self.pages(kind, id).1);
+        self.pool(kind).free_without(holds.copied().collect())
+    }
+
     /// The most slots for which there are window pages that no other sequence holds.
     pub fn window_room(&self, id: SequenceId) -> usize {
         if !self.layout.has(Window) {
