@@ -43,7 +43,7 @@ def test_no_bit_depends_on_steps_threads_or_neighbours(fixtures, name):
         logits = whole.all_logits(TOKENS)
         settings = {"n_ubatch": 7, "n_seq_max": 2, "n_threads_batch": 1, "swa_full": False}
         with Context(whole.model, **settings) as context:
-            mixed = [token for pair in zip(TOKENS[:70], TOKENS[::-1]) for token in pair]
+            mixed = [token for pair in zip(TOKENS[:70], TOKENS[10:], strict=True) for token in pair]
             assert np.array_equal(context.all_logits(mixed, seqs=[[1], [0]] * 70)[::2], logits[:70])
             for row in range(70, 80):
                 c.llama_set_n_threads(context.ctx, row % 3, 999)
