@@ -19,6 +19,7 @@ mod device;
 mod log;
 mod memory;
 mod model;
+mod mtmd;
 mod names;
 mod out_of_scope;
 mod sampler;
