@@ -42,7 +42,7 @@ def fresh_logits(context, tokens=TOKENS):
     return context.all_logits(tokens)
 
 
-@pytest.mark.parametrize("path", ["plain/adapter.gguf", "plain/peft", "hybrid/adapter.gguf"])
+@pytest.mark.parametrize("path", ["plain/adapter.gguf", "plain/peft", "fused/adapter.gguf"])
 def test_an_adapter_matches_peft_until_it_is_removed(fixtures, load, path):
     name = path.split("/")[0]
     wanted = expected(fixtures / "adapters" / name)
@@ -68,14 +68,15 @@ def test_scaled_adapters_add_up(fixtures, load):
         assert np.allclose(fresh_logits(context), whole, atol=0.01)
 
 
-def test_an_activated_adapter_matches_peft_from_its_trigger_on(fixtures, load):
-    folder = fixtures / "adapters/activated"
+@pytest.mark.parametrize("name", ["activated", "hybrid"])
+def test_an_activated_adapter_matches_peft_from_its_trigger_on(fixtures, load, name):
+    folder = fixtures / "adapters" / name
     wanted = expected(folder)
     trigger = expected(folder, "peft/adapter_config.json")["alora_invocation_tokens"]
     tokens = wanted["tokens"]
     start = max(at for at in range(len(tokens)) if tokens[at : at + len(trigger)] == trigger)
-    with base_of(fixtures, "activated") as context:
-        adapter = load(context, "activated/adapter.gguf")
+    with base_of(fixtures, name) as context:
+        adapter = load(context, f"{name}/adapter.gguf")
         count = c.llama_adapter_get_alora_n_invocation_tokens(adapter)
         assert c.llama_adapter_get_alora_invocation_tokens(adapter)[:count] == trigger
         before = context.all_logits(tokens[:start])

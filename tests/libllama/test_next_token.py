@@ -12,7 +12,7 @@ TOKENS = list(range(20, 60))
 @pytest.fixture
 def target(fixtures):
     path = fixtures / "qwen3_5/model.gguf"
-    with opened(path, load_mtp=True, n_ubatch=16, n_rs_seq=4, n_seq_max=2) as context:
+    with opened(path, load_mtp=True, n_ctx=1024, n_ubatch=16, n_rs_seq=4, n_seq_max=2) as context:
         ext.llama_set_embeddings_nextn(context.ctx, True, False)
         yield context
 
