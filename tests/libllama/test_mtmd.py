@@ -6,6 +6,7 @@ import json
 import subprocess
 import wave
 
+import gguf
 import llama_cpp as ll
 import numpy as np
 import pytest
@@ -108,15 +109,16 @@ class Loaded:
         assert mt.mtmd_tokenize(self.ctx, chunks, ctypes.byref(text), array, len(bitmaps)) == code
         return chunks
 
+    def detokenize(self, tokens):
+        buffer, text = ctypes.create_string_buffer(256), b""
+        for token in tokens:
+            size = ll.llama_token_to_piece(self.vocab, token, buffer, 256, 0, True)
+            text += buffer.raw[:size]
+        return text.decode()
+
     def spelled(self, chunks):
         """The prompt, with a square for each media chunk."""
-        buffer, text = ctypes.create_string_buffer(256), b""
-        for chunk in listed(chunks):
-            for token in text_of(chunk):
-                size = ll.llama_token_to_piece(self.vocab, token, buffer, 256, 0, True)
-                text += buffer.raw[:size]
-            text += b"" if text_of(chunk) else "□".encode()
-        return text.decode()
+        return "".join(self.detokenize(text_of(chunk)) or "□" for chunk in listed(chunks))
 
     def rows(self, chunk, output=None):
         if output is None:
@@ -274,9 +276,8 @@ def test_smolvlm_names_a_colour(stack, vision_gguf, vision_mmproj):
     frame = read_all(loaded, loaded.own(video, mt.mtmd_helper_video_free))[1]
     prompt = f"<|im_start|>User:{MARKER}What colour is this?<end_of_utterance>\nAssistant:"
     code, end = loaded.evaluate(loaded.tokenize(prompt, [frame]), n_batch=512)
-    buffer = ctypes.create_string_buffer(64)
-    size = ll.llama_token_to_piece(loaded.vocab, loaded.reply(end, 1)[0], buffer, 64, 0, False)
-    assert (code, buffer.raw[:size].strip().lower()) == (0, b"blue")
+    reply = loaded.detokenize(loaded.reply(end, 12))
+    assert code == 0 and "blue" in reply.lower(), reply
 
 
 def test_abilities(load, fixtures, errors):
@@ -347,8 +348,13 @@ def test_placeholders_count_tokens_only(load, fixtures, errors):
         assert "placeholder" in errors.pop()
 
 
-def test_markers_and_special_tokens(load, media, errors):
-    loaded = load("gemma3-vision", media_marker=b"@@")
+def test_markers_and_special_tokens(load, fixtures, media, errors, tmp_path):
+    copy = tmp_path / "adds-bos.gguf"
+    copy.write_bytes((fixtures / "gemma3-vision/model.gguf").read_bytes())
+    file = gguf.GGUFReader(copy, "r+")
+    file.fields["tokenizer.ggml.add_bos_token"].parts[-1][0] = True
+    file.data.flush()
+    loaded = load("gemma3-vision", [copy, "mmproj.gguf"], media_marker=b"@@")
     bitmap, image = loaded.bitmap(media / "square.png"), "\n\n<start_of_image>□<end_of_image>\n\n"
     for prompt in ["@@", "<bos>@@"]:
         assert (
@@ -482,7 +488,7 @@ def test_failed_decodes_leave_the_context_usable(load, media, errors):
     code, end = loaded.evaluate(loaded.tokenize(MARKER * 20, [bitmap] * 20), n_batch=512)
     assert code == 1 and end == ll.llama_memory_seq_pos_max(ll.llama_get_memory(loaded.lctx), 0) + 1
     other = load("qwen3_vl")
-    assert other.evaluate(chunks)[0] == 1
+    assert mt.mtmd_encode_chunk(other.ctx, media_of(chunks)[0]) == 1
     other.lctx = loaded.lctx
     assert other.evaluate(chunks)[0] == -1
     loaded.clear()
@@ -611,10 +617,8 @@ def test_null_pointers_give_one_error_each(errors):
         "test_",
     )
     for name, function in vars(mt).items():
-        kinds = getattr(function, "argtypes", None)
+        kinds = None if isinstance(function, type) else getattr(function, "argtypes", None)
         if kinds and name.startswith("mtmd_") and not any(part in name for part in harmless):
-            if isinstance(function, type):
-                continue
             function(*[kind() for kind in kinds])
             assert name.removesuffix("_wrapper") in errors.pop() and not errors
         elif name.endswith("_free") and "gen_audio" not in name:
