@@ -10,7 +10,7 @@ use crate::{device, log};
 const VERSION: &str = concat!("tokenmill ", env!("CARGO_PKG_VERSION"), "\0");
 
 /// The most sequences that a context can have.
-pub const MAX_SEQUENCES: usize = 256;
+pub(crate) const MAX_SEQUENCES: usize = 256;
 
 /// `tokenmill` and its version.
 #[unsafe(no_mangle)]

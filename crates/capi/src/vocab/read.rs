@@ -9,7 +9,7 @@ use tokenmill_grammar::Compiler;
 use tokenmill_tokenizer::Tokenizer;
 
 use super::roles::Roles;
-use super::{Entry, Table, llama_token, llama_vocab};
+use super::{Entry, LLAMA_TOKEN_NULL, Table, llama_token, llama_vocab};
 use crate::boundary::c_string;
 use crate::constants::*;
 
@@ -147,7 +147,8 @@ impl Listing {
         let exists = |id: &i64| (0..entries.len() as i64).contains(id);
         Ok(Table {
             kind,
-            newline: newline.unwrap_or(roles.pad),
+            // llama.cpp falls back on the family's usual padding, whatever the file says.
+            newline: newline.unwrap_or(if is_wpm || is_ugm { 0 } else { LLAMA_TOKEN_NULL }),
             // Gemma 4 cannot do without, and early files say otherwise.
             adds_bos: flag("add_bos_token", usually_adds_bos || is_spm)? || family == "gemma4",
             adds_eos: flag("add_eos_token", is_ugm)?,
