@@ -32,7 +32,7 @@ pub(super) enum Payload {
     /// A picture that was read from a video.
     Frame(Image),
     /// A video for a model that has no layout of its own for one.
-    Stream(mtmd_helper_video),
+    Stream(Box<mtmd_helper_video>),
     Lazy(mtmd_bitmap_lazy_callback, *mut c_void),
 }
 

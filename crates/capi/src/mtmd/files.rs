@@ -65,7 +65,7 @@ fn decode(
             let stream = video_ctx.insert(mtmd_helper_video::new(video.clone(), &DEFAULT_PARAMS)?);
             match ctx.processor.accepts(Modality::Video) {
                 true => Payload::Whole(Bitmap::Video(video)),
-                false => Payload::Stream(stream.clone()),
+                false => Payload::Stream(Box::new(stream.clone())),
             }
         }
     };
