@@ -1,6 +1,6 @@
 """Installs our library in a temporary folder, and points llama-cpp-python at it.
 
-    cargo build --workspace
+    cargo build --workspace --lib --bins --examples
     CMAKE_ARGS=-DLLAMA_BUILD=OFF pip install -r .ci/requirements.txt
     pytest tests/libllama
 

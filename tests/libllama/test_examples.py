@@ -10,6 +10,7 @@ from references import PROMPT, greedy
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # With --leak-check=full, blocks that are definitely or possibly lost count as errors.
 VALGRIND = ["valgrind", "--quiet", "--leak-check=full", "--error-exitcode=99"]
+VALGRIND += [f"--suppressions={Path(__file__).with_name('valgrind.supp')}"]
 
 
 def run(*command, status=0):

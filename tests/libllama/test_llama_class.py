@@ -183,7 +183,7 @@ def scores(llama, tokens):
     return table[np.arange(len(tokens) - 1), tokens[1:]]
 
 
-@pytest.mark.parametrize("name", ["plain", "hybrid"])
+@pytest.mark.parametrize("name", ["plain", "hybrid-experts"])
 def test_a_lora_scores_as_in_peft(fixtures, name):
     folder = fixtures / "adapters" / name
     expected = stored(folder / "expected.json")
