@@ -65,6 +65,9 @@ def test_a_model_is_described_as_llama_cpp_describes_it(name, fixtures):
     if "bert" in name:
         # The limits in sentence_bert_config.json and tokenizer_config.json, which GGUF drops.
         expected["n_ctx_train"] = 96 if name == "bert" else 128
+    if name == "bert":
+        dense = json.loads((fixtures / "bert/hf/2_Dense/config.json").read_text())
+        expected["n_embd_out"] = dense["out_features"]
     # A folder has other tensors and keys than its conversion.
     for key in set(expected) - {"ftype", "size", "n_params", "metadata"}:
         assert found[key] == expected[key], key
