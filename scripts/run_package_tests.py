@@ -16,6 +16,8 @@ import llama_package
 from llama_package import CHAT, EMBEDDING, converted
 
 HYBRID = Path(__file__).resolve().parents[1] / "tests/fixtures/qwen3_5-trained/model.gguf"
+# The smallest one that repeats a sentence as the tests expect.
+LARGER_CHAT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # These fail with the replacement on the package's own library too.
 NEEDS_THE_ORIGINAL = {
     "test_real_model": "it expects the token ids of Qwen 3.5",
@@ -24,7 +26,9 @@ NEEDS_THE_ORIGINAL = {
 
 def replacement(repository: str, _file: str) -> str:
     match repository:
-        case "lmstudio-community/Qwen3.5-0.8B-GGUF" | "ggml-org/models":
+        case "lmstudio-community/Qwen3.5-0.8B-GGUF":
+            return str(converted(LARGER_CHAT))
+        case "ggml-org/models":
             return str(converted(CHAT))
         case "CompendiumLabs/bge-small-en-v1.5-gguf":
             return str(converted(EMBEDDING))
@@ -43,7 +47,7 @@ class Expectations:
 
 
 def main() -> int:
-    for repository in (CHAT, EMBEDDING):
+    for repository in (CHAT, LARGER_CHAT, EMBEDDING):
         converted(repository)
     os.chdir(llama_package.source())
     arguments = ["tests", "-ra", "-p", "no:cacheprovider", *sys.argv[1:]]

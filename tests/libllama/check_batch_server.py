@@ -131,8 +131,14 @@ def test_a_lora_scores_as_in_peft(start, fixtures):
     assert scores == pytest.approx(expected["logprobs"], abs=TOLERANCE)
 
 
-@pytest.mark.parametrize("draft", ["draft-mtp", "prompt-lookup-decoding"])
-def test_drafts_are_accepted_and_change_nothing(start, fixtures, draft):
+def test_drafts_from_the_prompt_are_accepted(start, chat_gguf, reference, tokenizer):
+    prompt = "one two three one two three one two three one"
+    with start(chat_gguf, draft_model="prompt-lookup-decoding") as (server, client):
+        assert complete(client, prompt).text == greedy(reference, tokenizer, prompt, 12)
+        assert server.counter("batch_server:draft_tokens_accepted_total") > 0
+
+
+def test_drafts_of_the_next_token_head_are_accepted_and_change_nothing(start, fixtures):
     model = fixtures / "qwen3_5-trained/model.gguf"
     prompts = ["The mill", "The wheel turns", "In the morning the farmers"]
 
@@ -142,7 +148,7 @@ def test_drafts_are_accepted_and_change_nothing(start, fixtures, draft):
 
     with start(model) as (_, client):
         expected = texts(client)
-    with start(model, draft_model=draft, draft_model_num_pred_tokens=3) as (server, client):
+    with start(model, draft_model="draft-mtp", draft_model_num_pred_tokens=3) as (server, client):
         assert texts(client) == expected
         assert server.counter("batch_server:draft_tokens_accepted_total") > 0
 

@@ -12,7 +12,8 @@ from references import CONVERSATION, PROMPT, SCHEMA, TEXTS, TOLERANCE, greedy
 
 from servers import HOST, free_port, listening
 
-GREEDY = {"model": "chat", "temperature": 0, "max_tokens": 12}
+# The server has a repeat penalty by default.
+GREEDY = {"model": "chat", "temperature": 0, "max_tokens": 12, "extra_body": {"repeat_penalty": 1}}
 
 
 @pytest.fixture(scope="module")
