@@ -6,24 +6,19 @@ import llama_cpp as c
 import numpy as np
 import pytest
 from gguf import GGUFReader
-from handles import expected, mean_error, opened
+from handles import Context, expected, mean_error, opened
 
 TOKENS = list(range(20, 40))
 
 
 @pytest.fixture
 def load(fixtures):
-    """Gives a context an adapter's handle, which is freed after the test."""
-    handles = []
+    """Gives a context an adapter's handle, which is freed with its model."""
 
     def load(context, path):
-        path = bytes(fixtures / "adapters" / path)
-        handles.append(c.llama_adapter_lora_init(context.model, path))
-        return handles[-1]
+        return c.llama_adapter_lora_init(context.model, bytes(fixtures / "adapters" / path))
 
-    yield load
-    for handle in handles:
-        c.llama_adapter_lora_free(handle)
+    return load
 
 
 def base_of(fixtures, name):
@@ -115,3 +110,20 @@ def test_refusals_leave_the_adapters_in_use(fixtures, load, errors):
             assert not load(context, path)
         assert len(errors) == 8
         assert np.array_equal(fresh_logits(context), logits)
+
+
+def test_a_context_outlives_its_adapters_and_its_model(fixtures, load):
+    path = fixtures / expected(fixtures / "adapters/plain")["base"] / "model.gguf"
+    model = c.llama_model_load_from_file(bytes(path), c.llama_model_default_params())
+    with Context(model) as context:
+        first, second = load(context, "plain/peft"), load(context, "plain/peft")
+        assert use(context, (first, 0.5), (second, 0.5)) == 0
+        logits = fresh_logits(context)
+        c.llama_adapter_lora_free(first)
+        c.llama_model_free(model)
+        assert np.array_equal(fresh_logits(context), logits)
+        size = c.llama_state_get_size(context.ctx)
+        state = (ctypes.c_uint8 * size)()
+        assert c.llama_state_get_data(context.ctx, state, size) == size
+        assert c.llama_state_set_data(context.ctx, state, size) == size
+        assert c.llama_perf_context(context.ctx).t_load_ms > 0

@@ -181,6 +181,21 @@ def test_a_batch_without_room_changes_nothing(fixtures):
         assert context.decode([1] * 262, seqs=[[1]] * 256 + [[0]] * 6) == 0
 
 
+def test_a_batch_that_branches_fits_whole_or_changes_nothing(fixtures):
+    settings = {"n_ctx": 256, "n_seq_max": 3, "kv_unified": True}
+    with opened(fixtures / "llama/model.gguf", **settings) as context:
+        results = set()
+        for shared in range(90, 150, 7):
+            context.clear()
+            assert context.decode([1] * 250, seqs=[[2]] * 250) == 0
+            results.add(
+                context.decode([1] * (shared + 60), seqs=[[0, 1]] * shared + [[0], [1]] * 30)
+            )
+            ends = [context.last_position(seq) for seq in range(2)]
+            assert ends in ([-1, -1], [shared + 29] * 2)
+        assert results == {0, 1}
+
+
 def test_an_abort_keeps_the_finished_steps(fixtures):
     answers = iter([False, False, True])
     callback = c.ggml_abort_callback(lambda _: next(answers))

@@ -3,7 +3,7 @@
 import llama_cpp as c
 import numpy as np
 import pytest
-from handles import Context, expected, floats, opened
+from handles import Context, context_params, expected, floats, opened
 
 
 def pooled(context, cases, key, call=c.llama_decode):
@@ -76,3 +76,28 @@ def test_a_decoder_pools_as_asked_and_still_gives_logits(fixtures):
                 states = floats(c.llama_get_embeddings(context.ctx), 40, context.n_embd)
                 ours = floats(c.llama_get_embeddings_seq(context.ctx, 0), context.n_embd)
                 assert np.allclose(ours, pool(states), atol=1e-5)
+
+
+def test_embed_has_the_width_of_the_last_dense_layer(fixtures, errors):
+    case = expected(fixtures / "bert")[0]
+    model = c.Llama(str(fixtures / "bert/hf"), embedding=True, verbose=False)
+    model.tokenize = lambda _: case["tokens"]
+    assert model.embed("") == pytest.approx(case["output"], abs=0.01)
+    assert not c.llama_get_embeddings(model.ctx)
+    for pooling in [c.LLAMA_POOLING_TYPE_NONE, c.LLAMA_POOLING_TYPE_CLS]:
+        assert not c.llama_init_from_model(model.model, context_params(pooling_type=pooling))
+        assert "pooling_type" in errors[-1]
+    model.close()
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma3", "qwen3_5"])
+def test_a_context_that_embeds_can_be_sampled(fixtures, name):
+    tokens, greedy = list(range(10, 50)), c.llama_sampler_init_greedy()
+    with opened(fixtures / name / "model.gguf") as plain:
+        logits = plain.all_logits(tokens)
+        with Context(plain.model, embeddings=True, n_ubatch=16) as context:
+            assert context.decode(tokens[:39]) == 0
+            assert c.llama_sampler_sample(greedy, context.ctx, -1) == logits[38].argmax()
+            assert context.decode(tokens[39:]) == 0
+            assert np.array_equal(context.logits(), logits[39])
+    c.llama_sampler_free(greedy)

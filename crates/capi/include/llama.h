@@ -631,7 +631,7 @@ int32_t llama_chat_apply_template(const char *tmpl,
 // Writes up to `len` names that `llama_chat_apply_template` knows, and returns how many there are.
 int32_t llama_chat_builtin_templates(const char **output, size_t len);
 
-// Makes a context, or gives null. The model must outlive it.
+// Makes a context, or gives null. It keeps the weights if the model is freed first.
 struct llama_context *llama_init_from_model(struct llama_model *model,
                                             struct llama_context_params params);
 
@@ -648,7 +648,7 @@ const struct llama_model *llama_get_model(const struct llama_context *ctx);
 // The context whose memory this one shares. Always null: a next-token context has its own.
 struct llama_context *llama_get_ctx_other(struct llama_context *ctx);
 
-// Loads a GGUF adapter or a PEFT folder, or gives null. Free it with `llama_adapter_lora_free`.
+// Loads a GGUF adapter or a PEFT folder, or gives null. It is freed with its model at the latest.
 struct llama_adapter_lora *llama_adapter_lora_init(struct llama_model *model,
                                                    const char *path_lora);
 
@@ -846,7 +846,7 @@ const struct llama_vocab *llama_model_get_vocab(const struct llama_model *model)
 // The context length that the model was trained for.
 int32_t llama_model_n_ctx_train(const struct llama_model *model);
 
-// The width of a hidden state.
+// The same as `llama_model_n_embd_out`, since `Llama.embed` reads so many values.
 int32_t llama_model_n_embd(const struct llama_model *model);
 
 // The width of a row in a batch of embeddings.

@@ -7,7 +7,7 @@
 //!
 //! For callers that choose the order themselves there are the separate [`stages`].
 //!
-//! Wherever two tokens tie, the lower id goes first.
+//! Wherever two tokens tie, the lower id goes first; in [`stages`], the one that is listed first.
 
 mod bans;
 mod candidates;

@@ -2,22 +2,33 @@
 
 use std::ffi::c_char;
 use std::ptr;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use tokenmill_formats::{Checkpoint, Metadata};
 use tokenmill_model::{Adapter, Model};
 
 use super::{llama_context, with_context};
-use crate::boundary::{free, guard, into_handle, object, path, slice};
+use crate::boundary::{guard, object, path, slice};
 use crate::model::{MetadataText, llama_model};
 use crate::vocab::llama_token;
 
 /// An adapter for one model. Contexts that use it keep its weights after it is freed.
 pub struct llama_adapter_lora {
     adapter: Arc<Adapter>,
-    model: Weak<Model>,
+    model: Arc<Model>,
     metadata: MetadataText,
+}
+
+/// Owns the handles, since freeing a model frees its adapters.
+static LOADED: Mutex<Vec<Arc<llama_adapter_lora>>> = Mutex::new(Vec::new());
+
+fn loaded() -> MutexGuard<'static, Vec<Arc<llama_adapter_lora>>> {
+    LOADED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn free_adapters_of(model: &Arc<Model>) {
+    loaded().retain(|it| !Arc::ptr_eq(&it.model, model));
 }
 
 unsafe fn with_adapter<T>(
@@ -30,7 +41,7 @@ unsafe fn with_adapter<T>(
     guard(function, failure, || body(unsafe { object(adapter, "adapter") }?))
 }
 
-/// Loads a GGUF adapter or a PEFT folder, or gives null. Free it with `llama_adapter_lora_free`.
+/// Loads a GGUF adapter or a PEFT folder, or gives null. It is freed with its model at the latest.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_adapter_lora_init(
     model: *mut llama_model,
@@ -45,16 +56,20 @@ pub unsafe extern "C" fn llama_adapter_lora_init(
             Checkpoint::Gguf(gguf) => MetadataText::new(gguf.metadata()),
             Checkpoint::Folder(_) => MetadataText::new(&Metadata::default()),
         };
-        let (adapter, model) = (Arc::new(adapter), Arc::downgrade(model));
-        Ok(into_handle(llama_adapter_lora { adapter, model, metadata }))
+        let (adapter, model) = (Arc::new(adapter), Arc::clone(model));
+        let handle = Arc::new(llama_adapter_lora { adapter, model, metadata });
+        loaded().push(Arc::clone(&handle));
+        Ok(Arc::as_ptr(&handle).cast_mut())
     })
 }
 
 /// Frees an adapter.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_adapter_lora_free(adapter: *mut llama_adapter_lora) {
-    // SAFETY: the caller gives the handle up.
-    unsafe { free("llama_adapter_lora_free", adapter) }
+pub extern "C" fn llama_adapter_lora_free(adapter: *mut llama_adapter_lora) {
+    guard("llama_adapter_lora_free", (), || {
+        loaded().retain(|it| Arc::as_ptr(it) != adapter);
+        Ok(())
+    })
 }
 
 /// Replaces the context's adapters for all later rows, and gives 0, or else -1. The caller sets an
@@ -73,7 +88,7 @@ pub unsafe extern "C" fn llama_set_adapters_lora(
             let (scales, mut chosen) = (slice(scales, n_adapters, "scales")?, Vec::new());
             for (index, (&handle, &scale)) in handles.iter().zip(scales).enumerate() {
                 let llama_adapter_lora { adapter, model, .. } = object(handle, "an adapter")?;
-                let is_ours = model.as_ptr() == Arc::as_ptr(ctx.model().weights()?);
+                let is_ours = ptr::eq(&**model, ctx.weights()?);
                 ensure!(is_ours, "adapter {index} was loaded for another model");
                 ensure!(scale.is_finite(), "adapter {index} has the scale {scale}");
                 ensure!(!handles[..index].contains(&handle), "adapter {index} is given twice");

@@ -41,7 +41,7 @@ impl llama_batch {
     };
 
     pub(super) unsafe fn rows<'a>(&self, ctx: &llama_context) -> Result<Rows<'a>> {
-        let (model, n_batch) = (ctx.model().weights()?, ctx.settings.n_batch);
+        let (model, n_batch) = (ctx.weights()?, ctx.settings.n_batch);
         let count = usize::try_from(self.n_tokens).ok().filter(|it| (1..=n_batch).contains(it));
         let count = count.with_context(|| {
             format!("n_tokens is {}, and must be from 1 to n_batch, {n_batch}", self.n_tokens)

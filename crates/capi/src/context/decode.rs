@@ -47,12 +47,15 @@ impl llama_context {
         let Self { memory: Some(cache), settings, outputs, samplers, adapters, .. } = self else {
             unreachable!("a plan needs a cache");
         };
-        if !plan.fits(cache) {
+        let steps = plan.steps(settings.limits.n_ubatch, settings.is_mutual(rows));
+        if !plan.fits(&steps, cache) {
             return Err(DecodeError::NoRoom { rows: count, most: settings.limits.n_ctx_seq });
         }
         samplers.clear();
         outputs.clear();
-        let result = Work { rows, count, cache, settings, adapters, outputs }.run(&plan);
+        let samples = !samplers.is_empty();
+        let mut work = Work { rows, count, cache, settings, adapters, outputs, samples };
+        let result = work.run(&plan, &steps);
         if cache.core.model().info().abilities.is_encoder {
             cache.sequences.clear_all(cache.core.memory());
         }
@@ -66,9 +69,20 @@ impl llama_context {
         Ok(())
     }
 
+    /// Call it before reading `outputs`' logits.
+    pub(crate) fn settle_logits(&mut self) -> Result<()> {
+        match &mut self.memory {
+            Some(cache) if self.outputs.owes_logits => {
+                self.outputs.settle_logits(&mut cache.core, self.settings.limits.n_ubatch)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// With the number of rows.
     fn plan(&mut self, rows: &Rows) -> Result<(Plan, usize)> {
-        let Settings { limits, n_batch, is_causal, .. } = self.settings;
+        let Settings { limits, n_batch, .. } = self.settings;
+        let is_mutual = self.settings.is_mutual(rows);
         let cache = self.cache()?;
         let count = rows.count(cache.core.model(), limits.is_head)?;
         ensure!(
@@ -77,7 +91,7 @@ impl llama_context {
         );
         let plan = Plan::new(rows, count, cache)?;
         ensure!(
-            (is_causal && !rows.is_mutual) || !plan.branches(),
+            !(is_mutual && plan.branches()),
             "rows that see each other cannot be shared by sequences that then part"
         );
         let info = cache.core.model().info();
@@ -121,7 +135,7 @@ pub unsafe extern "C" fn llama_encode(ctx: *mut llama_context, batch: llama_batc
     // SAFETY: the caller's pointers are null or valid.
     unsafe {
         with_context(NAME, ctx, BAD_BATCH, |ctx| {
-            let is_encoder = ctx.model().weights()?.info().abilities.is_encoder;
+            let is_encoder = ctx.weights()?.info().abilities.is_encoder;
             ensure!(is_encoder, "the model is no encoder; use llama_decode");
             compute(NAME, ctx, &batch)
         })

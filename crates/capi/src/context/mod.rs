@@ -18,12 +18,13 @@ use std::ptr;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use tokenmill_model::{Adapter, Context};
+use tokenmill_model::{Adapter, Context, Model};
 
 use crate::boundary::{free, guard, into_handle, object, object_mut, slice};
 use crate::memory::{Limits, Sequences};
 use crate::model::llama_model;
 use crate::sampler::Attached;
+pub(crate) use adapters::free_adapters_of;
 pub(crate) use batch::llama_batch;
 pub(crate) use outputs::Outputs;
 pub(crate) use params::ggml_backend_sched_eval_callback;
@@ -32,12 +33,15 @@ use perf::Timings;
 pub(crate) use rows::Rows;
 use settings::Settings;
 
+const NO_WEIGHTS: &str = "the model was loaded without its weights";
+
 pub type llama_pos = i32;
 pub type llama_seq_id = i32;
 
 /// A model's working state. It may move between threads, and is used by one at a time.
 pub struct llama_context {
-    pub(crate) model: *mut llama_model,
+    /// Only ever handed back, since the caller may free the model first.
+    model: *mut llama_model,
     /// `None` if the model was loaded without its weights.
     pub(crate) memory: Option<Cache>,
     pub(crate) outputs: Outputs,
@@ -50,6 +54,8 @@ pub struct llama_context {
 pub(crate) struct Cache {
     pub core: Context,
     pub sequences: Sequences,
+    /// How a saved state names the model.
+    pub identity: [u8; 32],
 }
 
 impl llama_context {
@@ -64,7 +70,7 @@ impl llama_context {
             samplers: Attached::default(),
             settings,
             adapters: Vec::new(),
-            timings: Timings::new(!params.no_perf),
+            timings: Timings::new(!params.no_perf, model.load_time),
         };
         // SAFETY: the caller's list has `n_samplers` entries.
         for entry in unsafe { slice(params.samplers, params.n_samplers, "samplers") }? {
@@ -75,13 +81,12 @@ impl llama_context {
         Ok(context)
     }
 
-    pub(crate) fn model(&self) -> &llama_model {
-        // SAFETY: it was not null when the context was made, and a model outlives its contexts.
-        unsafe { &*self.model }
+    fn weights(&self) -> Result<&Model> {
+        Ok(self.memory.as_ref().context(NO_WEIGHTS)?.core.model())
     }
 
     pub(crate) fn cache(&mut self) -> Result<&mut Cache> {
-        self.memory.as_mut().context("the model was loaded without its weights")
+        self.memory.as_mut().context(NO_WEIGHTS)
     }
 }
 
@@ -95,7 +100,7 @@ impl Cache {
         }
         let (mut core, sequences) = Sequences::open(weights.clone(), settings.cache_type, limits)?;
         core.serve(settings.served);
-        Ok(Some(Self { core, sequences }))
+        Ok(Some(Self { core, sequences, identity: *model.identity()? }))
     }
 }
 
@@ -110,7 +115,7 @@ pub(crate) unsafe fn with_context<T>(
     guard(function, failure, || body(unsafe { object_mut(ctx.cast_mut(), "ctx") }?))
 }
 
-/// Makes a context, or gives null. The model must outlive it.
+/// Makes a context, or gives null. It keeps the weights if the model is freed first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_init_from_model(
     model: *mut llama_model,

@@ -136,7 +136,7 @@ pub unsafe extern "C" fn llama_set_nextn_layer_offset(ctx: *mut llama_context, o
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_set_causal_attn(ctx: *mut llama_context, causal_attn: bool) {
     let change = |ctx: &mut llama_context| {
-        let is_encoder = ctx.model().weights()?.info().abilities.is_encoder;
+        let is_encoder = ctx.weights()?.info().abilities.is_encoder;
         ensure!(!(causal_attn && is_encoder), "an encoder's attention cannot be causal");
         ctx.settings.is_causal = causal_attn;
         Ok(())

@@ -1,6 +1,7 @@
 //! What the latest decode gave. C borrows these arrays until the next.
 
 use anyhow::{Context, Result};
+use tokenmill_model::Context as Core;
 
 use super::settings::HeadStates;
 
@@ -47,6 +48,8 @@ pub(crate) struct Outputs {
     /// The batch's rows that gave an output, ascending.
     pub(super) rows: Vec<u32>,
     pub(super) logits: Table,
+    /// The logits have yet to be made from `embeddings`, since few who embed read them.
+    pub(super) owes_logits: bool,
     pub(super) embeddings: Table,
     pub(super) head_states: Table,
     /// Which rows those are for.
@@ -62,6 +65,7 @@ impl Outputs {
     pub fn clear(&mut self) {
         self.rows.clear();
         self.pooled.clear();
+        self.owes_logits = false;
         (self.logits.rows, self.embeddings.rows, self.head_states.rows) = (0, 0, 0);
     }
 
@@ -76,6 +80,19 @@ impl Outputs {
 
     pub fn logits(&self, index: usize) -> Result<&[f32]> {
         self.logits.get(index).context("the latest batch gave no logits")
+    }
+
+    /// Makes the logits that are owed, `step` rows at a time.
+    pub(super) fn settle_logits(&mut self, core: &mut Core, step: usize) -> Result<()> {
+        let (Table { values, width, rows }, vocab_size) =
+            (&self.embeddings, core.model().info().vocab_size);
+        self.logits.reshape(*rows, vocab_size)?;
+        for (index, states) in values[..rows * width].chunks(step * width).enumerate() {
+            let logits = core.logits_of(states)?.chunks(vocab_size);
+            (index * step..).zip(logits).for_each(|(row, logits)| self.logits.set(row, logits));
+        }
+        self.owes_logits = false;
+        Ok(())
     }
 
     /// Takes the final states of some of the batch's rows.

@@ -1,6 +1,6 @@
 //! Counting a context's rows, and the time that they took.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{llama_context, with_context};
 use crate::log;
@@ -26,8 +26,12 @@ pub(super) struct Timings {
 }
 
 impl Timings {
-    pub fn new(is_timed: bool) -> Self {
-        Self { is_timed, data: llama_perf_context_data { t_start_ms: now(), ..Default::default() } }
+    pub fn new(is_timed: bool, load_time: Duration) -> Self {
+        let (t_start_ms, t_load_ms) = (now(), load_time.as_secs_f64() * 1e3);
+        Self {
+            is_timed,
+            data: llama_perf_context_data { t_start_ms, t_load_ms, ..Default::default() },
+        }
     }
 
     pub fn add(&mut self, rows: usize, started: Instant) {
@@ -46,11 +50,6 @@ fn now() -> f64 {
     crate::system::llama_time_us() as f64 / 1e3
 }
 
-fn data(ctx: &llama_context) -> llama_perf_context_data {
-    let t_load_ms = ctx.model().load_time.as_secs_f64() * 1e3;
-    llama_perf_context_data { t_load_ms, ..ctx.timings.data }
-}
-
 fn report(what: &str, rows: i32, time: f64) {
     let speed = if time > 0.0 { f64::from(rows) * 1e3 / time } else { 0.0 };
     log::info(format_args!(
@@ -63,14 +62,16 @@ fn report(what: &str, rows: i32, time: f64) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_perf_context(ctx: *const llama_context) -> llama_perf_context_data {
     // SAFETY: the caller passes null or a live context.
-    unsafe { with_context("llama_perf_context", ctx, Default::default(), |ctx| Ok(data(ctx))) }
+    unsafe {
+        with_context("llama_perf_context", ctx, Default::default(), |ctx| Ok(ctx.timings.data))
+    }
 }
 
 /// Logs those counts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_perf_context_print(ctx: *const llama_context) {
     let print = |ctx: &mut llama_context| {
-        let data = data(ctx);
+        let data = ctx.timings.data;
         report("prompt eval", data.n_p_eval, data.t_p_eval_ms);
         report("eval", data.n_eval, data.t_eval_ms);
         report("total", data.n_p_eval.saturating_add(data.n_eval), now() - data.t_start_ms);
@@ -84,7 +85,8 @@ pub unsafe extern "C" fn llama_perf_context_print(ctx: *const llama_context) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_perf_context_reset(ctx: *mut llama_context) {
     let reset = |ctx: &mut llama_context| {
-        ctx.timings = Timings::new(ctx.timings.is_timed);
+        let (t_start_ms, t_load_ms) = (now(), ctx.timings.data.t_load_ms);
+        ctx.timings.data = llama_perf_context_data { t_start_ms, t_load_ms, ..Default::default() };
         Ok(())
     };
     // SAFETY: the caller passes null or a live context.

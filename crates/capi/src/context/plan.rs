@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Error, Result, ensure};
+use tokenmill_model::{Memory, NoRoom, SequenceId};
 
 use super::{Cache, Rows};
 
@@ -78,13 +79,19 @@ impl Plan {
         Ok(Self { runs, members })
     }
 
-    pub fn fits(&self, cache: &mut Cache) -> bool {
-        let table = &cache.sequences;
-        let mut lengths = table.all().zip(&self.members);
-        let growth = Vec::from_iter(self.runs.iter().map(|run| (run.sequences[0], run.rows.len())));
-        lengths
-            .all(|(seq, rows)| table.positions(seq).len() + rows.len() <= table.limits().n_ctx_seq)
-            && table.has_room(cache.core.memory(), &growth)
+    /// Whether all of its `steps` will find room.
+    pub fn fits(&self, steps: &[Vec<Piece>], cache: &mut Cache) -> bool {
+        let (table, memory) = (&cache.sequences, &*cache.core.memory());
+        let most = table.limits().n_ctx_seq;
+        let mut members = table.all().zip(&self.members);
+        if members.any(|(seq, rows)| table.positions(seq).len() + rows.len() > most) {
+            return false;
+        }
+        if self.branches() {
+            let ids = table.all().filter_map(|seq| table.id(seq).ok()).collect();
+            return rehearse(steps, memory.clone(), ids).is_ok();
+        }
+        table.has_room(memory, self.runs.iter().map(|run| (run.sequences[0], run.rows.len())))
     }
 
     /// Whether some sequence has several runs.
@@ -113,4 +120,27 @@ impl Plan {
         }
         steps
     }
+}
+
+/// Takes the steps' pages from a copy of the memory, since what a branch needs depends on where
+/// the rows before it end.
+fn rehearse(
+    steps: &[Vec<Piece>],
+    mut memory: Memory,
+    mut ids: Vec<SequenceId>,
+) -> Result<(), NoRoom> {
+    for step in steps {
+        for (run, part) in step {
+            memory.reserve(ids[run.sequences[0] as usize], part.len())?;
+        }
+        for (run, part) in step {
+            let first = ids[run.sequences[0] as usize];
+            memory.advance(first, part.len());
+            for &other in &run.sequences[1..] {
+                let fork = memory.fork(first);
+                memory.remove(std::mem::replace(&mut ids[other as usize], fork));
+            }
+        }
+    }
+    Ok(())
 }

@@ -20,12 +20,17 @@ pub(super) enum Pooling {
     Rank,
 }
 
+/// The width of the model's embeddings, if its own pooling makes that differ from a state's.
+pub(super) fn pooled_width(model: &Model) -> Option<usize> {
+    model.info().abilities.embedding_size.filter(|&width| width != model.info().hidden_size)
+}
+
 impl Pooling {
     pub fn new(model: Option<&Model>, pooling_type: c_int) -> Result<Self> {
         let stated = model.map_or(&[][..], Model::stated_pooling);
         let ranks = model.is_some_and(|model| model.info().abilities.labels.is_some());
         let by = |mode| if stated == [mode] { Self::Own(mode) } else { Self::Plain(mode) };
-        Ok(match pooling_type {
+        let pooling = match pooling_type {
             LLAMA_POOLING_TYPE_UNSPECIFIED | LLAMA_POOLING_TYPE_RANK if ranks => Self::Rank,
             LLAMA_POOLING_TYPE_UNSPECIFIED => stated.first().copied().map_or(Self::None, Self::Own),
             LLAMA_POOLING_TYPE_NONE => Self::None,
@@ -34,7 +39,16 @@ impl Pooling {
             LLAMA_POOLING_TYPE_LAST => by(PoolingMode::Last),
             LLAMA_POOLING_TYPE_RANK => bail!("pooling_type is RANK, but the model gives no scores"),
             other => bail!("pooling_type cannot be {other}"),
-        })
+        };
+        match (pooling, model.and_then(pooled_width)) {
+            (Self::None, Some(_)) if pooling_type == LLAMA_POOLING_TYPE_UNSPECIFIED => {
+                Ok(Self::Own(PoolingMode::Mean))
+            }
+            (Self::None | Self::Plain(_), Some(width)) => bail!(
+                "pooling_type must be the model's own: no other gives its {width} values of n_embd"
+            ),
+            _ => Ok(pooling),
+        }
     }
 
     /// The modes that C has no number for count as a mean.
@@ -58,7 +72,7 @@ impl Pooling {
         states: impl Iterator<Item = &'a [f32]>,
     ) -> Result<Vec<f32>, StepError> {
         let info = core.model().info();
-        let (hidden, embedding) = (info.hidden_size, info.abilities.embedding_size.unwrap_or(0));
+        let (hidden, n_embd) = (info.hidden_size, pooled_width(core.model()));
         let mut pooler = match self {
             Self::None => return Ok(Vec::new()),
             Self::Plain(mode) => Pooler::new(Head::Embedding, &[mode], hidden, 0..tokens.len()),
@@ -70,8 +84,8 @@ impl Pooling {
             Self::Plain(_) => pooler.pooled(),
             _ => core.finish(&pooler)?,
         };
-        // Callers read `n_embd` or `n_embd_out` values, whatever the pooling is.
-        values.resize(values.len().max(hidden).max(embedding), 0.0);
+        // `Llama.embed` reads `n_embd` values even of scores.
+        values.resize(values.len().max(n_embd.unwrap_or(hidden)), 0.0);
         Ok(values)
     }
 }

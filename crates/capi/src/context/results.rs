@@ -2,8 +2,9 @@
 
 use std::ptr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use super::pooling::pooled_width;
 use super::settings::HeadStates;
 use super::{Outputs, llama_context, llama_seq_id, with_context};
 
@@ -20,34 +21,55 @@ unsafe fn lend(
     unsafe { with_context(function, ctx, ptr::null_mut(), |ctx| find(&mut ctx.outputs)) }
 }
 
+/// The logits of row `i`, or else of the first output.
+unsafe fn lend_logits(function: &str, ctx: *mut llama_context, i: Option<i32>) -> *mut f32 {
+    let find = |ctx: &mut llama_context| {
+        let index = i.map_or(Ok(0), |i| ctx.outputs.index(i))?;
+        ctx.settle_logits()?;
+        ctx.outputs.logits.lend(index).context(NO_LOGITS)
+    };
+    // SAFETY: the caller passes null or a live context.
+    unsafe { with_context(function, ctx, ptr::null_mut(), find) }
+}
+
+/// The state of row `i`, or else of the first.
+unsafe fn lend_state(function: &str, ctx: *mut llama_context, i: Option<i32>) -> *mut f32 {
+    let find = |ctx: &mut llama_context| {
+        let is_as_wide = pooled_width(ctx.weights()?).is_none();
+        ensure!(is_as_wide, "only the model's pooled embeddings are n_embd wide");
+        let index = i.map_or(Ok(0), |i| ctx.outputs.index(i))?;
+        ctx.outputs.embeddings.lend(index).context(NO_EMBEDDINGS)
+    };
+    // SAFETY: the caller passes null or a live context.
+    unsafe { with_context(function, ctx, ptr::null_mut(), find) }
+}
+
 /// The logits of all flagged rows, in batch order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_get_logits(ctx: *mut llama_context) -> *mut f32 {
     // SAFETY: the caller passes null or a live context.
-    unsafe { lend("llama_get_logits", ctx, |it| it.logits.lend(0).context(NO_LOGITS)) }
+    unsafe { lend_logits("llama_get_logits", ctx, None) }
 }
 
 /// The logits of the batch's row `i`. A negative `i` counts back from the last flagged row.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_get_logits_ith(ctx: *mut llama_context, i: i32) -> *mut f32 {
-    let find = |it: &mut Outputs| it.logits.lend(it.index(i)?).context(NO_LOGITS);
     // SAFETY: the caller passes null or a live context.
-    unsafe { lend("llama_get_logits_ith", ctx, find) }
+    unsafe { lend_logits("llama_get_logits_ith", ctx, Some(i)) }
 }
 
 /// The final states of all rows, in batch order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_get_embeddings(ctx: *mut llama_context) -> *mut f32 {
     // SAFETY: the caller passes null or a live context.
-    unsafe { lend("llama_get_embeddings", ctx, |it| it.embeddings.lend(0).context(NO_EMBEDDINGS)) }
+    unsafe { lend_state("llama_get_embeddings", ctx, None) }
 }
 
 /// The final state of the batch's row `i`. A negative `i` counts back from the last.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_get_embeddings_ith(ctx: *mut llama_context, i: i32) -> *mut f32 {
-    let find = |it: &mut Outputs| it.embeddings.lend(it.index(i)?).context(NO_EMBEDDINGS);
     // SAFETY: the caller passes null or a live context.
-    unsafe { lend("llama_get_embeddings_ith", ctx, find) }
+    unsafe { lend_state("llama_get_embeddings_ith", ctx, Some(i)) }
 }
 
 /// A sequence's rows in the latest batch, pooled and not normalised. With RANK, its scores.

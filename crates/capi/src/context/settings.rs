@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use anyhow::{Result, bail, ensure};
 use tokenmill_model::{CacheType, MAX_REVOCABLE, Model, RopeSettings};
 
+use super::Rows;
 use super::params::{ggml_abort_callback, llama_context_params};
 use super::pooling::Pooling;
 use crate::constants::{
@@ -81,6 +82,11 @@ impl Settings {
             threads: [params.n_threads, params.n_threads_batch],
             abort: (params.abort_callback, params.abort_callback_data),
         })
+    }
+
+    /// Whether a sequence's rows all see each other.
+    pub(super) fn is_mutual(&self, rows: &Rows) -> bool {
+        rows.is_mutual || !self.is_causal
     }
 
     pub(super) fn threads_for(&self, rows: usize) -> usize {

@@ -19,23 +19,21 @@ pub(super) struct Work<'a> {
     pub settings: &'a Settings,
     pub adapters: &'a [(Arc<Adapter>, f32)],
     pub outputs: &'a mut Outputs,
+    /// Whether a chain will read the logits at once.
+    pub samples: bool,
 }
 
 impl Work<'_> {
-    pub fn run(&mut self, plan: &Plan) -> Result<(), DecodeError> {
+    pub fn run(&mut self, plan: &Plan, steps: &[Vec<Piece>]) -> Result<(), DecodeError> {
         self.shape_outputs().map_err(DecodeError::Failed)?;
         let mut batch = Batch::default();
-        for step in plan.steps(self.settings.limits.n_ubatch, self.is_mutual()) {
+        for step in steps {
             if self.settings.should_abort() {
                 return Err(DecodeError::Aborted);
             }
-            self.step(&step, &mut batch).map_err(DecodeError::Failed)?;
+            self.step(step, &mut batch).map_err(DecodeError::Failed)?;
         }
         self.pool(plan).map_err(DecodeError::Failed)
-    }
-
-    fn is_mutual(&self) -> bool {
-        self.rows.is_mutual || !self.settings.is_causal
     }
 
     fn shape_outputs(&mut self) -> Result<()> {
@@ -50,7 +48,11 @@ impl Work<'_> {
             HeadStates::Outputs => outputs.len(),
             HeadStates::All => count,
         };
-        let logit_rows = if info.abilities.generates { outputs.len() } else { 0 };
+        // An adapter may change the logits, and be gone by the time that they are read.
+        let can_wait = !self.samples && self.adapters.is_empty() && !self.settings.limits.is_head;
+        outputs.owes_logits = info.abilities.generates && embeds && can_wait;
+        let gives_logits = info.abilities.generates && !outputs.owes_logits;
+        let logit_rows = if gives_logits { outputs.len() } else { 0 };
         outputs.logits.reshape(logit_rows, info.vocab_size)?;
         outputs.embeddings.reshape(if embeds { count } else { 0 }, info.hidden_size)?;
         outputs.head_states.reshape(head_rows, info.hidden_size)
@@ -64,7 +66,7 @@ impl Work<'_> {
             self.push(piece, batch, &mut head_input);
             sources.extend(&run.rows[part.clone()]);
         }
-        let (Cache { core, sequences }, outputs) = (&mut *self.cache, &mut *self.outputs);
+        let (Cache { core, sequences, .. }, outputs) = (&mut *self.cache, &mut *self.outputs);
         let (vocab_size, hidden) =
             (core.model().info().vocab_size, core.model().info().hidden_size);
         core.limit_threads(self.settings.threads_for(sources.len()));
@@ -117,7 +119,7 @@ impl Work<'_> {
                 batch.want(offset, is_head || is_flagged && !self.outputs.logits.is_empty());
             }
         }
-        if self.is_mutual() {
+        if self.settings.is_mutual(rows) {
             batch.set_mutual();
         }
         self.adapters.iter().for_each(|(adapter, scale)| batch.adapt(adapter, *scale, 0));

@@ -22,7 +22,7 @@ unsafe fn with_memory<T>(
     body: impl FnOnce(&mut Sequences, &mut Memory) -> Result<T, String>,
 ) -> T {
     let body = |ctx: &mut llama_context| {
-        let Cache { core, sequences } = ctx.cache()?;
+        let Cache { core, sequences, .. } = ctx.cache()?;
         body(sequences, core.memory()).map_err(Error::msg)
     };
     // SAFETY: the handle is null or its context's own pointer.

@@ -111,12 +111,10 @@ impl Sequences {
         Ok(())
     }
 
-    /// Whether each sequence can grow by so many rows. Only full pages can run out.
-    pub fn has_room(&self, memory: &Memory, growth: &[(i32, usize)]) -> bool {
-        let fits = |&(seq, rows): &_| self.positions(seq).len() + rows <= self.limits.n_ctx_seq;
-        let growth_by_id = growth.iter().map(|&(seq, rows)| (self.entry(seq).id, rows));
-        growth.iter().all(fits)
-            && memory.full_pages_needed(growth_by_id) <= memory.pool(PageKind::Full).free_pages()
+    /// Whether there are pages for each sequence to grow by so many rows. Only full ones run out.
+    pub fn has_room(&self, memory: &Memory, growth: impl Iterator<Item = (i32, usize)>) -> bool {
+        let growth = growth.map(|(seq, rows)| (self.entry(seq).id, rows));
+        memory.full_pages_needed(growth) <= memory.pool(PageKind::Full).free_pages()
     }
 
     /// The core sequence, made ready for a step.

@@ -28,11 +28,11 @@ pub unsafe extern "C" fn llama_model_n_ctx_train(model: *const llama_model) -> i
     unsafe { size("llama_model_n_ctx_train", model, |facts| facts.trained_context) }
 }
 
-/// The width of a hidden state.
+/// The same as `llama_model_n_embd_out`, since `Llama.embed` reads so many values.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_n_embd(model: *const llama_model) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { size("llama_model_n_embd", model, |facts| facts.hidden_size) }
+    unsafe { size("llama_model_n_embd", model, |facts| facts.output_size) }
 }
 
 /// The width of a row in a batch of embeddings.

@@ -15,6 +15,7 @@ use tokenmill_model::Model;
 
 use crate::boundary::{guard, object};
 use crate::chat::EndText;
+use crate::context::free_adapters_of;
 use crate::vocab::llama_vocab;
 use facts::Facts;
 pub use metadata::MetadataText;
@@ -54,6 +55,12 @@ impl llama_model {
     /// How a saved state names this model.
     pub fn identity(&self) -> Result<&[u8; 32]> {
         Ok(&self.loaded()?.identity)
+    }
+}
+
+impl Drop for llama_model {
+    fn drop(&mut self) {
+        self.loaded.iter().for_each(|loaded| free_adapters_of(&loaded.weights));
     }
 }
 

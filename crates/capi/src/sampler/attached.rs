@@ -50,6 +50,10 @@ impl Attached {
         Ok(())
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.chains.is_empty()
+    }
+
     pub(crate) fn clear(&mut self) {
         self.rows.clear();
     }

@@ -85,8 +85,8 @@ impl Handle {
         match self.kind()? {
             Kind::Stage(stage) => stage.accept(token)?,
             Kind::Chain(chain) => chain.accept(token)?,
-            // SAFETY: the caller's function gets its own live sampler, here and below.
             Kind::Foreign(table) => {
+                // SAFETY: the caller's function gets its own live sampler, here and below.
                 table.accept.iter().for_each(|accept| unsafe { accept(self.0, token) })
             }
         }

@@ -6,7 +6,7 @@ use tokenmill_sampling::stages::{Entry, List};
 use super::builtin::Role;
 use super::handle::{Handle, Kind, with_sampler};
 use super::{llama_sampler, llama_token_data_array};
-use crate::boundary::object;
+use crate::boundary::{object, object_mut};
 use crate::context::llama_context;
 use crate::vocab::{LLAMA_TOKEN_NULL, llama_token};
 
@@ -101,6 +101,7 @@ pub unsafe extern "C" fn llama_sampler_sample(
     // SAFETY: the crate's contract.
     unsafe {
         with_sampler("llama_sampler_sample", smpl, LLAMA_TOKEN_NULL, |sampler| {
+            object_mut(ctx, "ctx")?.settle_logits()?;
             sample(sampler, object(ctx, "ctx")?, idx)
         })
     }

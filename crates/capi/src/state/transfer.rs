@@ -49,22 +49,21 @@ pub fn size(ctx: &mut llama_context, part: Part, tokens: &[i32]) -> Result<usize
 }
 
 pub fn save(ctx: &mut llama_context, part: Part, tokens: &[i32], out: &mut [u8]) -> Result<usize> {
-    let model = *ctx.model().identity()?;
     let cache = ctx.cache()?;
     let selection = part.select(part.scope(cache)?, &cache.sequences, tokens)?;
-    Ok(cache.core.save(&selection, &model, out)?)
+    Ok(cache.core.save(&selection, &cache.identity, out)?)
 }
 
 pub fn open<'a>(ctx: &mut llama_context, bytes: &'a [u8]) -> Result<Saved<'a>> {
-    let model = *ctx.model().identity()?;
-    Ok(ctx.cache()?.core.open_saved(bytes, &model)?)
+    let cache = ctx.cache()?;
+    Ok(cache.core.open_saved(bytes, &cache.identity)?)
 }
 
 /// An error changes nothing.
 pub fn restore(ctx: &mut llama_context, part: Part, saved: &Saved) -> Result<()> {
     let cache = ctx.cache()?;
     let scope = part.scope(cache)?;
-    let Cache { core, sequences } = cache;
+    let Cache { core, sequences, .. } = cache;
     let is_expected =
         saved.scope == scope || (saved.scope, scope) == (Scope::Sequence, Scope::Partial);
     ensure!(is_expected, "the state is of {}, not of {}", name(saved.scope), name(scope));

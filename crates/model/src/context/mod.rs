@@ -133,6 +133,19 @@ impl Context {
         Ok(&self.states)
     }
 
+    /// The logits that a step without adapters would have given for these final states.
+    pub fn logits_of(&mut self, states: &[f32]) -> Result<&[f32], StepError> {
+        let ModelInfo { hidden_size, abilities, .. } = *self.model.info();
+        let work = &mut self.workspace;
+        if !abilities.generates || states.is_empty() || !states.len().is_multiple_of(hidden_size) {
+            return Err(StepError::BadBatch("the model gives no logits for these states".into()));
+        }
+        work.executor.adapters = Default::default();
+        work.executor.write(states, hidden_size, &mut work.normed);
+        self.model.architecture.embeddings().unembed(work);
+        Ok(work.executor.read(&work.logits)?)
+    }
+
     /// What gathers the states of `tokens` for `head`. The first `skipped` tokens are a prompt,
     /// which stays out of the pool if the model's files say so.
     pub fn pooler(&self, head: Head, tokens: &[u32], skipped: usize) -> Pooler {

@@ -62,6 +62,8 @@ impl Sequence {
     }
 }
 
+/// A clone has no tensors behind it, and serves to try out a series of steps.
+#[derive(Clone)]
 pub struct Memory {
     layout: Layout,
     pools: [Pool; 3],

@@ -14,7 +14,7 @@ struct PageState {
     filled: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pool {
     capacity: usize,
     /// Grows only when no earlier page is free, so that little memory is ever touched.
