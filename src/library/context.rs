@@ -40,18 +40,12 @@ use crate::{Batch, Logits, Model, Result};
 /// ```
 pub struct Context {
     core: tokenmill_model::Context,
-    sequences: HashMap<Sequence, Held>,
+    sequences: HashMap<Sequence, SequenceId>,
     max_sequences: usize,
     rows: tokenmill_model::Batch,
     /// Of the latest step, so that its logits need not borrow the batch.
     spans: Vec<Span>,
     model: Model,
-}
-
-#[derive(Clone, Copy)]
-struct Held {
-    id: SequenceId,
-    len: usize,
 }
 
 /// Names a run of tokens in a [`Context`]. It is an error to use one after it was removed, or in
@@ -110,7 +104,7 @@ impl Context {
     /// # Errors
     /// [`NoRoom`] if the context has all the sequences that it was made for.
     pub fn fork(&mut self, sequence: Sequence) -> Result<Sequence> {
-        let id = self.held(sequence)?.id;
+        let id = self.id(sequence)?;
         self.add(|memory| memory.fork(id))
     }
 
@@ -121,15 +115,13 @@ impl Context {
     /// Any sequence can be emptied. With recurrent layers up to 8 tokens of the latest step can be
     /// taken back, and with sliding windows up to 16. To return further, keep a fork.
     pub fn truncate(&mut self, sequence: Sequence, len: usize) -> Result<()> {
-        let (id, memory) = (self.held(sequence)?.id, self.core.memory());
-        memory.truncate(id, len).map_err(|error| Unsupported.because(error))?;
-        self.sequences.insert(sequence, Held { id, len: memory.len(id) });
-        Ok(())
+        let id = self.id(sequence)?;
+        self.core.memory().truncate(id, len).map_err(|error| Unsupported.because(error))
     }
 
     /// Ends a sequence, and frees what no other shares.
     pub fn remove(&mut self, sequence: Sequence) -> Result<()> {
-        let id = self.held(sequence)?.id;
+        let id = self.id(sequence)?;
         self.core.memory().remove(id);
         self.sequences.remove(&sequence);
         Ok(())
@@ -137,7 +129,7 @@ impl Context {
 
     /// The number of tokens in a sequence.
     pub fn len(&self, sequence: Sequence) -> Result<usize> {
-        Ok(self.held(sequence)?.len)
+        Ok(self.core.len(self.id(sequence)?))
     }
 
     /// Appends the batch's tokens to their sequences, in one pass over the weights. Working memory
@@ -159,9 +151,6 @@ impl Context {
             ),
             _ => Failed.because(error),
         })?;
-        for span in &batch.spans {
-            self.sequences.entry(span.sequence).and_modify(|held| held.len += span.tokens.len());
-        }
         self.spans.clone_from(&batch.spans);
         Ok(Logits { values, spans: &self.spans, vocab_size: self.model.vocab_size() })
     }
@@ -171,7 +160,8 @@ impl Context {
         self.rows.clear();
         let limit = self.model.context_length();
         for (index, span) in batch.spans.iter().enumerate() {
-            let Held { id, len: past } = self.held(span.sequence)?;
+            let id = self.id(span.sequence)?;
+            let past = self.core.len(id);
             let tokens = &batch.tokens[span.tokens.clone()];
             let (count, wanted) = (tokens.len(), span.logit_rows);
             InvalidInput.unless(count > 0, format_args!("span {index} has no tokens"))?;
@@ -201,12 +191,11 @@ impl Context {
             format_args!("the context has reached its limit of {limit} for sequences"),
         )?;
         let sequence = Sequence(ISSUED.fetch_add(1, Ordering::Relaxed));
-        let id = create(self.core.memory());
-        self.sequences.insert(sequence, Held { id, len: self.core.memory().len(id) });
+        self.sequences.insert(sequence, create(self.core.memory()));
         Ok(sequence)
     }
 
-    fn held(&self, sequence: Sequence) -> Result<Held> {
+    fn id(&self, sequence: Sequence) -> Result<SequenceId> {
         self.sequences.get(&sequence).copied().ok_or_else(|| {
             InvalidInput.because("the sequence was removed, or belongs to another context")
         })

@@ -6,7 +6,6 @@ import json
 import subprocess
 import wave
 
-import gguf
 import llama_cpp as ll
 import numpy as np
 import pytest
@@ -266,18 +265,20 @@ def test_sound_matches_transformers(load, fixtures):
     assert mt.mtmd_bitmap_is_audio(loaded.bitmap(root / "word.mp3"))
 
 
-def test_smolvlm_names_a_colour(stack, vision_gguf, vision_mmproj):
-    """A frame is one view, where a picture would be 17."""
-    loaded = Loaded(stack, [vision_gguf, vision_mmproj])
+def test_a_frame_is_one_view_where_a_picture_is_many(load):
+    """All views of one colour are alike, so the frame's must be that of any tile."""
+    loaded = load("idefics3")
     source = ["-f", "lavfi", "-i", "color=blue:s=64x64:r=1:d=1", "-c:v", "ffv1", "-f", "matroska"]
     clip = subprocess.check_output(["ffmpeg", "-v", "error", *source, "-"])
     params = mt.mtmd_helper_video_init_params_default()
     video = mt.mtmd_helper_video_init_from_buf(loaded.ctx, as_buffer(clip), len(clip), params)
     frame = read_all(loaded, loaded.own(video, mt.mtmd_helper_video_free))[1]
-    prompt = f"<|im_start|>User:{MARKER}What colour is this?<end_of_utterance>\nAssistant:"
-    code, end = loaded.evaluate(loaded.tokenize(prompt, [frame]), n_batch=512)
-    reply = loaded.detokenize(loaded.reply(end, 12))
-    assert code == 0 and "blue" in reply.lower(), reply
+    picture = mt.mtmd_bitmap_init(64, 64, as_buffer(data_of(frame)))
+    small = loaded.tokenize(MARKER, [frame])
+    large = loaded.tokenize(MARKER, [loaded.own(picture, mt.mtmd_bitmap_free)])
+    (view,), tiles = media_of(small), media_of(large)
+    assert len(tiles) > 1 and np.array_equal(loaded.rows(view), loaded.rows(tiles[-1]))
+    assert loaded.spelled(large).endswith(loaded.spelled(small))
 
 
 def test_abilities(load, fixtures, errors):
@@ -350,10 +351,8 @@ def test_placeholders_count_tokens_only(load, fixtures, errors):
 
 def test_markers_and_special_tokens(load, fixtures, media, errors, tmp_path):
     copy = tmp_path / "adds-bos.gguf"
-    copy.write_bytes((fixtures / "gemma3-vision/model.gguf").read_bytes())
-    file = gguf.GGUFReader(copy, "r+")
-    file.fields["tokenizer.ggml.add_bos_token"].parts[-1][0] = True
-    file.data.flush()
+    file, flag = (fixtures / "gemma3-vision/model.gguf").read_bytes(), b"add_bos_token\x07\0\0\0"
+    copy.write_bytes(file.replace(flag + b"\0", flag + b"\x01"))
     loaded = load("gemma3-vision", [copy, "mmproj.gguf"], media_marker=b"@@")
     bitmap, image = loaded.bitmap(media / "square.png"), "\n\n<start_of_image>□<end_of_image>\n\n"
     for prompt in ["@@", "<bos>@@"]:

@@ -15,18 +15,20 @@ const INTRODUCTION: &str = "\
 // and its vocabulary may be used by two threads at once. A call that fails logs one error.";
 
 fn generate(folder: &Path) -> String {
-    let mut config = Config::default();
-    config.language = Language::C;
-    config.style = Style::Both;
-    config.cpp_compat = true;
-    config.usize_is_size_t = true;
-    config.documentation_style = DocumentationStyle::C99;
-    config.header = Some(INTRODUCTION.into());
-    config.include_guard = Some("TOKENMILL_LLAMA_H".into());
-    config.no_includes = true;
-    config.sys_includes = ["stdbool.h", "stddef.h", "stdint.h"].map(String::from).into();
-    // It and its table of functions name each other.
-    config.after_includes = Some("\nstruct llama_sampler;".into());
+    let config = Config {
+        language: Language::C,
+        style: Style::Both,
+        cpp_compat: true,
+        usize_is_size_t: true,
+        documentation_style: DocumentationStyle::C99,
+        header: Some(INTRODUCTION.into()),
+        include_guard: Some("TOKENMILL_LLAMA_H".into()),
+        no_includes: true,
+        sys_includes: ["stdbool.h", "stddef.h", "stdint.h"].map(String::from).into(),
+        // It and its table of functions name each other.
+        after_includes: Some("\nstruct llama_sampler;".into()),
+        ..Config::default()
+    };
     let builder = Builder::new().with_config(config).with_src(folder.join("src/lib.rs"));
     let mut bytes = Vec::new();
     builder.generate().unwrap().write(&mut bytes);

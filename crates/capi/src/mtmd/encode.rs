@@ -44,7 +44,7 @@ impl SharedTower {
         Self { runner: Mutex::new(runner), row_width, prints_timings: params.print_timings }
     }
 
-    fn encode(&self, media: &mtmd_image_tokens) -> Result<Vec<f32>> {
+    pub fn encode(&self, media: &mtmd_image_tokens) -> Result<Vec<f32>> {
         let started = Instant::now();
         let input = media.source.as_ref().context("the chunk is a placeholder")?.input()?;
         let rows = lock(&self.runner).encode(&[&input], &|| false)?;
@@ -58,13 +58,15 @@ impl SharedTower {
 }
 
 impl mtmd_context {
-    /// Gives the rows, which stay until the next call.
-    pub(super) fn encode(&self, media: &mtmd_image_tokens) -> Result<*mut f32> {
+    fn encode(&self, media: &mtmd_image_tokens) -> Result<i32> {
         lock(&self.output).clear();
-        let rows = self.tower.encode(media)?;
-        let mut output = lock(&self.output);
-        *output = rows;
-        Ok(output.as_mut_ptr())
+        self.keep_output(self.tower.encode(media)?);
+        Ok(0)
+    }
+
+    /// For `mtmd_get_output_embd`.
+    pub(super) fn keep_output(&self, rows: Vec<f32>) {
+        *lock(&self.output) = rows;
     }
 }
 
@@ -81,7 +83,7 @@ pub unsafe extern "C" fn mtmd_encode_chunk(
     // SAFETY: the crate's contract.
     unsafe {
         with_mtmd("mtmd_encode_chunk", ctx, 1, |ctx| {
-            object(chunk, "chunk")?.media().map_or(Ok(0), |media| ctx.encode(media).map(|_| 0))
+            object(chunk, "chunk")?.media().map_or(Ok(0), |media| ctx.encode(media))
         })
     }
 }
@@ -94,9 +96,7 @@ pub unsafe extern "C" fn mtmd_encode(
 ) -> i32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_encode", ctx, 1, |ctx| {
-            ctx.encode(object(image_tokens, "image_tokens")?).map(|_| 0)
-        })
+        with_mtmd("mtmd_encode", ctx, 1, |ctx| ctx.encode(object(image_tokens, "image_tokens")?))
     }
 }
 

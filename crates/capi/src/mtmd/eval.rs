@@ -41,18 +41,21 @@ unsafe fn feed(
     let mut failure = -1;
     let is_done = guard(function, false, || {
         // SAFETY: the caller passes null or live objects.
-        let (ctx, reached, limit, model) = unsafe {
+        let (ctx, limit, model) = unsafe {
             let limit = object(lctx, "lctx")?.settings.n_batch;
             let model = object(llama_get_model(lctx), "the model")?.weights()?;
-            (object(ctx, "ctx")?, object_mut(new_n_past, "new_n_past")?, limit, model)
+            (object(ctx, "ctx")?, limit, model)
         };
+        ensure!(!new_n_past.is_null(), "new_n_past is null");
         ctx.info.check_fits(model.info())?;
         ensure!(model.input_size() == ctx.info.row_width, "the encoder is for another model");
         ensure!(n_batch > 0, "n_batch is {n_batch}");
         let (batch_size, callback) = (limit.min(n_batch as usize), (None, ptr::null_mut()));
         let mut feed = Feed { ctx, lctx, sequence, batch_size, position, callback, failure };
         let outcome = body(&mut feed);
-        (*reached, failure) = (feed.position, feed.failure);
+        failure = feed.failure;
+        // SAFETY: it is the caller's variable. It was not borrowed earlier: a callback may read it.
+        unsafe { new_n_past.write(feed.position) };
         outcome.map(|()| true)
     });
     if is_done { 0 } else { failure }
@@ -64,9 +67,11 @@ impl Feed<'_> {
             Kind::Text(tokens) => return self.text(tokens, wants_logits),
             Kind::Image(media) | Kind::Audio(media) => media,
         };
-        let rows = self.ctx.encode(media).inspect_err(|_| self.failure = 1)?;
-        // SAFETY: the encoder has just made these rows, and keeps them.
-        unsafe { self.media(media, rows, wants_logits) }
+        // Held here while they are decoded: another thread may use the encoder meanwhile.
+        let rows = self.ctx.tower.encode(media).inspect_err(|_| self.failure = 1)?;
+        let outcome = self.media(media, &rows, wants_logits);
+        self.ctx.keep_output(rows);
+        outcome
     }
 
     fn text(&mut self, tokens: &[i32], wants_logits: bool) -> Result<()> {
@@ -82,15 +87,8 @@ impl Feed<'_> {
         Ok(())
     }
 
-    unsafe fn media(
-        &mut self,
-        media: &mtmd_image_tokens,
-        rows: *const f32,
-        wants_logits: bool,
-    ) -> Result<()> {
+    fn media(&mut self, media: &mtmd_image_tokens, rows: &[f32], wants_logits: bool) -> Result<()> {
         let (width, is_mutual) = (self.ctx.info.row_width, !self.ctx.info.is_causal);
-        // SAFETY: the caller passes null or a row for each token.
-        let rows = unsafe { slice(rows, media.count * width, "encoded_embd") }?;
         let places = (0..media.count).map(|index| media.position(self.position, index));
         let places = places.collect::<Result<Vec<_>>>()?;
         // Rows that see each other cannot be parted.
@@ -214,7 +212,8 @@ pub unsafe extern "C" fn mtmd_helper_decode_image_chunk(
         feed("mtmd_helper_decode_image_chunk", target, new_n_past, |feed| {
             feed.callback = (callback, user_data);
             let media = object(chunk, "chunk")?.media().context("the chunk is text")?;
-            feed.media(media, encoded_embd, false)
+            let length = media.count * feed.ctx.info.row_width;
+            feed.media(media, slice(encoded_embd, length, "encoded_embd")?, false)
         })
     }
 }

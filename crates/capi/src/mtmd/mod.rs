@@ -21,7 +21,6 @@ use anyhow::{Context, Result};
 use tokenmill_formats::Checkpoint;
 use tokenmill_media::{Audio, Limits, Modality, Options, Processor};
 use tokenmill_model::{LoadOptions, Tower, TowerFamily, TowerInfo};
-use tokenmill_tokenizer::Tokenizer;
 
 use self::chunk::{Kind, mtmd_input_chunk};
 use self::encode::SharedTower;
@@ -31,6 +30,7 @@ use crate::context::llama_context;
 use crate::device;
 use crate::log::{ggml_log_callback, llama_log_set};
 use crate::model::llama_model;
+use crate::vocab::llama_vocab;
 
 /// A model's encoder and the processor that feeds it.
 pub struct mtmd_context {
@@ -39,7 +39,7 @@ pub struct mtmd_context {
     processor: Processor,
     options: Options,
     limits: Limits,
-    tokenizer: Arc<Tokenizer>,
+    vocab: llama_vocab,
     marker: CString,
     batch_tokens: usize,
     /// The rows of the last chunk that was encoded.
@@ -60,25 +60,15 @@ impl mtmd_context {
         let marker = unsafe { params.check().and_then(|it| params.report(0.0).map(|()| it)) }?;
         let (checkpoint, info) = outline(path)?;
         info.check_fits(model.weights()?.info())?;
-        let tokenizer = Arc::clone(&model.vocab.tokenizer);
-        let processor = Processor::new(&checkpoint, &info, &tokenizer)?;
+        let vocab = model.vocab.clone();
+        let processor = Processor::new(&checkpoint, &info, &vocab.tokenizer)?;
         let (options, limits) = params.sizes(&info, &processor)?;
         let tower = Tower::load(&checkpoint, device::backend(), &LoadOptions::default())?;
         let tower = Arc::new(SharedTower::new(tower.context(NO_ENCODER)?, params));
         // SAFETY: as above.
         unsafe { params.report(1.0) }?;
         let (batch_tokens, output) = (params.batch_max_tokens as usize, Mutex::default());
-        Ok(Self {
-            info,
-            tower,
-            processor,
-            options,
-            limits,
-            tokenizer,
-            marker,
-            batch_tokens,
-            output,
-        })
+        Ok(Self { info, tower, processor, options, limits, vocab, marker, batch_tokens, output })
     }
 
     fn uses_mrope(&self) -> bool {

@@ -14,7 +14,6 @@ use super::video::Item;
 use super::{mtmd_context, with_mtmd};
 use crate::boundary::{object, object_mut, slice};
 use crate::log;
-use crate::vocab::llama_token;
 
 /// So that a callback that never ends gets an error.
 const MAX_ITEMS: usize = 16_384;
@@ -51,8 +50,8 @@ impl Splitter<'_> {
 
     fn end_run(&mut self) -> Result<()> {
         let (run, trusted) = (mem::take(&mut self.run), mem::take(&mut self.trusted));
-        let tokens = self.ctx.tokenizer.encode_trusting(&run, &trusted)?;
-        self.chunks.push(Kind::Text(signed(&tokens)));
+        let tokens = self.ctx.vocab.tokenizer.encode_trusting(&run, &trusted)?;
+        self.chunks.push(Kind::Text(tokens.into_iter().map(u32::cast_signed).collect()));
         Ok(())
     }
 
@@ -138,27 +137,16 @@ impl Splitter<'_> {
 
     fn finish(mut self, adds_special: bool) -> Result<Vec<mtmd_input_chunk>> {
         self.end_run()?;
-        let framing =
-            signed(&self.ctx.tokenizer.frame(Vec::new(), None, adds_special, None)?.tokens);
-        let (before, after) =
-            framing.split_at(self.ctx.tokenizer.leading_tokens().len().min(framing.len()));
-        if let Some(Kind::Text(first)) = self.chunks.first_mut()
-            && !first.starts_with(before)
-        {
-            first.splice(..0, before.iter().copied());
+        let [before, after] = self.ctx.vocab.framing(adds_special);
+        if let Some(Kind::Text(first)) = self.chunks.first_mut() {
+            first.splice(..0, before.filter(|token| first.first() != Some(token)));
         }
-        if let Some(Kind::Text(last)) = self.chunks.last_mut()
-            && !last.ends_with(after)
-        {
-            last.extend(after);
+        if let Some(Kind::Text(last)) = self.chunks.last_mut() {
+            last.extend(after.filter(|token| last.last() != Some(token)));
         }
         self.chunks.retain(|chunk| !matches!(chunk, Kind::Text(tokens) if tokens.is_empty()));
         Ok(self.chunks.into_iter().map(mtmd_input_chunk).collect())
     }
-}
-
-fn signed(tokens: &[u32]) -> Vec<llama_token> {
-    tokens.iter().map(|&token| token as llama_token).collect()
 }
 
 unsafe fn ask(

@@ -34,13 +34,18 @@ impl llama_vocab {
                 encode(&replaced.collect::<String>())?
             }
         };
+        let [first, last] = self.framing(add_special);
+        Ok(first.into_iter().chain(tokens).chain(last).collect())
+    }
+
+    /// What `add_special` puts before and after a text.
+    pub fn framing(&self, add_special: bool) -> [Option<llama_token>; 2] {
         let (table, roles) = (&self.table, &self.table.roles);
-        let [first, last] = match table.kind {
+        match table.kind {
             LLAMA_VOCAB_TYPE_WPM => [Some(roles.bos), Some(roles.sep)],
             _ => [table.adds_bos.then_some(roles.bos), table.adds_eos.then_some(roles.eos)],
         }
-        .map(|id| id.filter(|&id| add_special && id != LLAMA_TOKEN_NULL));
-        Ok(first.into_iter().chain(tokens).chain(last).collect())
+        .map(|id| id.filter(|&id| add_special && id != LLAMA_TOKEN_NULL))
     }
 
     fn detokenize(
