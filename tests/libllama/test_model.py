@@ -67,7 +67,7 @@ def test_a_model_is_described_as_llama_cpp_describes_it(name, fixtures):
         expected["n_ctx_train"] = 96 if name == "bert" else 128
     if name == "bert":
         dense = json.loads((fixtures / "bert/hf/2_Dense/config.json").read_text())
-        expected["n_embd_out"] = dense["out_features"]
+        expected["n_embd"] = expected["n_embd_out"] = dense["out_features"]
     # A folder has other tensors and keys than its conversion.
     for key in set(expected) - {"ftype", "size", "n_params", "metadata"}:
         assert found[key] == expected[key], key
