@@ -1,6 +1,6 @@
 //! The disk cache: pages of the prefix index, written in the background and read back on demand.
 
-mod entry;
+pub(crate) mod entry;
 mod store;
 
 use std::collections::{HashSet, VecDeque};
@@ -17,7 +17,7 @@ use crate::Core;
 use crate::prefix::{Digest, Key, Path as KnownPath, PrefixIndex, Step, Symbol, Tree};
 use store::Store;
 
-/// Copies of pages that may wait for the writer. Further pages wait where they are, in the cache.
+/// Copies of one replica's pages that may wait for the writer. Further ones wait in the cache.
 const MAX_BUFFERED_BYTES: usize = 64 << 20;
 
 /// Far above a page of any real model, so that a damaged entry cannot exhaust memory.
@@ -25,17 +25,58 @@ const MAX_PAGE_BYTES: u64 = 1 << 30;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
+/// The digest and size of a page that the writer is done with.
+type Receipt = (Digest, usize);
+
 enum Order {
-    Save { key: Key, is_first: bool, page: Vec<u8>, engine: Thread },
+    Save { key: Key, is_first: bool, page: Vec<u8>, voucher: Voucher },
     Touch(Digest),
+}
+
+/// Sends its receipt when it is dropped, so that nobody waits for a writer that has gone.
+struct Voucher {
+    receipt: Receipt,
+    done: Sender<Receipt>,
+    engine: Thread,
+}
+
+impl Drop for Voucher {
+    fn drop(&mut self) {
+        if self.done.send(self.receipt).is_ok() {
+            self.engine.unpark();
+        }
+    }
+}
+
+/// The folder and its one writer, from which each replica takes a [`DiskCache`].
+#[derive(Clone)]
+pub struct SharedDiskCache {
+    store: Arc<Store>,
+    orders: Sender<Order>,
+}
+
+impl SharedDiskCache {
+    /// Makes the folder if need be. Entries with another fingerprint are never read.
+    pub fn open(folder: &Path, max_bytes: u64, fingerprint: [u8; 32]) -> io::Result<Self> {
+        let store = Arc::new(Store::open(folder, max_bytes, fingerprint)?);
+        let ((orders, inbox), shared) = (channel(), store.clone());
+        thread::Builder::new().name("disk-cache".into()).spawn(move || write(&shared, inbox))?;
+        Ok(Self { store, orders })
+    }
+
+    pub fn handle(&self) -> DiskCache {
+        let (Self { store, orders }, (done, receipts)) = (self.clone(), channel());
+        let (unsaved, pending, blanks) = Default::default();
+        DiskCache { store, orders, done, receipts, unsaved, pending, buffered_bytes: 0, blanks }
+    }
 }
 
 /// Keeps computed prefixes across restarts. Whatever goes wrong with it costs only recomputing.
 pub struct DiskCache {
     store: Arc<Store>,
     orders: Sender<Order>,
-    /// The digest and size of each page that the writer is done with.
-    receipts: Receiver<(Digest, usize)>,
+    done: Sender<Receipt>,
+    receipts: Receiver<Receipt>,
     /// Parents come before their children. The flag marks a page that has none.
     unsaved: VecDeque<(PageKind, Key, bool)>,
     /// Those in `unsaved` or with the writer.
@@ -46,16 +87,9 @@ pub struct DiskCache {
 }
 
 impl DiskCache {
-    /// Makes the folder if need be. Entries with another fingerprint are never read.
+    /// For a scheduler that has the folder to itself.
     pub fn open(folder: &Path, max_bytes: u64, fingerprint: [u8; 32]) -> io::Result<Self> {
-        let store = Arc::new(Store::open(folder, max_bytes, fingerprint)?);
-        let ((orders, inbox), (done, receipts)) = (channel(), channel());
-        let shared = store.clone();
-        thread::Builder::new()
-            .name("disk-cache".into())
-            .spawn(move || write(&shared, inbox, &done))?;
-        let (unsaved, pending, blanks) = Default::default();
-        Ok(Self { store, orders, receipts, unsaved, pending, buffered_bytes: 0, blanks })
+        Ok(SharedDiskCache::open(folder, max_bytes, fingerprint)?.handle())
     }
 
     /// How many of `tokens` the full pages cover, and the entries from which a sequence of more
@@ -152,16 +186,15 @@ impl DiskCache {
         {
             let digest = key.digest();
             let step = index.tree(kind).covering(key.parent, &key.tokens);
-            let page = step.map(|step| core.save_page(kind, *step.value));
-            let bytes = page.as_ref().map_or(0, Vec::len);
-            let order =
-                page.map(|page| Order::Save { key, is_first, page, engine: thread::current() });
             // The page may have been evicted while it waited.
-            if order.is_some_and(|order| self.orders.send(order).is_ok()) {
-                self.buffered_bytes += bytes;
-            } else {
+            let Some(page) = step.map(|step| core.save_page(kind, *step.value)) else {
                 self.pending.remove(&digest);
-            }
+                continue;
+            };
+            self.buffered_bytes += page.len();
+            let (receipt, done) = ((digest, page.len()), self.done.clone());
+            let voucher = Voucher { receipt, done, engine: thread::current() };
+            let _ = self.orders.send(Order::Save { key, is_first, page, voucher });
         }
     }
 
@@ -176,19 +209,18 @@ impl DiskCache {
         }
     }
 
-    fn settle(&mut self, (digest, bytes): (Digest, usize)) {
+    fn settle(&mut self, (digest, bytes): Receipt) {
         self.pending.remove(&digest);
         self.buffered_bytes -= bytes;
     }
 }
 
-fn write(store: &Store, orders: Receiver<Order>, done: &Sender<(Digest, usize)>) {
+fn write(store: &Store, orders: Receiver<Order>) {
     let mut warned: Option<Instant> = None;
     for order in orders {
         match order {
             Order::Touch(digest) => store.touch(digest),
-            Order::Save { key, is_first, page, engine } => {
-                let receipt = (key.digest(), page.len());
+            Order::Save { key, is_first, page, voucher } => {
                 if let Err(error) = store.save(key, is_first, &page)
                     && warned.is_none_or(|then| then.elapsed() > WARNING_INTERVAL)
                 {
@@ -198,9 +230,7 @@ fn write(store: &Store, orders: Receiver<Order>, done: &Sender<(Digest, usize)>)
                     );
                     warned = Some(Instant::now());
                 }
-                if done.send(receipt).is_ok() {
-                    engine.unpark();
-                }
+                drop(voucher);
             }
         }
     }
