@@ -11,9 +11,11 @@ use std::time::Instant;
 use futures::Stream;
 use tokenmill_sampling::TokenScores;
 
+use crate::outbox::{Lease, Progress};
+
 /// Unread tokens and scores at which a submission's jobs are set aside until it is read again. Those
 /// of its latest step do not count, since nobody could have read them yet.
-const MAX_BACKLOG: usize = 4096;
+pub(crate) const MAX_BACKLOG: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finish {
@@ -47,7 +49,7 @@ pub enum Event {
 }
 
 impl Event {
-    fn is_last(&self) -> bool {
+    pub(crate) fn is_last(&self) -> bool {
         matches!(self, Self::Finished(_) | Self::Unsatisfiable(_) | Self::Failed(_))
     }
 
@@ -63,24 +65,50 @@ impl Event {
 }
 
 #[derive(Default)]
-struct Queue {
+pub(crate) struct Queue {
     events: VecDeque<(usize, Event)>,
     reader: Option<Waker>,
+    /// Of each job.
+    pub progress: Vec<Progress>,
+    pub replica: usize,
+    /// Unparked when the reader's doings give it work.
+    pub engine: Option<Thread>,
 }
 
-struct Channel {
+pub(crate) struct Channel {
     queue: Mutex<Queue>,
-    backlog: AtomicUsize,
+    pub backlog: AtomicUsize,
     /// What the latest step that had events for it added to the backlog.
-    fresh: AtomicUsize,
+    pub fresh: AtomicUsize,
     /// Per job: the reader has seen its end or lost interest.
     closed: Box<[AtomicBool]>,
-    engine: Thread,
 }
 
 impl Channel {
-    fn queue(&self) -> MutexGuard<'_, Queue> {
+    pub fn queue(&self) -> MutexGuard<'_, Queue> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_closed(&self, index: usize) -> bool {
+        self.closed[index].load(Relaxed)
+    }
+
+    pub fn post(&self, mut queue: MutexGuard<Queue>, events: impl Iterator<Item = (usize, Event)>) {
+        for (index, event) in events {
+            self.fresh.fetch_add(event.weight(), Relaxed);
+            self.backlog.fetch_add(event.weight(), Relaxed);
+            queue.progress[index].note(&event);
+            queue.events.push_back((index, event));
+        }
+        let reader = queue.reader.take();
+        drop(queue);
+        if let Some(reader) = reader {
+            reader.wake();
+        }
+    }
+
+    fn wake_engine(&self) {
+        self.queue().engine.iter().for_each(Thread::unpark);
     }
 }
 
@@ -91,26 +119,27 @@ pub struct Events {
 }
 
 impl Events {
-    /// `engine` is unparked when the reader's doings give it work.
-    pub(crate) fn new(jobs: usize, engine: Thread) -> (Self, Vec<Outbox>) {
+    pub(crate) fn new(jobs: usize) -> (Self, Arc<Lease>) {
+        let queue = Queue { progress: vec![Progress::default(); jobs], ..Queue::default() };
         let channel = Arc::new(Channel {
-            queue: Mutex::default(),
+            queue: Mutex::new(queue),
             backlog: AtomicUsize::new(0),
             fresh: AtomicUsize::new(0),
             closed: (0..jobs).map(|_| AtomicBool::new(false)).collect(),
-            engine,
         });
-        let outbox =
-            |index| Outbox { channel: channel.clone(), index, held: Vec::new(), ended: false };
-        let outboxes = (0..jobs).map(outbox).collect();
-        (Self { channel, open: jobs }, outboxes)
+        (Self { channel: channel.clone(), open: jobs }, Lease::new(channel))
+    }
+
+    /// The replica that has the jobs, or had them last.
+    pub fn replica(&self) -> usize {
+        self.channel.queue().replica
     }
 
     /// Ends one job; no more of its events arrive.
     pub fn cancel(&mut self, index: usize) {
         if !self.channel.closed[index].swap(true, Relaxed) {
             self.open -= 1;
-            self.channel.engine.unpark();
+            self.channel.wake_engine();
         }
     }
 }
@@ -127,9 +156,9 @@ impl Stream for Events {
             };
             drop(queue);
             if self.channel.backlog.fetch_sub(event.weight(), Relaxed) >= MAX_BACKLOG {
-                self.channel.engine.unpark();
+                self.channel.wake_engine();
             }
-            if !self.channel.closed[index].load(Relaxed) {
+            if !self.channel.is_closed(index) {
                 if event.is_last() {
                     self.cancel(index);
                 }
@@ -143,62 +172,5 @@ impl Stream for Events {
 impl Drop for Events {
     fn drop(&mut self) {
         (0..self.channel.closed.len()).for_each(|index| self.cancel(index));
-    }
-}
-
-/// The engine's end for one job. Whatever happens to it, the reader gets a last event.
-pub(crate) struct Outbox {
-    channel: Arc<Channel>,
-    index: usize,
-    held: Vec<Event>,
-    ended: bool,
-}
-
-impl Outbox {
-    /// Holds an event until [`Self::deliver_step`].
-    pub fn send(&mut self, event: Event) {
-        self.ended |= event.is_last();
-        self.held.push(event);
-    }
-
-    /// Readers share the cores, so they get a step's events only when all of its work is done.
-    pub fn deliver_step<'a>(outboxes: impl Iterator<Item = &'a mut Self>) {
-        let outboxes: Vec<_> = outboxes.filter(|outbox| !outbox.held.is_empty()).collect();
-        outboxes.iter().for_each(|outbox| outbox.channel.fresh.store(0, Relaxed));
-        outboxes.into_iter().for_each(Self::deliver);
-    }
-
-    fn deliver(&mut self) {
-        let weight = self.held.iter().map(Event::weight).sum();
-        self.channel.fresh.fetch_add(weight, Relaxed);
-        self.channel.backlog.fetch_add(weight, Relaxed);
-        let mut queue = self.channel.queue();
-        queue.events.extend(self.held.drain(..).map(|event| (self.index, event)));
-        let reader = queue.reader.take();
-        drop(queue);
-        if let Some(reader) = reader {
-            reader.wake();
-        }
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.ended
-    }
-
-    pub fn is_cancelled(&self) -> bool {
-        self.channel.closed[self.index].load(Relaxed)
-    }
-
-    pub fn is_backed_up(&self) -> bool {
-        self.channel.backlog.load(Relaxed) >= MAX_BACKLOG + self.channel.fresh.load(Relaxed)
-    }
-}
-
-impl Drop for Outbox {
-    fn drop(&mut self) {
-        if !self.ended && !self.is_cancelled() {
-            self.send(Event::Failed("the engine stopped before the reply was complete".into()));
-        }
-        self.deliver();
     }
 }

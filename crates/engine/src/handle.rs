@@ -1,20 +1,14 @@
-//! The engine's thread, and the handle through which any other thread reaches it.
+//! The handle through which any thread reaches a model's replicas.
 
-use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle, Thread};
+use std::sync::Mutex;
 
 use tokenmill_model::Abilities;
 
-use crate::events::Outbox;
-use crate::job::Bounds;
-use crate::scheduler::places_for;
+use crate::replicas::{Crew, Order, Spec};
 use crate::{
-    Core, DraftSource, Drafting, EngineOptions, Events, Job, Scheduler, Stats, SubmitError,
+    Core, CoreError, EngineOptions, Events, Health, Job, Placement, ReplicaOptions, ReplicaStatus,
+    Stats, SubmitError,
 };
-
-type Submission = (Vec<Job>, Vec<Outbox>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -22,152 +16,116 @@ pub enum StartError {
     CacheTooSmall { cache: usize, context: usize },
     #[error("cannot start the engine's thread: {0}")]
     Thread(#[from] std::io::Error),
-}
-
-#[derive(Default)]
-struct Shared {
-    /// The sizes of the submissions that were accepted and are not in `scheduled` yet.
-    sent: VecDeque<usize>,
-    scheduled: Stats,
-    /// In the queue, by the jobs in `scheduled`.
-    places_taken: usize,
-    /// Why every job must fail.
-    halted: Option<String>,
+    #[error("the replicas differ in their model or limits")]
+    Unlike,
+    #[error(transparent)]
+    Core(CoreError),
 }
 
 /// Dropping it fails the jobs that remain, writes what the disk cache lacks and frees the model.
 pub struct Engine {
-    running: Option<(Sender<Submission>, JoinHandle<()>)>,
-    thread: Thread,
-    shared: Arc<Mutex<Shared>>,
-    places: usize,
-    bounds: Bounds,
-    has_draft_model: bool,
+    crew: Crew,
+    spec: Spec,
+    count: usize,
+    follows_prefixes: bool,
 }
 
 impl Engine {
-    pub fn start(mut core: impl Core, options: EngineOptions) -> Result<Self, StartError> {
-        let (cache, context) = (core.memory().max_len(), options.context);
-        if cache < context {
-            return Err(StartError::CacheTooSmall { cache, context });
-        }
-        let bounds = Bounds::new(&mut core, context);
-        let places = options.places();
-        let has_draft_model =
-            matches!(options.drafting, Some(Drafting { source: DraftSource::Model(_), .. }));
-        let (sender, inbox) = channel();
-        let shared = Arc::<Mutex<Shared>>::default();
-        let (scheduler, threads_copy) = (Scheduler::new(core, options), shared.clone());
-        let handle = thread::Builder::new()
-            .name("engine".into())
-            .spawn(move || drive(scheduler, &inbox, &threads_copy))?;
-        let thread = handle.thread().clone();
-        Ok(Self {
-            running: Some((sender, handle)),
-            thread,
-            shared,
-            places,
-            bounds,
-            has_draft_model,
-        })
+    /// One replica, which cannot be restarted.
+    pub fn start(core: impl Core, options: EngineOptions) -> Result<Self, StartError> {
+        let parts = Mutex::new(Some((core, options)));
+        let take = move |_| parts.lock().ok().and_then(|mut parts| parts.take());
+        Self::new(ReplicaOptions::default(), false, move |index| Ok(take(index).ok_or("used up")?))
+    }
+
+    /// `make` is given a replica's number and runs on its thread: at first for one after another,
+    /// and again for each restart. A core that has failed is dropped by then, but one that hangs
+    /// is not.
+    pub fn replicated<C: Core>(
+        options: ReplicaOptions,
+        make: impl Fn(usize) -> Result<(C, EngineOptions), CoreError> + Send + Sync + 'static,
+    ) -> Result<Self, StartError> {
+        Self::new(options, true, make)
+    }
+
+    fn new<C: Core>(
+        options: ReplicaOptions,
+        restarts: bool,
+        make: impl Fn(usize) -> Result<(C, EngineOptions), CoreError> + Send + Sync + 'static,
+    ) -> Result<Self, StartError> {
+        let count = options.count.max(1);
+        let (crew, spec) = Crew::start(ReplicaOptions { count, ..options }, restarts, make)?;
+        let has_prefixes = !spec.bounds.abilities.is_encoder;
+        let follows_prefixes = count > 1 && options.placement == Placement::Prefix && has_prefixes;
+        Ok(Self { crew, spec, count, follows_prefixes })
     }
 
     pub fn context(&self) -> usize {
-        self.bounds.context
+        self.spec.bounds.context
     }
 
     pub fn vocab_size(&self) -> usize {
-        self.bounds.vocab_size
+        self.spec.bounds.vocab_size
     }
 
     pub fn abilities(&self) -> Abilities {
-        self.bounds.abilities
+        self.spec.bounds.abilities
     }
 
     pub fn has_draft_model(&self) -> bool {
-        self.has_draft_model
+        self.spec.has_draft_model
     }
 
+    /// Whether any replica is.
     pub fn is_healthy(&self) -> bool {
-        self.running.as_ref().is_some_and(|(_, handle)| !handle.is_finished())
+        self.replicas().iter().any(|replica| replica.health == Health::Healthy)
     }
 
-    /// As of the latest step, which is no earlier than any event that has been read.
+    /// Each as of its latest step, which is no earlier than any event that has been read.
+    pub fn replicas(&self) -> Vec<ReplicaStatus> {
+        self.crew.fleet.lock().statuses()
+    }
+
+    /// The sum over the replicas, but for the shares of the cache, which are their means.
     pub fn stats(&self) -> Stats {
-        let Shared { sent, scheduled, .. } = &*lock(&self.shared);
-        Stats { waiting: scheduled.waiting + sent.iter().sum::<usize>(), ..*scheduled }
+        let sum = self.replicas().iter().fold(Stats::default(), |sum, it| sum + it.stats);
+        let [cache_usage, cache_fill] =
+            [sum.cache_usage, sum.cache_fill].map(|shares| shares / self.count as f64);
+        Stats { cache_usage, cache_fill, ..sum }
     }
 
-    /// Fails every job, present or future, after the current step. What is cached is still saved.
+    /// This many healthy replicas, from the first, take new work. The others finish what they have.
+    pub fn active_replicas(&self) -> usize {
+        self.crew.fleet.lock().active
+    }
+
+    /// Clamped to between one and all.
+    pub fn set_active_replicas(&self, count: usize) {
+        self.crew.fleet.lock().active = count.clamp(1, self.count);
+    }
+
+    /// Places anew the submissions that have not started. Gives the number of jobs that moved.
+    pub fn reallocate(&self) -> usize {
+        self.crew.fleet.lock().reallocate()
+    }
+
+    /// Fails every job at once, and gives their number. Each replica empties its prefix cache before
+    /// its next step, which this waits for, but no longer than two seconds.
+    pub fn reset(&self, reason: &str) -> usize {
+        self.crew.fleet.reset(reason)
+    }
+
+    /// Fails every job, present or future. What is cached is still saved.
     pub fn halt(&self, reason: &str) {
-        lock(&self.shared).halted = Some(reason.into());
-        self.thread.unpark();
+        self.crew.fleet.lock().halt(reason);
     }
 
-    /// Accepts all of the jobs or none.
+    /// Accepts all of the jobs or none. They go to one replica, which the first of them decides.
     pub fn submit(&self, jobs: Vec<Job>) -> Result<Events, SubmitError> {
-        jobs.iter().try_for_each(|job| job.check(&self.bounds))?;
-        let (sender, _) = self.running.as_ref().ok_or(SubmitError::Stopped)?;
-        let mut shared = lock(&self.shared);
-        let sent: usize = shared.sent.iter().map(|&jobs| places_for(jobs, self.places)).sum();
-        if shared.places_taken + sent >= self.places {
-            return Err(SubmitError::QueueFull);
-        }
-        // Sent under the lock, so that `sent` is in the order of the channel.
-        let count = jobs.len();
-        let (events, outboxes) = Events::new(count, self.thread.clone());
-        sender.send((jobs, outboxes)).map_err(|_| SubmitError::Stopped)?;
-        shared.sent.push_back(count);
-        drop(shared);
-        self.thread.unpark();
+        jobs.iter().try_for_each(|job| job.check(&self.spec.bounds))?;
+        let (events, lease) = Events::new(jobs.len());
+        let order = Order::new(jobs, lease, self.follows_prefixes);
+        self.crew.fleet.lock().submit(order)?;
         Ok(events)
-    }
-}
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        if let Some((sender, handle)) = self.running.take() {
-            drop(sender);
-            self.thread.unpark();
-            // A panic there has been reported already.
-            let _ = handle.join();
-        }
-    }
-}
-
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn drive(
-    mut scheduler: Scheduler<impl Core>,
-    inbox: &Receiver<Submission>,
-    shared: &Mutex<Shared>,
-) {
-    loop {
-        let mut received = 0;
-        loop {
-            match inbox.try_recv() {
-                Ok((jobs, outboxes)) => {
-                    received += 1;
-                    scheduler.enqueue(jobs, outboxes);
-                }
-                Err(TryRecvError::Empty) => break,
-                Err(TryRecvError::Disconnected) => return scheduler.shut_down(),
-            }
-        }
-        let halted = lock(shared).halted.clone();
-        if let Some(reason) = halted {
-            scheduler.fail_all(&reason);
-        }
-        let worked = scheduler.step_and_report(|scheduler| {
-            let now = (scheduler.stats(), scheduler.places_taken());
-            let shared = &mut *lock(shared);
-            shared.sent.drain(..received);
-            (shared.scheduled, shared.places_taken) = now;
-        });
-        if !worked {
-            thread::park();
-        }
     }
 }

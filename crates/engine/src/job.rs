@@ -1,6 +1,7 @@
 //! What the engine is asked to do.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use tokenmill_model::{Abilities, Adapter, Head, MediaSpan};
@@ -53,6 +54,8 @@ pub struct Job {
     pub pooling: Option<Pooling>,
     /// An activated one applies from the prompt's last trigger on, and not at all without one.
     pub adapter: Option<Arc<Adapter>>,
+    /// The replica to go to, if it exists, takes work and has room.
+    pub replica: Option<usize>,
 }
 
 impl Job {
@@ -75,6 +78,7 @@ impl Job {
             cache_salt: None,
             pooling: None,
             adapter: None,
+            replica: None,
         }
     }
 
@@ -112,6 +116,7 @@ impl Job {
 }
 
 /// What a job must keep within.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Bounds {
     pub context: usize,
     pub vocab_size: usize,
@@ -124,6 +129,12 @@ impl Bounds {
     pub fn new(core: &mut impl Core, context: usize) -> Self {
         let max_rows = core.memory().max_rows();
         Self { context, vocab_size: core.vocab_size(), abilities: core.abilities(), max_rows }
+    }
+
+    /// Those that hold for both, if they are of the same model and context.
+    pub fn within(self, other: Self) -> Option<Self> {
+        let max_rows = self.max_rows.min(other.max_rows);
+        Some(Self { max_rows, ..self }).filter(|&both| both == Self { max_rows, ..other })
     }
 }
 
@@ -160,6 +171,8 @@ pub struct EngineOptions {
     pub prefill_pause: Duration,
     pub drafting: Option<Drafting>,
     pub disk_cache: Option<DiskCache>,
+    /// A number that the core changes as it works, so that a long step is not taken for a hang.
+    pub pulse: Option<Arc<AtomicU64>>,
 }
 
 impl EngineOptions {
@@ -179,6 +192,7 @@ impl Default for EngineOptions {
             prefill_pause: Duration::from_millis(250),
             drafting: None,
             disk_cache: None,
+            pulse: None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! tokenmill's scheduler: many jobs, one model, one step at a time.
 //!
-//! The engine sees token ids and page numbers only. An [`Engine`] is the handle to a thread that
-//! drives a [`Scheduler`] over a [`Core`].
+//! The engine sees token ids and page numbers only. An [`Engine`] is the handle to one or more
+//! replicas, each a thread that drives a [`Scheduler`] over a [`Core`].
 
 mod core;
 mod disk;
@@ -10,17 +10,20 @@ mod events;
 mod handle;
 mod job;
 mod lookahead;
+mod outbox;
 mod pace;
 mod prefix;
+mod replicas;
 mod scheduler;
 mod stats;
 
 pub use self::core::{Core, CoreError};
-pub use disk::DiskCache;
+pub use disk::{DiskCache, SharedDiskCache};
 pub use draft::{DraftSource, Drafting, MAX_DRAFT_TOKENS};
 pub use events::{Event, Events, Finish};
 pub use handle::{Engine, StartError};
 pub use job::{EngineOptions, Job, Pooling, SubmitError};
+pub use replicas::{Health, Placement, ReplicaOptions, ReplicaStatus};
 pub use scheduler::Scheduler;
 pub use stats::Stats;
 pub use tokenmill_model::{

@@ -1,5 +1,7 @@
 //! What the engine is doing, and what it has done since it started.
 
+use std::ops::Add;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Stats {
     pub waiting: usize,
@@ -23,4 +25,35 @@ pub struct Stats {
     pub step_rows: u64,
     pub step_jobs: u64,
     pub busy_seconds: f64,
+}
+
+impl Stats {
+    /// Without the figures that describe the present.
+    pub(crate) fn totals(self) -> Self {
+        Self { waiting: 0, running: 0, cache_usage: 0.0, cache_fill: 0.0, ..self }
+    }
+}
+
+impl Add for Stats {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            waiting: self.waiting + other.waiting,
+            running: self.running + other.running,
+            cache_usage: self.cache_usage + other.cache_usage,
+            cache_fill: self.cache_fill + other.cache_fill,
+            prompt_tokens: self.prompt_tokens + other.prompt_tokens,
+            cached_tokens: self.cached_tokens + other.cached_tokens,
+            restored_tokens: self.restored_tokens + other.restored_tokens,
+            generated_tokens: self.generated_tokens + other.generated_tokens,
+            drafted_tokens: self.drafted_tokens + other.drafted_tokens,
+            accepted_tokens: self.accepted_tokens + other.accepted_tokens,
+            preemptions: self.preemptions + other.preemptions,
+            steps: self.steps + other.steps,
+            step_rows: self.step_rows + other.step_rows,
+            step_jobs: self.step_jobs + other.step_jobs,
+            busy_seconds: self.busy_seconds + other.busy_seconds,
+        }
+    }
 }

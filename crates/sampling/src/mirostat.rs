@@ -26,7 +26,7 @@ pub struct Mirostat {
 pub(crate) struct Steering {
     settings: Mirostat,
     /// The most surprise that the next token may have.
-    limit: f64,
+    pub limit: f64,
     /// Of the latest draw, among the tokens that were kept.
     surprise: f64,
     fitted_tokens: usize,

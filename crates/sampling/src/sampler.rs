@@ -68,6 +68,19 @@ impl Sampler {
         }
     }
 
+    /// Mirostat's state, if it is in use.
+    pub fn surprise_limit(&self) -> Option<f64> {
+        self.steering.map(|steering| steering.limit)
+    }
+
+    /// Goes on from where another sampler was after accepting `tokens`, without their logits.
+    pub fn replay(&mut self, tokens: &[u32], surprise_limit: Option<f64>) {
+        tokens.iter().for_each(|&token| self.accept(token));
+        if let (Some(steering), Some(limit)) = (&mut self.steering, surprise_limit) {
+            steering.limit = limit;
+        }
+    }
+
     /// Does the grammar's work for the next token now, and gives the tokens that it forces.
     pub fn look_ahead(&mut self) -> Result<Vec<u32>, SampleError> {
         self.allowed()?;

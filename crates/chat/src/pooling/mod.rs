@@ -37,7 +37,8 @@ impl Generator {
         ensure((1..=size).contains(&width), "dimensions", expected)?;
         request.validate(width)?;
 
-        let Request { input, output, normalize, priority, cache_salt, arrival, .. } = request;
+        let Request { input, output, normalize, priority, cache_salt, replica, arrival, .. } =
+            request;
         let encoder = Encoder {
             model: self,
             output,
@@ -48,7 +49,7 @@ impl Generator {
         let jobs = Vec::from_iter(encoder.encode(input)?.into_iter().map(|(framed, skipped)| {
             let pooling = Pooling { head, second_segment: framed.second_segment, skipped };
             let (cache_salt, adapter) = (cache_salt.clone(), request.adapter.clone());
-            Job { priority, cache_salt, adapter, ..Job::pooled(framed.tokens, pooling) }
+            Job { priority, cache_salt, adapter, replica, ..Job::pooled(framed.tokens, pooling) }
         }));
         let (items, tokens) = (jobs.len(), jobs.iter().map(|job| job.prompt.len()).sum());
         let by_default = output == Output::Embedding && self.sentences().normalize;

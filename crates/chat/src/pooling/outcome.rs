@@ -75,8 +75,8 @@ impl Pending {
 
     /// The work is cancelled before anybody hears that it is.
     fn end(&mut self, outcome: Outcome) {
-        self.events = None;
-        self.stopwatch.stop(outcome);
+        let replica = self.events.take().map(|events| events.replica());
+        self.stopwatch.stop(outcome, replica);
     }
 }
 

@@ -68,6 +68,8 @@ pub struct Request {
     /// Requests share cached prefixes only if their salts are equal.
     pub cache_salt: Option<Arc<str>>,
     pub adapter: Option<Arc<Adapter>>,
+    /// The replica to go to. If that one cannot serve, another does.
+    pub replica: Option<usize>,
     /// When the caller first heard of the request, which its timings count from.
     pub arrival: Instant,
 }
@@ -85,6 +87,7 @@ impl Request {
             priority: 0,
             cache_salt: None,
             adapter: None,
+            replica: None,
             arrival: Instant::now(),
         }
     }

@@ -250,6 +250,7 @@ impl Generator {
             priority: request.priority,
             cache_salt: request.cache_salt.clone(),
             adapter: request.adapter.clone(),
+            replica: request.replica,
             sampling,
             ..Job::new([])
         })

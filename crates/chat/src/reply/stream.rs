@@ -172,7 +172,7 @@ impl Reply {
                 events.cancel(index);
             }
             if self.unfinished == 0 {
-                self.stopwatch.stop(Outcome::Finished);
+                self.stopwatch.stop(Outcome::Finished, self.events.as_ref().map(Events::replica));
             }
         }
         self.outlet.push(Delta { choice: index, elapsed: self.stopwatch.elapsed(now), ..delta });
@@ -180,21 +180,25 @@ impl Reply {
     }
 
     fn fail(&mut self, failure: Failure) -> Failure {
-        (self.events, self.media) = (None, None);
-        self.stopwatch.stop(match failure {
+        self.abandon(match failure {
             Failure::Engine(_) => Outcome::Failed,
             Failure::Busy => Outcome::Rejected,
             Failure::Unsatisfiable(_) => Outcome::Unsatisfiable,
         });
         failure
     }
+
+    /// The work is cancelled before anybody hears that it is.
+    fn abandon(&mut self, outcome: Outcome) {
+        let replica = self.events.take().map(|events| events.replica());
+        self.media = None;
+        self.stopwatch.stop(outcome, replica);
+    }
 }
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        // The work is cancelled before anybody hears that it is.
-        (self.events, self.media) = (None, None);
-        self.stopwatch.stop(Outcome::Cancelled);
+        self.abandon(Outcome::Cancelled);
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Timings {
     pub latest_token: Option<Instant>,
     /// The mean gap between the tokens of a choice, up to the reader's first stall.
     pub time_per_token: Option<Duration>,
+    /// The replica on which it ended. `None` until then, and if it never reached the engine.
+    pub replica: Option<usize>,
 }
 
 /// How a request that was accepted has ended.
@@ -64,6 +66,7 @@ impl Stopwatch {
             first_token: None,
             latest_token: None,
             time_per_token: None,
+            replica: None,
         };
         Self {
             timings,
@@ -113,7 +116,8 @@ impl Stopwatch {
     }
 
     /// Only the first call counts.
-    pub fn stop(&mut self, outcome: Outcome) {
+    pub fn stop(&mut self, outcome: Outcome, replica: Option<usize>) {
+        self.timings.replica = self.timings.replica.or(replica);
         if let Some(observer) = self.observer.take() {
             observer(outcome, &self.timings());
         }

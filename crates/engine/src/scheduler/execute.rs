@@ -25,6 +25,9 @@ impl<C: Core> Scheduler<C> {
     /// Each task of a failed step tries again alone and without its draft, so that only the cause
     /// fails. One whose state that step may have changed first goes back to a snapshot.
     fn compute_alone(&mut self, work: Work) {
+        if self.breakdown.is_some() {
+            return;
+        }
         let task = &mut self.tasks[work.task];
         task.draft.shorten(0);
         if task.sequence.is_some_and(|sequence| self.core.memory().is_torn(sequence)) {
@@ -32,9 +35,16 @@ impl<C: Core> Scheduler<C> {
             self.settle(&work);
             self.suspend(work.task);
         } else if let Err(reason) = self.compute(std::slice::from_ref(&work)) {
-            tracing::error!("a request failed: {reason}");
-            self.tasks[work.task].outbox.send(Event::Failed(reason));
             self.settle(&work);
+            // This leaves room for the probe.
+            self.suspend(work.task);
+            if self.probes && self.probe().is_err() {
+                self.breakdown = Some(reason);
+            } else {
+                tracing::error!("a request failed: {reason}");
+                self.tasks[work.task].outbox.set_in_step(false);
+                self.tasks[work.task].outbox.send(Event::Failed(reason));
+            }
         }
     }
 
@@ -60,6 +70,7 @@ impl<C: Core> Scheduler<C> {
         self.batch.clear();
         for Work { task, rows } in plan {
             let task = &self.tasks[*task];
+            task.outbox.set_in_step(true);
             task.add_to(&mut self.batch, rows);
             let revocable = if task.is_decoding(rows) { task.draft.tokens().len() } else { REACH };
             task.sequence
@@ -93,6 +104,7 @@ impl<C: Core> Scheduler<C> {
         self.keep_head_states(plan);
         self.pool_states(plan);
         plan.iter().for_each(|work| self.settle(work));
+        plan.iter().for_each(|work| self.tasks[work.task].outbox.set_in_step(false));
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use crate::Job;
 use crate::prefix::{Digest, SEES_NEXT, Symbol, closed_len};
 
 #[derive(Clone)]
-pub(super) struct Keys {
+pub(crate) struct Keys {
     /// Shared by the choices of a request until each draws a token.
     symbols: Arc<Vec<Symbol>>,
     /// What an activated adapter XORs its rows with.

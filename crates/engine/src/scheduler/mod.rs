@@ -6,6 +6,7 @@ mod grammars;
 mod keys;
 mod plan;
 mod pooling;
+mod probe;
 mod readers;
 mod restore;
 mod snapshots;
@@ -15,21 +16,21 @@ mod task;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::thread;
+use std::sync::Arc;
 use std::time::Instant;
 
 use tokenmill_model::{Batch, PAGE_TOKENS, PageKind};
 use tokenmill_sampling::Candidates;
 
 use crate::draft::Drafter;
-use crate::events::Outbox;
 use crate::job::Bounds;
 use crate::lookahead::SlowLane;
+use crate::outbox::{Lease, Outbox};
 use crate::pace::Pace;
 use crate::prefix::PrefixIndex;
-use crate::{Core, EngineOptions, Event, Events, Job, Stats, SubmitError};
+use crate::{Core, EngineOptions, Events, Job, Stats, SubmitError};
 use fairness::Standing;
-use keys::Keys;
+pub(crate) use keys::Keys;
 use pooling::Pool;
 pub(crate) use readers::places_for;
 use task::{Rank, Task};
@@ -62,6 +63,9 @@ pub struct Scheduler<C> {
     has_restored: bool,
     /// A waiting task found no room beside this running one, so only those that may displace it pass.
     congestion: Option<Standing>,
+    /// Whether a job that fails alone is followed by a probe of the core.
+    probes: bool,
+    breakdown: Option<String>,
     pace: Pace,
     drafter: Drafter,
     slow_lane: SlowLane,
@@ -90,6 +94,8 @@ impl<C: Core> Scheduler<C> {
             shortest_first: false,
             has_restored: false,
             congestion: None,
+            probes: false,
+            breakdown: None,
             pace: Pace::default(),
             plan: Vec::new(),
             batch: Batch::default(),
@@ -119,21 +125,28 @@ impl<C: Core> Scheduler<C> {
     pub fn submit(&mut self, jobs: Vec<Job>) -> Result<Events, SubmitError> {
         let bounds = Bounds::new(&mut self.core, self.options.context);
         jobs.iter().try_for_each(|job| job.check(&bounds))?;
-        let (events, outboxes) = Events::new(jobs.len(), thread::current());
-        self.enqueue(jobs, outboxes);
+        let (events, lease) = Events::new(jobs.len());
+        self.enqueue(&jobs, &lease, false);
         Ok(events)
     }
 
-    /// Takes jobs that have been checked.
-    pub(crate) fn enqueue(&mut self, jobs: Vec<Job>, outboxes: Vec<Outbox>) {
+    /// Takes jobs that have been checked, each from where its reader is. A suspect's next token is
+    /// computed in steps of its own.
+    pub(crate) fn enqueue(&mut self, jobs: &[Job], lease: &Arc<Lease>, is_suspect: bool) {
         self.submissions += 1;
         let first_turn = jobs.first().map_or(0, |job| self.next_turn(job.priority));
-        for (turn, (job, outbox)) in (first_turn..).zip(jobs.into_iter().zip(outboxes)) {
+        for (turn, (outbox, progress)) in (first_turn..).zip(lease.outboxes()) {
+            let job = jobs[outbox.index].clone();
             let pool = Pool::new(&job, &self.core);
             let context = self.options.context;
             let keys = self.tasks.last().and_then(|sibling| sibling.keys_for(&job));
             let keys = keys.unwrap_or_else(|| Keys::new(&job));
-            self.tasks.push(Task::new(job, keys, pool, outbox, self.submissions, turn, context));
+            let mut task = Task::new(job, keys, pool, outbox, self.submissions, turn, context);
+            task.go_on_from(progress);
+            if is_suspect {
+                task.suspect_until = task.tokens.len();
+            }
+            self.tasks.push(task);
         }
     }
 
@@ -158,17 +171,16 @@ impl<C: Core> Scheduler<C> {
         }
         report(self);
         self.deliver();
-        if let Some(disk) = &mut self.options.disk_cache {
+        if let (Some(disk), None) = (&mut self.options.disk_cache, &self.breakdown) {
             disk.flush(&self.index, &mut self.core);
         }
         has_work || self.has_restored || self.stats.preemptions > preemptions
     }
 
-    /// Ends every job at the next step.
-    pub(crate) fn fail_all(&mut self, reason: &str) {
-        for task in self.tasks.iter_mut().filter(|task| !task.is_over()) {
-            task.outbox.send(Event::Failed(reason.into()));
-        }
+    /// Lets go of the jobs that are over, and of every prefix.
+    pub(crate) fn forget(&mut self) {
+        self.retire();
+        self.clear_cache();
     }
 
     /// Fails the jobs that remain, and waits until the disk cache has all that was computed.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::Scheduler;
 use super::task::Task;
-use crate::events::Outbox;
+use crate::outbox::Outbox;
 use crate::{Core, Event};
 
 /// Jobs that are set aside may take this many times the places that the queue has.

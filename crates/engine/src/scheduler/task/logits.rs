@@ -75,6 +75,7 @@ impl Task {
         let scores = job.logprobs.map(|_| score(logits)).transpose()?;
         let draft_scores = self.draft.logits().map(score).transpose()?;
         sampler.accept(token);
+        self.outbox.surprise_limit = sampler.surprise_limit();
         self.tokens.push(token);
         self.keys.push(token);
         self.needs_lookahead = job.constraint.is_some();

@@ -12,8 +12,8 @@ use super::keys::Keys;
 use super::pooling::Pool;
 use super::stops::Stops;
 use crate::draft::{Draft, Reply};
-use crate::events::Outbox;
 use crate::lookahead::{ALLOWANCE, Lookahead, Pending};
+use crate::outbox::{Outbox, Progress};
 use crate::prefix::{Digest, Symbol};
 use crate::{Event, Job};
 
@@ -106,6 +106,21 @@ impl Task {
             started: false,
             job,
         }
+    }
+
+    /// Takes over from a task on another replica. Its tokens are kept rather than drawn again, since
+    /// that replica's bits may differ.
+    pub fn go_on_from(&mut self, progress: Progress) {
+        (self.started, self.scored) = (progress.has_started, progress.scored);
+        if progress.tokens.is_empty() {
+            return;
+        }
+        sampler_of(&mut self.sampler, &self.job).replay(&progress.tokens, progress.surprise_limit);
+        progress.tokens.iter().for_each(|&token| self.keys.push(token));
+        self.tokens.extend(progress.tokens);
+        // The grammar has the whole reply to catch up with, which is work for the slow lane.
+        self.needs_lookahead = self.job.constraint.is_some();
+        self.probation = self.needs_lookahead.into();
     }
 
     pub fn is_scoring(&self) -> bool {

@@ -1,0 +1,91 @@
+//! Choosing a replica for a submission.
+//!
+//! Each replica has a price in prompt tokens: those that the submission would have to compute there,
+//! and the work that it would share the replica with. The cheapest wins.
+
+use tokenmill_model::PAGE_TOKENS;
+
+use super::fleet::State;
+use super::order::{Order, Stage};
+use super::replica::Replica;
+use super::{Health, Placement};
+
+/// The price of sharing steps with one more job.
+const RUNNING_JOB: usize = 256;
+
+/// What is added for each job beyond those that can run at once.
+const WAITING_JOB: usize = 1024;
+
+impl State {
+    /// The healthy replicas that are active.
+    pub(super) fn takers(&self) -> Vec<usize> {
+        self.those(Health::Healthy).take(self.active).collect()
+    }
+
+    /// Those, or else the ones that are worth waiting for.
+    pub(super) fn candidates(&self) -> Vec<usize> {
+        let takers = self.takers();
+        if takers.is_empty() { self.those(Health::Restarting).collect() } else { takers }
+    }
+
+    fn those(&self, health: Health) -> impl Iterator<Item = usize> {
+        (0..self.replicas.len()).filter(move |&index| self.replicas[index].health == health)
+    }
+
+    /// `home` is where the order waits now, if anywhere. It stays there unless another is better.
+    pub(super) fn choose(&self, order: &Order, among: &[usize], home: Option<usize>) -> usize {
+        let preferred = order.preference().filter(|replica| among.contains(replica));
+        if let Some(replica) = preferred.or((among.len() == 1).then(|| among[0])) {
+            return replica;
+        }
+        let takes_turns = self.options.placement == Placement::RoundRobin && home.is_none();
+        let page_prices = self.page_prices(order);
+        let cheapest = among.iter().copied().min_by_key(|&index| {
+            let (replica, is_home) = (&self.replicas[index], home == Some(index));
+            let found =
+                if is_home { order.found_pages } else { replica.shadow.found_pages(&order.trail) };
+            let price = || page_prices[found..].iter().sum::<usize>() + crowding(replica, order);
+            ((!takes_turns).then(price), !is_home, replica.last_chosen)
+        });
+        cheapest.expect("there is a replica to choose")
+    }
+
+    /// Sends the order, which no replica lists, to this one.
+    pub(super) fn assign(&mut self, mut order: Order, index: usize) {
+        self.placements += 1;
+        let replica = &mut self.replicas[index];
+        replica.last_chosen = self.placements;
+        (order.lease, order.stage) = (order.lease.pass_to(index), Stage::Sent);
+        order.found_pages = replica.shadow.found_pages(&order.trail);
+        replica.shadow.add(&order.trail, replica.spec.pages);
+        replica.orders.push(order);
+        replica.wake();
+    }
+
+    /// A page that other submissions are using is likely to be wanted again, so they share the price
+    /// of a second copy. A system prompt thus spreads, while a conversation stays where it is.
+    fn page_prices(&self, order: &Order) -> Vec<usize> {
+        let others = self.replicas.iter().flat_map(|replica| &replica.orders);
+        let others = others.filter(|other| other.lease.is_open());
+        let mut shared = Vec::from_iter(others.map(|it| it.trail.common_pages(&order.trail)));
+        shared.sort_unstable();
+        let users = |page| 1 + shared.len() - shared.partition_point(|&pages| pages <= page);
+        (0..order.trail.pages()).map(|page| PAGE_TOKENS.div_ceil(users(page))).collect()
+    }
+}
+
+/// The price of the work that `replica` has already.
+fn crowding(replica: &Replica, order: &Order) -> usize {
+    let (mut jobs, mut prompt_pages) = (0, 0);
+    for other in &replica.orders {
+        let open = other.lease.open_jobs();
+        jobs += open;
+        if open > 0 && other.lease.is_in_prompt() {
+            // What the two have in common would be waited for anywhere.
+            let free = other.found_pages.max(other.trail.common_pages(&order.trail));
+            prompt_pages += other.trail.pages() - free;
+        }
+    }
+    let waiting = (jobs + 1).saturating_sub(replica.spec.max_running);
+    jobs * RUNNING_JOB + waiting * WAITING_JOB + prompt_pages * PAGE_TOKENS
+}
