@@ -1,8 +1,11 @@
 //! Accepting connections, and closing those that ask for nothing or read nothing.
 
 use std::pin::pin;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
 use axum::serve::Listener;
 use axum::{Extension, Router};
 use hyper::server::conn::http1;
@@ -14,6 +17,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 
+use crate::routes::Shared;
 use crate::tls::Tls;
 
 #[derive(Clone, Copy)]
@@ -69,6 +73,16 @@ pub async fn serve(
     drop(listener);
     closing.send_replace(true);
     closing.closed().await;
+}
+
+/// A connection that is closed while idle can lose a request that is on its way. One that is closed
+/// by a reply cannot, and its client's next connection goes to another server.
+pub async fn close_if_draining(state: Shared, mut response: Response) -> Response {
+    let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if state.is_draining.load(Ordering::Relaxed) && !is_upgrade {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 async fn greet(

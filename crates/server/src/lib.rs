@@ -7,6 +7,7 @@ mod familiar;
 mod in_process;
 mod intake;
 mod json;
+mod ledger;
 mod messages;
 mod metrics;
 mod models;
@@ -14,6 +15,7 @@ mod panics;
 mod parameters;
 mod payloads;
 mod pooling;
+mod replica_metrics;
 mod request_log;
 mod responses;
 mod routes;
@@ -28,7 +30,6 @@ mod wire;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use tokenmill_chat::reply::{Outcome, Timings};
 use tokio::net::TcpListener;
@@ -61,10 +62,16 @@ impl Server {
         let (outcomes, slot) = (self.state.outcomes.clone(), self.state.slot(id));
         move |outcome, timings| {
             slot.latencies.record(outcome, timings);
-            let tally = metrics::Outcome::from(outcome).tally(timings.arrival.elapsed());
-            slot.recent.add(Instant::now(), tally);
+            if let Some(replica) = timings.replica {
+                slot.ledger.account(replica).count(outcome.into(), timings.arrival.elapsed());
+            }
             outcomes.count(outcome.into());
         }
+    }
+
+    /// Makes `/health` fail and clients close their connections, while all requests are still served.
+    pub fn announce_stop(&self) {
+        self.state.is_draining.store(true, Ordering::Relaxed);
     }
 
     /// Answers requests until `shutdown` completes, then waits for those that are running.

@@ -37,7 +37,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    const ALL: [Self; 5] =
+    pub const ALL: [Self; 5] =
         [Self::Success, Self::ClientError, Self::Rejected, Self::Cancelled, Self::Failed];
 
     /// One request that ended like this after `duration`.
@@ -50,7 +50,7 @@ impl Outcome {
         }
     }
 
-    fn labels(self) -> OutcomeLabels {
+    pub fn labels(self) -> OutcomeLabels {
         let value = match self {
             Self::Success => "success",
             Self::ClientError => "client_error",
@@ -97,7 +97,7 @@ impl Default for Outcomes {
 
 impl Outcomes {
     pub fn count(&self, outcome: Outcome) {
-        // Durations are kept for each model.
+        // Durations are kept for each replica.
         self.recent.add(Instant::now(), outcome.tally(Duration::ZERO));
         self.totals.get_or_create(&outcome.labels()).inc();
     }
@@ -148,15 +148,17 @@ impl Latencies {
     }
 }
 
-/// A metric with one series for each model. Prometheus refuses a name that is declared twice.
-#[derive(Debug)]
-struct ByModel<M>(Vec<(String, M)>);
+pub const MODEL_LABEL: &str = "model_name";
 
-impl<M: EncodeMetric> EncodeMetric for ByModel<M> {
+pub type Labels = Vec<(&'static str, String)>;
+
+/// All the series of one metric, since Prometheus refuses a name that is declared twice.
+#[derive(Debug)]
+pub struct Series<M>(pub Vec<(Labels, M)>);
+
+impl<M: EncodeMetric> EncodeMetric for Series<M> {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
-        self.0.iter().try_for_each(|(id, metric)| {
-            metric.encode(encoder.encode_family(&[("model_name", id.as_str())])?)
-        })
+        self.0.iter().try_for_each(|(labels, metric)| metric.encode(encoder.encode_family(labels)?))
     }
 
     fn metric_type(&self) -> MetricType {
@@ -168,8 +170,8 @@ impl<M: EncodeMetric> EncodeMetric for ByModel<M> {
     }
 }
 
-fn by_model<T, M>(models: &[(String, T)], metric: impl Fn(&T) -> M) -> ByModel<M> {
-    ByModel(models.iter().map(|(id, source)| (id.clone(), metric(source))).collect())
+fn by_model<T, M>(models: &[(String, T)], metric: impl Fn(&T) -> M) -> Series<M> {
+    Series(models.iter().map(|(id, it)| (vec![(MODEL_LABEL, id.clone())], metric(it))).collect())
 }
 
 pub fn register_latencies(models: &[(String, Latencies)], registry: &mut Registry) {

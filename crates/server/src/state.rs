@@ -14,6 +14,7 @@ use tokenmill_chat::reply::{Adapter, GenerateError, Generator, Reply, Request};
 use crate::error::ApiError;
 use crate::familiar::Familiar;
 use crate::intake::{self, Cost, Intake};
+use crate::ledger::Ledger;
 use crate::metrics::{Latencies, Outcomes};
 use crate::models::{self, Models};
 use crate::parameters::{self, IgnoredNames};
@@ -21,7 +22,7 @@ use crate::pooling::Suspicions;
 use crate::request_log::Record;
 use crate::responses::Responses;
 use crate::settings::Settings;
-use crate::window::{self, Meter, Window};
+use crate::window;
 use crate::wire::{Allowances, Attachments};
 
 /// A model in use. It stays in memory for as long as this does.
@@ -46,8 +47,7 @@ impl Model {
 #[derive(Default)]
 pub struct Slot {
     pub latencies: Latencies,
-    pub recent: Window,
-    meter: Mutex<Meter>,
+    pub ledger: Ledger,
     /// Requests for a model that is loading wait here, so that between them they block one thread.
     acquiring: Arc<tokio::sync::Mutex<()>>,
 }
@@ -65,6 +65,10 @@ pub struct State {
     pub responses: Responses,
     /// Whether any listener is open to other machines.
     pub is_exposed: AtomicBool,
+    /// Whether the server is about to stop, and wants routers to turn away.
+    pub is_draining: AtomicBool,
+    /// How many replicas of each model take new work, if the controller has set it.
+    active_replicas: Arc<Mutex<Option<usize>>>,
     familiar: Arc<Familiar>,
     slots: Mutex<HashMap<String, Arc<Slot>>>,
 }
@@ -82,6 +86,8 @@ impl State {
             outcomes: Outcomes::default(),
             responses: Responses::default(),
             is_exposed: AtomicBool::new(false),
+            is_draining: AtomicBool::new(false),
+            active_replicas: Arc::default(),
             familiar: Arc::default(),
             slots: Mutex::default(),
         }
@@ -111,14 +117,24 @@ impl State {
         Arc::clone(slots.entry(id.into()).or_default())
     }
 
+    /// The models that are in memory, with their ids.
+    pub fn loaded(&self) -> impl Iterator<Item = (String, Arc<Generator>)> {
+        let ids = self.models.list().into_iter().map(|listing| listing.id);
+        ids.filter_map(|id| self.models.loaded(&id).map(|generator| (id, generator)))
+    }
+
+    /// Holds for the models that load later too.
+    pub fn set_active_replicas(&self, count: usize) {
+        let mut active = self.active_replicas.lock().unwrap_or_else(PoisonError::into_inner);
+        *active = Some(count);
+        self.loaded().for_each(|(_, generator)| generator.engine().set_active_replicas(count));
+    }
+
     /// Brings each model's recent figures up to date.
     pub fn read_engines(&self) {
         let memory = tokenmill_platform::resident_memory();
         for listing in self.models.list() {
-            let slot = self.slot(&listing.id);
-            let mut meter = slot.meter.lock().unwrap_or_else(PoisonError::into_inner);
-            let tally = meter.read(self.models.loaded(&listing.id).as_ref(), memory);
-            slot.recent.add(Instant::now(), tally);
+            self.slot(&listing.id).ledger.read(self.models.loaded(&listing.id).as_ref(), memory);
         }
     }
 
@@ -139,10 +155,14 @@ impl State {
             // Another model may have to leave, and its totals with it.
             self.read_engines();
         }
-        let models = Arc::clone(&self.models);
+        let (models, active) = (Arc::clone(&self.models), Arc::clone(&self.active_replicas));
         let task = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             let generator = models.acquire(&id).map_err(ApiError::unavailable)?;
+            // The lock is held meanwhile, so that an older number never replaces a newer one.
+            if let Some(count) = *active.lock().unwrap_or_else(PoisonError::into_inner) {
+                generator.engine().set_active_replicas(count);
+            }
             let adapter = generator.adapter(adapter_name.as_deref());
             Ok(Arc::new(Model { id: adapter_name.unwrap_or(id), generator, adapter }))
         });

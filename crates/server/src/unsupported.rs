@@ -42,6 +42,12 @@ const TABLE: &[(&str, Neutral)] = &[
     ("tool_choice", NO_TOOL),
     ("tools", Empty),
     ("top_logprobs", ZERO),
+    // vllm-router adds these to every request.
+    ("include_reasoning", TRUE),
+    ("no_stop_trim", FALSE),
+    ("return_hidden_states", FALSE),
+    ("separate_reasoning", TRUE),
+    ("stream_reasoning", TRUE),
     // vLLM's and llama.cpp's own.
     ("add_special_tokens", NULL),
     ("allowed_token_ids", NULL),

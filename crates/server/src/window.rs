@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use tokenmill_chat::reply::{Generator, Stats};
+use tokenmill_chat::reply::{Generator, ReplicaStatus, Stats};
 
 pub const PERIOD: Duration = Duration::from_secs(300);
 pub const RESOLUTION: Duration = Duration::from_secs(1);
@@ -18,7 +18,7 @@ pub struct Tally {
     pub failures: u64,
     /// Summed over the successes.
     pub latency_seconds: f64,
-    /// How often the engine was read, and the time that those readings cover.
+    /// How often the replica was read, and the time that those readings cover.
     pub readings: u64,
     pub read_seconds: f64,
     pub busy_seconds: f64,
@@ -77,42 +77,46 @@ impl Window {
     }
 }
 
-/// Turns the running totals of a model's engine into what it has done since the last reading.
+/// Turns the running totals of a model's replicas into what each has done since the last reading.
 pub struct Meter {
     /// A model that is loaded again has a new engine, whose totals start from zero.
     engine: Weak<Generator>,
-    stats: Stats,
+    totals: Vec<Stats>,
     read_at: Instant,
 }
 
 impl Default for Meter {
     fn default() -> Self {
-        Self { engine: Weak::new(), stats: Stats::default(), read_at: Instant::now() }
+        Self { engine: Weak::new(), totals: Vec::new(), read_at: Instant::now() }
     }
 }
 
 impl Meter {
-    pub fn read(&mut self, loaded: Option<&Arc<Generator>>, memory: Option<u64>) -> Tally {
+    pub fn read(&mut self, loaded: Option<&Arc<Generator>>, memory: Option<u64>) -> Vec<Tally> {
         let now = Instant::now();
         let elapsed = now - std::mem::replace(&mut self.read_at, now);
-        let Some(generator) = loaded else { return Tally::default() };
+        let Some(generator) = loaded else { return Vec::new() };
+        let replicas = generator.engine().replicas();
         if self.engine.as_ptr() != Arc::as_ptr(generator) {
-            (self.engine, self.stats) = (Arc::downgrade(generator), Stats::default());
+            self.engine = Arc::downgrade(generator);
+            self.totals = vec![Stats::default(); replicas.len()];
         }
-        let stats = generator.engine().stats();
-        let earlier = std::mem::replace(&mut self.stats, stats);
-        Tally {
-            readings: 1,
-            read_seconds: elapsed.as_secs_f64(),
-            busy_seconds: stats.busy_seconds - earlier.busy_seconds,
-            memory_readings: memory.is_some().into(),
-            memory_bytes: memory.unwrap_or(0),
-            steps: stats.steps - earlier.steps,
-            step_jobs: stats.step_jobs - earlier.step_jobs,
-            prompt_tokens: stats.prompt_tokens - earlier.prompt_tokens,
-            generated_tokens: stats.generated_tokens - earlier.generated_tokens,
-            ..Tally::default()
-        }
+        let tally = |(ReplicaStatus { stats, .. }, total)| {
+            let earlier: Stats = std::mem::replace(total, stats);
+            Tally {
+                readings: 1,
+                read_seconds: elapsed.as_secs_f64(),
+                busy_seconds: stats.busy_seconds - earlier.busy_seconds,
+                memory_readings: memory.is_some().into(),
+                memory_bytes: memory.unwrap_or(0),
+                steps: stats.steps - earlier.steps,
+                step_jobs: stats.step_jobs - earlier.step_jobs,
+                prompt_tokens: stats.prompt_tokens - earlier.prompt_tokens,
+                generated_tokens: stats.generated_tokens - earlier.generated_tokens,
+                ..Tally::default()
+            }
+        };
+        replicas.into_iter().zip(&mut self.totals).map(tally).collect()
     }
 }
 

@@ -16,7 +16,9 @@ use crate::parameters::{self, IgnoredNames};
 use crate::state::State;
 use crate::unsupported;
 use crate::wire::unions::{IdOr, IdsOr};
-use crate::wire::{AsObject, RequestMessage, ending, read_messages, read_request_id, schemas};
+use crate::wire::{
+    AsObject, RequestMessage, ending, preferred_replica, read_messages, read_request_id, schemas,
+};
 
 pub struct Fields<R: Route> {
     pub own: R,
@@ -41,6 +43,8 @@ pub struct CommonFields {
     /// Requests share cached prefixes only if their salts are equal.
     #[schema(min_length = 1, max_length = 1024)]
     cache_salt: Option<String>,
+    /// The replica to serve this, counted from 0. If it cannot, another does.
+    gpu_preference: Option<i64>,
 }
 
 /// Those of embeddings and reward.
@@ -101,7 +105,8 @@ impl CommonFields {
             Some(tokens) => Truncation::To(tokens as usize),
         };
         let (priority, cache_salt) = (self.priority.unwrap_or(0), self.cache_salt.map(Into::into));
-        Ok(Request { truncation, priority, cache_salt, ..request })
+        let replica = preferred_replica(self.gpu_preference);
+        Ok(Request { truncation, priority, cache_salt, replica, ..request })
     }
 }
 

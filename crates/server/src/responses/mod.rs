@@ -22,6 +22,9 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+pub use schemas::RequestBody;
+pub use start::prompt_tokens;
+
 /// Each can hold a frame as large as a request's body.
 const MAX_SOCKETS: usize = 256;
 

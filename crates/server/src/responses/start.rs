@@ -1,5 +1,6 @@
 //! From a request's body to a running response.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -12,7 +13,7 @@ use super::object::ResponseObject;
 use super::request::{self, ResponseRequest, Truncation};
 use super::run::Run;
 use super::store::{self, Opening, Store, Turn};
-use super::tools::{self, ToolSpec, Toolbox};
+use super::tools::{self, Callable, ToolSpec, Toolbox};
 use super::transcript::Transcript;
 use crate::error::ApiError;
 use crate::request_log::Record;
@@ -43,20 +44,44 @@ pub async fn start(state: &Arc<State>, body: Body, caller: Caller) -> Result<Run
         .await
 }
 
-fn submit(
+/// The ids of the prompt that `start` would submit.
+pub fn prompt_tokens(
     state: &State,
     body: &[u8],
-    model: Arc<Model>,
-    Caller { transport, store }: Caller,
-    clock: Clock,
-    record: Record,
-) -> Result<Run, ApiError> {
+    model: &Model,
+    record: &Record,
+) -> Result<Vec<u32>, ApiError> {
+    let Translated { request, names, params, .. } =
+        translate(state, body, model, &state.responses.store, record)?;
+    let prompts = model.generator.prompt_tokens(request);
+    Ok(prompts.map_err(|error| word(error, names, &params))?.concat())
+}
+
+struct Translated {
+    request: Request,
+    names: Names,
+    /// The fields that remain for the response to repeat.
+    own: ResponseRequest,
+    user: Option<String>,
+    tools: Vec<ToolSpec>,
+    params: Vec<String>,
+    callables: HashMap<String, Callable>,
+    opening: Opening,
+}
+
+fn translate(
+    state: &State,
+    body: &[u8],
+    model: &Model,
+    store: &Store,
+    record: &Record,
+) -> Result<Translated, ApiError> {
     let (mut own, shared) = request::read(body, &state.ignored)?;
     let user = shared.user.clone();
     record.set_user(own.safety_identifier.as_deref().or(user.as_deref()));
-    let (mut request, mut names) = own.sampling(shared, &state.allowances(&model))?;
+    let (mut request, mut names) = own.sampling(shared, &state.allowances(model))?;
     let Gathered { previous, mut entries, earlier } =
-        gather(&mut own, &store, state.attachments(&model))?;
+        gather(&mut own, store, state.attachments(model))?;
     let tools: Vec<_> = own.tools.take().into_iter().flatten().map(|tool| tool.0).collect();
     let toolbox = Toolbox::new(&tools, &entries, &state.ignored)?;
     let parallel = own.parallel_tool_calls != Some(false);
@@ -92,7 +117,20 @@ fn submit(
             Opening { previous: None, input: history::truncated(&entries, cut).cloned().collect() }
         }
     };
+    Ok(Translated { request, names, own, user, tools, params, callables, opening })
+}
 
+fn submit(
+    state: &State,
+    body: &[u8],
+    model: Arc<Model>,
+    Caller { transport, store }: Caller,
+    clock: Clock,
+    record: Record,
+) -> Result<Run, ApiError> {
+    let Translated { request, names, own, user, tools, params, callables, opening } =
+        translate(state, body, &model, &store, &record)?;
+    let only_prefills = own.only_prefills();
     let (outbox, wants_overflow_event) = match transport {
         Transport::Http { is_codex } => (Outbox::new(own.stream == Some(true), None), is_codex),
         Transport::Socket { stream_id } => (Outbox::new(true, stream_id), true),

@@ -10,7 +10,7 @@ use utoipa::openapi::security::{
 use utoipa::openapi::{self, Content, Header, Object, Ref, RefOr, ResponseBuilder, Schema, Type};
 use utoipa::{OpenApi, ToSchema};
 
-use super::{Shared, generate, health, metrics, models, tokenizer};
+use super::{Shared, controller, generate, health, metrics, models, render, tokenizer};
 use crate::access::OPEN_PATHS;
 use crate::error::ApiError;
 use crate::messages::{self, MessagesError};
@@ -33,6 +33,9 @@ use crate::responses::routes as responses;
         pooling::embed,
         pooling::score,
         pooling::rank,
+        render::chat,
+        render::completions,
+        render::responses,
         models::list,
         models::describe,
         tokenizer::tokenize_text,
@@ -44,6 +47,7 @@ use crate::responses::routes as responses;
         health::liveness,
         health::readiness,
         metrics::scrape,
+        controller::control,
         version,
         specification,
     ),
@@ -73,6 +77,7 @@ pub async fn specification(state: Shared) -> Json<openapi::OpenApi> {
     for (method, path, alias, id) in [
         (HttpMethod::Get, "/health", "/ping", "ping"),
         (HttpMethod::Post, "/v1/reward", "/v1/chat/reward", "score_chat"),
+        (HttpMethod::Post, "/v1/rerank", "/v2/rerank", "rank_v2"),
     ] {
         if let Some(mut copy) = document.paths.get_path_operation(path, method.clone()).cloned() {
             copy.operation_id = Some(id.into());
@@ -106,7 +111,8 @@ pub async fn specification(state: Shared) -> Json<openapi::OpenApi> {
 fn add_shared_responses(path: &str, operation: &mut Operation) {
     let has_body = operation.request_body.is_some();
     let has_input = has_body || operation.parameters.as_ref().is_some_and(|all| !all.is_empty());
-    let names_model = has_input && path != "/metrics";
+    let is_for_all_models = ["/v1/models", "/controller/scheduler"].contains(&path);
+    let names_model = has_input && !is_for_all_models && path != "/metrics";
     let is_messages = messages::serves(path);
     let shape = if is_messages { "MessagesError" } else { "ApiError" };
     for (status, applies, meaning) in [
@@ -119,7 +125,7 @@ fn add_shared_responses(path: &str, operation: &mut Operation) {
         (422, has_body && !is_messages, "A field is missing, mistyped or out of range"),
         (429, has_body, "Too many requests are waiting"),
         (500, true, "The server failed"),
-        (503, names_model || path == "/v1/models", "The model is not available now"),
+        (503, names_model || is_for_all_models, "The model is not available now"),
     ] {
         if applies {
             let body = Content::new(Some(Ref::from_schema_name(shape)));

@@ -15,6 +15,7 @@ use super::summary::MetricsSummary;
 use crate::error::ApiError;
 use crate::metrics::{self, Outcome};
 use crate::models::Listing;
+use crate::replica_metrics::{self, Reading};
 use crate::state::State;
 
 #[derive(Deserialize, IntoParams)]
@@ -72,16 +73,23 @@ fn prometheus(state: &State) -> Result<Response, ApiError> {
     state.outcomes.register(&mut registry);
     metrics::register_process(&mut registry);
     let (mut engines, mut encoders, mut latencies) = (Vec::new(), Vec::new(), Vec::new());
+    let mut replicas = Vec::new();
     for Listing { id, .. } in state.models.list() {
+        let slot = state.slot(&id);
         if let Some(generator) = state.models.loaded(&id) {
             engines.push((id.clone(), generator.engine().stats()));
             encoders.extend(generator.media().map(|media| (id.clone(), media.encoded_tokens())));
+            for (replica, status) in generator.engine().replicas().into_iter().enumerate() {
+                let account = slot.ledger.account(replica);
+                replicas.push(Reading { model: id.clone(), replica, status, account });
+            }
         }
-        latencies.push((id.clone(), state.slot(&id).latencies.clone()));
+        latencies.push((id, slot.latencies.clone()));
     }
     metrics::register_engines(&engines, &mut registry);
     metrics::register_encoders(&encoders, &mut registry);
     metrics::register_latencies(&latencies, &mut registry);
+    replica_metrics::register(&replicas, &mut registry);
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).map_err(ApiError::internal)?;
     Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response())

@@ -1,11 +1,13 @@
 //! The routes and their handlers.
 
 mod about;
+mod controller;
 pub mod deliver;
 pub mod generate;
 mod health;
 mod metrics;
 mod models;
+mod render;
 mod summary;
 mod tokenize_request;
 mod tokenizer;
@@ -21,7 +23,7 @@ use crate::access::{self, Rules};
 use crate::error::ApiError;
 use crate::responses::routes as responses;
 use crate::state::State;
-use crate::{messages, panics, pooling, request_log};
+use crate::{connections, messages, panics, pooling, request_log};
 
 pub type Shared = axum::extract::State<Arc<State>>;
 
@@ -37,11 +39,15 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
         .route("/v1/reward", post(pooling::score))
         .route("/v1/chat/reward", post(pooling::score))
         .route("/v1/rerank", post(pooling::rank))
+        .route("/v2/rerank", post(pooling::rank))
         .route_layer(from_fn(panics::contain))
         // These put a model to work, and only their requests are counted, panics included.
         .route_layer(map_response_with_state(Arc::clone(&state), metrics::count_refusal));
     Router::new()
         .route("/v1/messages/count_tokens", post(messages::count_tokens))
+        .route("/v1/chat/completions/render", post(render::chat))
+        .route("/v1/completions/render", post(render::completions))
+        .route("/v1/responses/render", post(render::responses))
         .route("/extras/tokenize", post(tokenizer::tokenize_text))
         .route("/extras/tokenize/count", post(tokenizer::count_tokens))
         .route("/extras/detokenize", post(tokenizer::detokenize_text))
@@ -50,6 +56,7 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
         .route("/tokenizer_info", get(tokenizer::tokenizer_info))
         .route("/version", get(about::version))
         .route("/openapi.json", get(about::specification))
+        .route("/controller/scheduler", post(controller::control))
         .route("/metrics", get(metrics::scrape))
         .route("/v1/responses", get(responses::connect))
         .route("/v1/responses/{id}", get(responses::retrieve).delete(responses::delete))
@@ -65,6 +72,7 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
         .layer(from_fn_with_state(rules, access::guard))
         .layer(from_fn(messages::reword_errors))
         .layer(from_fn(request_log::observe))
+        .layer(map_response_with_state(Arc::clone(&state), connections::close_if_draining))
         .with_state(state)
 }
 

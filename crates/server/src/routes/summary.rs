@@ -1,10 +1,11 @@
-//! The JSON form of `/metrics`, in the distributed API's words: each engine is a "gpu".
+//! The JSON form of `/metrics`, in the distributed API's words: each replica is a "gpu".
 
 use std::time::Instant;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::models::Listing;
 use crate::state::{State, unix_time};
 use crate::window::{PERIOD, Tally};
 
@@ -14,7 +15,7 @@ pub struct MetricsSummary {
     period_seconds: u64,
     /// Unix time.
     timestamp: u64,
-    /// Engines that are loaded.
+    /// The replicas of the models that are loaded.
     total_gpus: usize,
     /// Generation requests that have ended, cancelled ones included.
     total_requests: u64,
@@ -26,15 +27,17 @@ pub struct MetricsSummary {
     system_avg_latency_ms: f64,
     system_avg_utilization_percent: f64,
     system_error_rate_percent: f64,
-    gpu_summaries: Vec<EngineSummary>,
+    gpu_summaries: Vec<ReplicaSummary>,
 }
 
-/// One engine. Its requests are those that it accepted.
+/// One replica. Its requests are those that ended on it.
 #[derive(Serialize, ToSchema)]
-struct EngineSummary {
-    /// The model's place among those configured.
+struct ReplicaSummary {
+    /// `replica` times the number of models configured, plus the model's place among them.
     gpu_id: usize,
     model: String,
+    /// What `gpu_preference` names.
+    replica: usize,
     requests_total: Figure,
     requests_success: Figure,
     requests_failed: Figure,
@@ -63,13 +66,18 @@ impl MetricsSummary {
         state.read_engines();
         let now = Instant::now();
         let seconds = (now - state.started).min(PERIOD).as_secs_f64();
-        let (mut engines, mut gpu_summaries) = (Tally::default(), Vec::new());
-        for (gpu_id, listing) in state.models.list().into_iter().enumerate() {
-            let tally = state.slot(&listing.id).recent.total(now);
-            engines += tally;
-            if state.models.loaded(&listing.id).is_some() {
-                gpu_summaries.push(EngineSummary::new(gpu_id, listing.id, &tally, seconds));
-            }
+        let (mut all, mut gpu_summaries) = (Tally::default(), Vec::new());
+        let listings = state.models.list();
+        for (place, Listing { id, .. }) in listings.iter().enumerate() {
+            let ledger = &state.slot(id).ledger;
+            all += ledger.recent(now);
+            let count = state.models.loaded(id).map_or(0, |it| it.engine().replicas().len());
+            gpu_summaries.extend((0..count).map(|replica| {
+                // Unlike a running number, this stays the same as models come and go.
+                let gpu_id = replica * listings.len() + place;
+                let tally = ledger.account(replica).recent.total(now);
+                ReplicaSummary::new(gpu_id, id.clone(), replica, &tally, seconds)
+            }));
         }
         let Tally { requests, successes, failures, .. } = state.outcomes.recent(now);
         Self {
@@ -79,22 +87,23 @@ impl MetricsSummary {
             total_requests: requests,
             total_success: successes,
             total_failed: failures,
-            total_tokens_processed: engines.prompt_tokens + engines.generated_tokens,
-            system_avg_latency_ms: latency(&engines).avg,
-            system_avg_utilization_percent: utilization(&engines).avg,
+            total_tokens_processed: all.prompt_tokens + all.generated_tokens,
+            system_avg_latency_ms: latency(&all).avg,
+            system_avg_utilization_percent: utilization(&all).avg,
             system_error_rate_percent: ratio(100.0 * failures as f64, requests as f64),
             gpu_summaries,
         }
     }
 }
 
-impl EngineSummary {
-    fn new(gpu_id: usize, model: String, tally: &Tally, seconds: f64) -> Self {
+impl ReplicaSummary {
+    fn new(gpu_id: usize, model: String, replica: usize, tally: &Tally, seconds: f64) -> Self {
         let rate = |count| Figure { count, avg: ratio(count as f64, seconds) };
         let mebibytes = tally.memory_bytes as f64 / f64::from(1 << 20);
         Self {
             gpu_id,
             model,
+            replica,
             requests_total: rate(tally.requests),
             requests_success: rate(tally.successes),
             requests_failed: rate(tally.failures),

@@ -36,6 +36,7 @@ const BORROWED: &[&str] = &[
     "reasoning_max_tokens",
     "priority",
     "cache_salt",
+    "gpu_preference",
 ];
 
 /// The names that a route knows, besides those that it borrows.

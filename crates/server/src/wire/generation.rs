@@ -122,9 +122,8 @@ pub struct GenerationFields {
     cache_salt: Option<String>,
     /// Only logged.
     pub mm_hashes: Option<Vec<Value>>,
-    /// A preferred replica. A model's one engine serves whichever is named.
-    #[serde(rename = "gpu_preference")]
-    _gpu_preference: Option<i64>,
+    /// The replica to serve this, counted from 0. If it cannot, another does.
+    gpu_preference: Option<i64>,
     /// Names another worker, which is never contacted: the prompt is computed here.
     #[serde(rename = "disaggregate_info")]
     #[schema(value_type = Option<Object>)]
@@ -264,6 +263,7 @@ impl GenerationFields {
             tokens_per_delta: self.max_streaming_response_tokens.unwrap_or(1),
             priority: self.priority.unwrap_or(0),
             cache_salt: self.cache_salt.map(Into::into),
+            replica: preferred_replica(self.gpu_preference),
             ..Request::batch(prompts)
         };
         Ok((request, names))
@@ -293,6 +293,11 @@ pub fn read_request_id(id: Option<&str>) -> Result<Option<String>, ApiError> {
         return Err(ApiError::out_of_range("request_id", expected));
     }
     Ok(id.filter(|id| !id.is_empty()).map(Into::into))
+}
+
+/// A negative number names no replica, and a preference never fails a request.
+pub fn preferred_replica(gpu_preference: Option<i64>) -> Option<usize> {
+    gpu_preference?.try_into().ok()
 }
 
 /// Reads a field that is a natural number, or -1 to mean `special`.

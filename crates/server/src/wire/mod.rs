@@ -25,7 +25,9 @@ pub use chat::{ChatChoice, ChatChunkChoice, ChatRequest, ending};
 pub use completions::{CompletionChoice, CompletionRequest};
 pub use envelope::{Clock, Envelope, UsageInfo};
 pub use fields::Fields;
-pub use generation::{Allowances, Delivery, GenerationFields, Names, read_request_id};
+pub use generation::{
+    Allowances, Delivery, GenerationFields, Names, preferred_replica, read_request_id,
+};
 pub use logprobs::Style;
 pub use messages::{RequestMessage, read_messages};
 pub use parts::Attachments;
