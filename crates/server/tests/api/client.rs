@@ -25,7 +25,7 @@ pub const CANCELLED: &str = r#"tokenmill_requests_total{outcome="cancelled"}"#;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Client {
-    server: Server,
+    pub server: Server,
     pub shelf: Arc<Shelf>,
     pub address: SocketAddr,
     agent: Agent,

@@ -30,6 +30,28 @@ fn the_server_is_alive_at_once_and_ready_when_it_has_a_model() {
 }
 
 #[test]
+fn a_draining_server_turns_routers_away_and_still_serves() {
+    let client = Client::start();
+    let chat = || client.send("POST", CHAT, say("a").to_string());
+    assert!(!chat().headers().contains_key("connection"));
+
+    client.server.announce_stop();
+    let (status, health) = client.get("/health");
+    assert_eq!(
+        json!([status, health["status"], health["healthy_gpus"]]),
+        json!([503, "draining", 1])
+    );
+    assert_eq!(client.get("/healthz").0, 200);
+    let reply = chat();
+    assert_eq!(reply.headers()["connection"], "close");
+    assert_eq!(read(reply).1["choices"][0]["message"]["content"], "a");
+    assert_eq!(
+        client.chunks(CHAT, &say("a")).last().unwrap()["choices"][0]["finish_reason"],
+        "stop"
+    );
+}
+
+#[test]
 fn the_model_is_listed_and_answers_to_any_name() {
     let client = Client::start();
     let (status, models) = client.get("/v1/models");

@@ -65,8 +65,16 @@ impl Setup {
         Self { template: Some(template), template_settings, ..Self::default() }
     }
 
-    /// Writes the model's files and loads them as a real model's are.
     pub fn load(mut self) -> Generator {
+        let hook = std::mem::replace(&mut self.hook, Box::new(|_| Ok(())));
+        let core =
+            Scripted { actor: self.actor.take(), ..Scripted::new(self.options.context, 1.0, hook) };
+        let engine = Engine::start(core, std::mem::take(&mut self.options)).unwrap();
+        self.load_over(engine)
+    }
+
+    /// Writes the model's files and loads them as a real model's are.
+    pub fn load_over(mut self, engine: Engine) -> Generator {
         let folder = tempfile::tempdir().unwrap();
         let write = |name, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
         self.generation_config["eos_token_id"] = END.into();
@@ -80,10 +88,6 @@ impl Setup {
         let template =
             self.format.map(|it| ChatTemplate::named(it, &tokenizer).unwrap()).or(template);
         let defaults = SamplingOverrides::from_checkpoint(&checkpoint).unwrap();
-
-        let core =
-            Scripted { actor: self.actor, ..Scripted::new(self.options.context, 1.0, self.hook) };
-        let engine = Engine::start(core, self.options).unwrap();
         Generator::new(engine, Arc::new(tokenizer), template, defaults)
             .with_template_settings(self.template_settings)
     }
@@ -150,7 +154,7 @@ pub fn logits(history: &[u32]) -> Vec<f32> {
     logits
 }
 
-struct Scripted {
+pub struct Scripted {
     memory: Memory,
     /// Each slot holds its token.
     pages: Vec<[u32; PAGE_TOKENS]>,
@@ -161,7 +165,7 @@ struct Scripted {
 }
 
 impl Scripted {
-    fn new(context: usize, factor: f32, hook: Hook) -> Self {
+    pub fn new(context: usize, factor: f32, hook: Hook) -> Self {
         let pages = 8 * context.div_ceil(PAGE_TOKENS);
         let (memory, pages) = (Memory::new(pages), vec![[0; PAGE_TOKENS]; pages]);
         Self { memory, pages, logits: Vec::new(), factor, hook, actor: None }

@@ -27,11 +27,13 @@ fn every_route_is_described_and_every_reference_resolves() {
     assert_eq!((status, &specification["openapi"]), (200, &json!("3.1.0")));
     let operations = operations(&specification);
     let paths: Vec<_> = operations.iter().map(|(_, path, _)| *path).collect();
-    let expected = "/detokenize /extras/detokenize /extras/tokenize /extras/tokenize/count /health \
-        /healthz /metrics /openapi.json /ping /tokenize /tokenizer_info /v1/chat/completions \
-        /v1/chat/reward /v1/completions /v1/embeddings /v1/messages /v1/messages/count_tokens \
-        /v1/models /v1/models/{id} /v1/rerank /v1/responses /v1/responses /v1/responses/{id} \
-        /v1/responses/{id} /v1/reward /version";
+    let expected = "/controller/scheduler /detokenize /extras/detokenize /extras/tokenize \
+        /extras/tokenize/count /health /healthz /metrics /openapi.json /ping /tokenize \
+        /tokenizer_info /v1/chat/completions /v1/chat/completions/render /v1/chat/reward \
+        /v1/completions /v1/completions/render /v1/embeddings /v1/messages \
+        /v1/messages/count_tokens /v1/models /v1/models/{id} /v1/rerank /v1/responses \
+        /v1/responses /v1/responses/render /v1/responses/{id} /v1/responses/{id} /v1/reward \
+        /v2/rerank /version";
     assert_eq!(paths.join(" "), expected);
 
     let mut found = Vec::new();

@@ -2,6 +2,7 @@
 
 mod embeddings;
 mod refusals;
+mod replicas;
 mod scores;
 mod serving;
 
@@ -45,16 +46,16 @@ impl Fixture {
         Self { name, settings, edit: |_| {}, before_step, spoil: |_| {} }
     }
 
-    fn serve(self) -> Client {
-        let Self { name, settings, edit, before_step, spoil } = self;
-        let checkpoint = Checkpoint::open(&folder(name).join("hf")).unwrap();
-        let model = Model::load(&checkpoint, Arc::new(Cpu::new(1)), &LoadOptions::default());
-        let model = Arc::new(model.unwrap());
-        let context = model.info().trained_context.min(256);
-        let inner = Context::new(model, 4096, CacheType::F16).unwrap();
-        let options = EngineOptions { context, ..EngineOptions::default() };
-        let engine = Engine::start(Watched { inner, before_step, spoil }, options).unwrap();
+    fn serve(mut self) -> Client {
+        let (inner, options) = context(self.name);
+        let before_step = std::mem::replace(&mut self.before_step, Box::new(|| Ok(())));
+        let core = Watched { inner, before_step, spoil: self.spoil };
+        self.serve_over(Engine::start(core, options).unwrap())
+    }
 
+    fn serve_over(self, engine: Engine) -> Client {
+        let Self { name, settings, edit, .. } = self;
+        let checkpoint = checkpoint(name);
         let tokenizer = Arc::new(Tokenizer::from_checkpoint(&checkpoint).unwrap());
         let template = ChatTemplate::from_checkpoint(&checkpoint, &tokenizer).unwrap();
         let mut files = SentenceFiles::read(&checkpoint).unwrap();
@@ -64,6 +65,18 @@ impl Fixture {
         client.add_generator(name, &[], generator.with_sentence_files(files));
         client
     }
+}
+
+fn checkpoint(name: &str) -> Checkpoint {
+    Checkpoint::open(&folder(name).join("hf")).unwrap()
+}
+
+fn context(name: &str) -> (Context, EngineOptions) {
+    let model = Model::load(&checkpoint(name), Arc::new(Cpu::new(1)), &LoadOptions::default());
+    let model = Arc::new(model.unwrap());
+    let context = model.info().trained_context.min(256);
+    let options = EngineOptions { context, ..EngineOptions::default() };
+    (Context::new(model, 4096, CacheType::F16).unwrap(), options)
 }
 
 pub fn serve(name: &'static str) -> Client {
