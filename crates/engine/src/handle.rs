@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use tokenmill_model::Abilities;
 
 use crate::replicas::{Crew, Order, Spec};
+use crate::transfer::Fingerprint;
 use crate::{
     Core, CoreError, EngineOptions, Events, Health, Job, Placement, ReplicaOptions, ReplicaStatus,
     Stats, SubmitError,
@@ -74,6 +75,10 @@ impl Engine {
 
     pub fn has_draft_model(&self) -> bool {
         self.spec.has_draft_model
+    }
+
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        self.spec.fingerprint
     }
 
     /// Whether any replica is.

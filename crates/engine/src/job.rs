@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokenmill_model::{Abilities, Adapter, Head, MediaSpan};
 use tokenmill_sampling::{Constraint, Report, SamplingParams};
 
+use crate::transfer::{Fingerprint, Transfer};
 use crate::{Core, DiskCache, Drafting};
 
 /// How a prompt's states become one vector.
@@ -56,6 +57,7 @@ pub struct Job {
     pub adapter: Option<Arc<Adapter>>,
     /// The replica to go to, if it exists, takes work and has room.
     pub replica: Option<usize>,
+    pub transfer: Option<Transfer>,
 }
 
 impl Job {
@@ -79,6 +81,7 @@ impl Job {
             pooling: None,
             adapter: None,
             replica: None,
+            transfer: None,
         }
     }
 
@@ -171,6 +174,8 @@ pub struct EngineOptions {
     pub prefill_pause: Duration,
     pub drafting: Option<Drafting>,
     pub disk_cache: Option<DiskCache>,
+    /// Set if pages may move to or from other engines, which must have the same.
+    pub fingerprint: Option<Fingerprint>,
     /// A number that the core changes as it works, so that a long step is not taken for a hang.
     pub pulse: Option<Arc<AtomicU64>>,
 }
@@ -192,6 +197,7 @@ impl Default for EngineOptions {
             prefill_pause: Duration::from_millis(250),
             drafting: None,
             disk_cache: None,
+            fingerprint: None,
             pulse: None,
         }
     }

@@ -16,6 +16,7 @@ mod prefix;
 mod replicas;
 mod scheduler;
 mod stats;
+pub mod transfer;
 
 pub use self::core::{Core, CoreError};
 pub use disk::{DiskCache, SharedDiskCache};

@@ -23,6 +23,7 @@ mod settings;
 mod sources;
 mod state;
 mod tls;
+mod transfer;
 mod unsupported;
 mod window;
 mod wire;
@@ -41,6 +42,7 @@ pub use settings::Settings;
 pub use sources::Sources;
 use state::State;
 pub use tls::{Tls, TlsError};
+pub use transfer::{Peer, TransferSettings};
 
 /// A handle to the server. Its clones serve the same models.
 #[derive(Clone)]

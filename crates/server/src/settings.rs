@@ -2,6 +2,7 @@
 
 use crate::sources::Sources;
 use crate::tls::Tls;
+use crate::transfer::TransferSettings;
 
 #[derive(Default)]
 pub struct Settings {
@@ -31,4 +32,6 @@ pub struct Settings {
     pub json_metrics: bool,
     /// Puts each request's body in its log line.
     pub log_prompts: bool,
+    /// Lets workers compute prompts for each other.
+    pub transfer: Option<TransferSettings>,
 }

@@ -22,6 +22,7 @@ use crate::pooling::Suspicions;
 use crate::request_log::Record;
 use crate::responses::Responses;
 use crate::settings::Settings;
+use crate::transfer::Transfers;
 use crate::window;
 use crate::wire::{Allowances, Attachments};
 
@@ -63,6 +64,7 @@ pub struct State {
     pub suspicions: Suspicions,
     pub outcomes: Outcomes,
     pub responses: Responses,
+    pub transfers: Arc<Transfers>,
     /// Whether any listener is open to other machines.
     pub is_exposed: AtomicBool,
     /// Whether the server is about to stop, and wants routers to turn away.
@@ -76,6 +78,7 @@ pub struct State {
 impl State {
     pub fn new(settings: Settings, models: Arc<dyn Models>) -> Self {
         Self {
+            transfers: Transfers::new(settings.transfer.clone()),
             settings,
             models,
             started: Instant::now(),

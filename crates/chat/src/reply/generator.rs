@@ -251,6 +251,7 @@ impl Generator {
             cache_salt: request.cache_salt.clone(),
             adapter: request.adapter.clone(),
             replica: request.replica,
+            transfer: request.transfer.clone(),
             sampling,
             ..Job::new([])
         })

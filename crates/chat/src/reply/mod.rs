@@ -38,6 +38,6 @@ pub use request::{Prompt, RawReply, Request, Scoring, ThinkingLimit, ToolChoice,
 pub use stream::{Reply, Usage, WholeReply};
 pub(crate) use timing::Stopwatch;
 pub use timing::{Outcome, Timings};
-pub use tokenmill_engine::{Adapter, Health, ReplicaStatus, Stats, SubmitError};
+pub use tokenmill_engine::{Adapter, Health, ReplicaStatus, Stats, SubmitError, transfer};
 pub use tokenmill_grammar::{Grammar, Structure};
 pub use tokenmill_tools::{Detection, FORMATS, Format};

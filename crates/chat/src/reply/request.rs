@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 use tokenmill_engine::Adapter;
+use tokenmill_engine::transfer::Transfer;
 use tokenmill_grammar::Grammar;
 use tokenmill_sampling::Mirostat;
 
@@ -87,6 +88,8 @@ pub struct Request {
     pub adapter: Option<Arc<Adapter>>,
     /// The replica to go to. If that one cannot serve, another does.
     pub replica: Option<usize>,
+    /// Has the prompts' pages copied for another worker, or taken from one.
+    pub transfer: Option<Transfer>,
     /// When the caller first heard of the request, which its timings count from.
     pub arrival: Instant,
 }
@@ -187,6 +190,7 @@ impl Request {
             cache_salt: None,
             adapter: None,
             replica: None,
+            transfer: None,
             arrival: Instant::now(),
         }
     }

@@ -4,13 +4,14 @@ use std::io::{self, Write};
 
 use crate::prefix::{Digest, Key, MAX_KEY_LEN, Symbol};
 
-pub(super) type Fingerprint = [u8; 32];
+/// Stands for all that a page's bits depend on, other than its prompt.
+pub type Fingerprint = [u8; 32];
 
 const VERSION_AND_MAGIC: &[u8; 8] = b"\x03tm-page";
 pub(super) const HEADER_BYTES: usize = 8 + 32 + 32 + 4 + size_of::<Symbol>() * MAX_KEY_LEN;
-pub(super) const OVERHEAD: usize = HEADER_BYTES + blake3::OUT_LEN;
+pub(crate) const OVERHEAD: usize = HEADER_BYTES + blake3::OUT_LEN;
 
-pub(super) fn write(
+pub(crate) fn write(
     out: &mut impl Write,
     fingerprint: &Fingerprint,
     key: &Key,
@@ -25,7 +26,7 @@ pub(super) fn write(
 }
 
 /// What an entry says that it holds, if it is of this version and fingerprint.
-pub(super) fn read_key(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Key> {
+pub(crate) fn read_key(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Key> {
     let rest = bytes.get(..HEADER_BYTES)?.strip_prefix(VERSION_AND_MAGIC)?;
     let (parent, rest) = rest.strip_prefix(fingerprint)?.split_first_chunk()?;
     let (count, ids) = rest.split_first_chunk()?;
@@ -41,7 +42,7 @@ pub(super) fn read_key(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Key> {
 }
 
 /// The page, if the entry is whole and is the one with this digest.
-pub(super) fn read_page<'a>(
+pub(crate) fn read_page<'a>(
     bytes: &'a [u8],
     fingerprint: &Fingerprint,
     digest: Digest,
@@ -49,5 +50,10 @@ pub(super) fn read_page<'a>(
     let (covered, checksum) = bytes.split_last_chunk::<{ blake3::OUT_LEN }>()?;
     let is_sound =
         read_key(covered, fingerprint)?.digest() == digest && blake3::hash(covered) == *checksum;
-    is_sound.then(|| &covered[HEADER_BYTES..])
+    is_sound.then(|| page(bytes))
+}
+
+/// The page of an entry that [`read_page`] has accepted.
+pub(crate) fn page(bytes: &[u8]) -> &[u8] {
+    &bytes[HEADER_BYTES..bytes.len() - blake3::OUT_LEN]
 }

@@ -1,6 +1,7 @@
 //! The disk cache: pages of the prefix index, written in the background and read back on demand.
 
 pub(crate) mod entry;
+mod source;
 mod store;
 
 use std::collections::{HashSet, VecDeque};
@@ -15,6 +16,7 @@ use tokenmill_model::{Layout, Page, PageKind};
 
 use crate::Core;
 use crate::prefix::{Digest, Key, Path as KnownPath, PrefixIndex, Step, Symbol, Tree};
+pub(crate) use source::{Blanks, Found, PageSource};
 use store::Store;
 
 /// Copies of one replica's pages that may wait for the writer. Further ones wait in the cache.
@@ -66,8 +68,8 @@ impl SharedDiskCache {
 
     pub fn handle(&self) -> DiskCache {
         let (Self { store, orders }, (done, receipts)) = (self.clone(), channel());
-        let (unsaved, pending, blanks) = Default::default();
-        DiskCache { store, orders, done, receipts, unsaved, pending, buffered_bytes: 0, blanks }
+        let (unsaved, pending) = Default::default();
+        DiskCache { store, orders, done, receipts, unsaved, pending, buffered_bytes: 0 }
     }
 }
 
@@ -82,48 +84,12 @@ pub struct DiskCache {
     /// Those in `unsaved` or with the writer.
     pending: HashSet<Digest>,
     buffered_bytes: usize,
-    /// A page of zeros of each kind, once its size is known.
-    blanks: [Option<Vec<u8>>; 3],
 }
 
 impl DiskCache {
     /// For a scheduler that has the folder to itself.
     pub fn open(folder: &Path, max_bytes: u64, fingerprint: [u8; 32]) -> io::Result<Self> {
         Ok(SharedDiskCache::open(folder, max_bytes, fingerprint)?.handle())
-    }
-
-    /// How many of `tokens` the full pages cover, and the entries from which a sequence of more
-    /// than `len` of them could go on, each with how much of its key counts.
-    pub(crate) fn find(
-        &self,
-        layout: Layout,
-        root: Digest,
-        tokens: &[Symbol],
-        len: usize,
-    ) -> (usize, Vec<(PageKind, Key, usize)>) {
-        let catalogue = self.store.catalogue();
-        let hit = KnownPath::new([&catalogue.tree; 3], layout, root, tokens).hit();
-        let kinds = PageKind::ALL.into_iter().zip(hit.pages).filter(|_| hit.len > len);
-        let entries = kinds.flat_map(|(kind, steps)| {
-            steps.into_iter().map(move |step| (kind, step.key.clone(), step.matched))
-        });
-        (hit.known, entries.collect())
-    }
-
-    pub(crate) fn restore(
-        &self,
-        kind: PageKind,
-        key: &Key,
-        page: Page,
-        core: &mut dyn Core,
-    ) -> bool {
-        self.store.load(key.digest(), MAX_PAGE_BYTES, |bytes| core.restore_page(kind, page, bytes))
-    }
-
-    pub(crate) fn wipe(&mut self, kind: PageKind, page: Page, core: &mut dyn Core) {
-        let blank = &mut self.blanks[kind as usize];
-        let blank = blank.get_or_insert_with(|| vec![0; core.save_page(kind, page).len()]);
-        core.restore_page(kind, page, blank);
     }
 
     /// Notes which of a published prefix's pages the disk lacks, beyond the first `offered`. Those
@@ -212,6 +178,16 @@ impl DiskCache {
     fn settle(&mut self, (digest, bytes): Receipt) {
         self.pending.remove(&digest);
         self.buffered_bytes -= bytes;
+    }
+}
+
+impl PageSource for DiskCache {
+    fn find(&self, layout: Layout, root: Digest, tokens: &[Symbol]) -> Found {
+        Found::within(&self.store.catalogue().tree, layout, root, tokens)
+    }
+
+    fn restore(&self, kind: PageKind, key: &Key, page: Page, core: &mut dyn Core) -> bool {
+        self.store.load(key.digest(), MAX_PAGE_BYTES, |bytes| core.restore_page(kind, page, bytes))
     }
 }
 

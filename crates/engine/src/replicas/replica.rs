@@ -12,6 +12,7 @@ use super::shadow::Shadow;
 use super::{Health, ReplicaStatus};
 use crate::job::Bounds;
 use crate::scheduler::places_for;
+use crate::transfer::Fingerprint;
 use crate::{Core, DraftSource, Drafting, EngineOptions, StartError, Stats};
 
 /// The limits of a replica's core and options. A restart must keep them.
@@ -19,6 +20,7 @@ use crate::{Core, DraftSource, Drafting, EngineOptions, StartError, Stats};
 pub(crate) struct Spec {
     pub bounds: Bounds,
     pub has_draft_model: bool,
+    pub fingerprint: Option<Fingerprint>,
     pub(super) max_running: usize,
     pub(super) places: usize,
     pub(super) pages: usize,
@@ -36,6 +38,7 @@ impl Spec {
                 options.drafting,
                 Some(Drafting { source: DraftSource::Model(_), .. })
             ),
+            fingerprint: options.fingerprint,
             max_running: options.max_running,
             places: options.places(),
             pages: core.memory().pool(PageKind::Full).capacity(),

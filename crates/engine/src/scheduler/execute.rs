@@ -48,18 +48,19 @@ impl<C: Core> Scheduler<C> {
         }
     }
 
-    /// The disk cache stores a partly filled page whole, so it must not keep an earlier user's slots.
+    /// A partly filled page is stored or sent whole, so it must not keep an earlier user's slots.
     fn wipe_new_page(&mut self, Work { task, rows }: &Work) {
         let task = &self.tasks[*task];
         let end = rows.end + task.draft.tokens().len();
         let last = end / PAGE_TOKENS;
-        if let (Some(disk), Some(sequence)) = (&mut self.options.disk_cache, task.sequence)
+        let may_leave = self.options.disk_cache.is_some() || self.options.fingerprint.is_some();
+        if let Some(sequence) = task.sequence.filter(|_| may_leave)
             && (rows.start..end).contains(&(last * PAGE_TOKENS))
         {
             for kind in [PageKind::Full, PageKind::Window] {
                 let (dropped, pages) = self.core.memory().pages(kind, sequence);
                 if let Some(&page) = pages.get(last - dropped) {
-                    disk.wipe(kind, page, &mut self.core);
+                    self.blanks.wipe(kind, page, &mut self.core);
                 }
             }
         }
@@ -123,6 +124,7 @@ impl<C: Core> Scheduler<C> {
         }
         if has_prompt_rows {
             self.take_snapshots(*index, rows);
+            self.export(*index);
         }
         self.core.memory().slide(sequence);
     }

@@ -22,6 +22,7 @@ use std::time::Instant;
 use tokenmill_model::{Batch, PAGE_TOKENS, PageKind};
 use tokenmill_sampling::Candidates;
 
+use crate::disk::Blanks;
 use crate::draft::Drafter;
 use crate::job::Bounds;
 use crate::lookahead::SlowLane;
@@ -59,13 +60,14 @@ pub struct Scheduler<C> {
     starts: Vec<Rank>,
     /// Whether the current step serves the shortest prompts first rather than the oldest.
     shortest_first: bool,
-    /// Whether the current step has read from the disk cache.
+    /// Whether the current step has read from the disk cache or an import.
     has_restored: bool,
     /// A waiting task found no room beside this running one, so only those that may displace it pass.
     congestion: Option<Standing>,
     /// Whether a job that fails alone is followed by a probe of the core.
     probes: bool,
     breakdown: Option<String>,
+    blanks: Blanks,
     pace: Pace,
     drafter: Drafter,
     slow_lane: SlowLane,
@@ -96,6 +98,7 @@ impl<C: Core> Scheduler<C> {
             congestion: None,
             probes: false,
             breakdown: None,
+            blanks: Blanks::default(),
             pace: Pace::default(),
             plan: Vec::new(),
             batch: Batch::default(),

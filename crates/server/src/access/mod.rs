@@ -12,8 +12,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use crate::error::ApiError;
-use crate::intake;
 use crate::settings::Settings;
+use crate::{intake, transfer};
 use keys::Keys;
 use places::{Hosts, Origins};
 
@@ -65,7 +65,7 @@ pub async fn guard(rules: State<Arc<Rules>>, request: Request, next: Next) -> Re
     let origin = request.headers().get(header::ORIGIN).cloned();
     let mut response = if let Some(headers) = preflight(&request) {
         (StatusCode::NO_CONTENT, headers).into_response()
-    } else if OPEN_PATHS.contains(&request.uri().path()) || rules.keys.admit(request.headers()) {
+    } else if needs_no_key(request.uri().path()) || rules.keys.admit(request.headers()) {
         next.run(request).await
     } else {
         let message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY` \
@@ -81,6 +81,10 @@ pub async fn guard(rules: State<Arc<Rules>>, request: Request, next: Next) -> Re
         headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, exposed);
     }
     response
+}
+
+fn needs_no_key(path: &str) -> bool {
+    OPEN_PATHS.contains(&path) || path.starts_with(transfer::PATH_PREFIX)
 }
 
 /// The answer to a browser's question before a call, which never carries a key.

@@ -18,6 +18,7 @@ use std::time::Instant;
 
 use axum::Json;
 use axum::body::Body;
+use axum::http::HeaderMap;
 use axum::response::Response;
 use serde::Serialize;
 use tokenmill_chat::reply::Request;
@@ -27,6 +28,7 @@ use crate::error::ApiError;
 use crate::request_log::Record;
 use crate::routes::Shared;
 use crate::state::Model;
+use crate::transfer::{Role, Wish, own_host, with_ticket};
 use deliver::Answer;
 pub use errors::{MessagesError, reword_errors, serves};
 use events::Message;
@@ -42,23 +44,27 @@ use schemas::MessageStreamEvent;
         (inline(MessageStreamEvent) = "text/event-stream"),
     ))),
 )]
-pub async fn create(state: Shared, body: Body) -> Result<Response, ApiError> {
+pub async fn create(state: Shared, headers: HeaderMap, body: Body) -> Result<Response, ApiError> {
     let (shared, arrival, record) = (Arc::clone(&state), Instant::now(), Record::current());
+    let host = own_host(&headers);
     let start = move |body: &[u8], model: Arc<Model>| {
         let given = MessagesRequest::read(body, &shared.ignored)?;
         record.set_user(given.user());
-        let (request, delivery) = given.translate(
+        let wish = Wish::routed(&given.borrowed);
+        let (mut request, delivery) = given.translate(
             &shared.allowances(&model),
             &shared.ignored,
             shared.attachments(&model),
         )?;
+        let grant = |wish: Wish| wish.grant(&shared, &model, &mut request, host.as_deref(), body);
+        let role = wish.map_or(Role::Alone, grant);
         let reply = model.generate(Request { arrival, ..request });
         let reply = reply.map_err(|error| errors::refusal(error, &delivery.origins))?;
-        Ok((delivery.stream, Answer::new(reply, model, delivery, record)))
+        Ok((delivery.stream, Answer::new(reply, model, delivery, record), role.begin()))
     };
     // A disconnect drops this future or the response's body, which cancels the reply.
-    let (is_streamed, answer) = state.process(body, start).await?;
-    if is_streamed { Ok(answer.stream()) } else { answer.whole().await }
+    let (is_streamed, answer, offer) = state.process(body, start).await?;
+    with_ticket(if is_streamed { answer.stream() } else { answer.whole().await? }, offer).await
 }
 
 #[derive(Serialize, ToSchema)]

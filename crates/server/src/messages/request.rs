@@ -25,7 +25,7 @@ const WITHOUT_EFFECT: [&str; 5] =
 pub struct MessagesRequest {
     pub input: TokenCountRequest,
     generation: Generation,
-    borrowed: GenerationFields,
+    pub borrowed: GenerationFields,
 }
 
 /// The fields that decide the prompt.

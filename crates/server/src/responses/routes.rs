@@ -23,6 +23,7 @@ use super::{MAX_SOCKETS, socket};
 use crate::connections::Upgrades;
 use crate::error::ApiError;
 use crate::routes::Shared;
+use crate::transfer::{own_host, with_ticket};
 
 const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
@@ -45,15 +46,18 @@ pub struct DeletedResponse {
 )]
 pub async fn create(state: Shared, headers: HeaderMap, body: Body) -> Result<Response, ApiError> {
     // Codex names itself here, as does whatever is built on it.
-    let transport = Transport::Http { is_codex: headers.contains_key("originator") };
-    let run =
+    let transport =
+        Transport::Http { is_codex: headers.contains_key("originator"), host: own_host(&headers) };
+    let mut run =
         start(&state, body, Caller { transport, store: state.responses.store.clone() }).await?;
+    let offer = run.offer.take();
     if !run.is_streamed() {
-        return Ok((JSON, run.whole().await?).into_response());
+        return with_ticket((JSON, run.whole().await?).into_response(), offer).await;
     }
     let events = run.frames().map(|frame| Event::default().event(frame.kind).data(frame.json));
     // nginx would otherwise hold the events back.
-    Ok(([("x-accel-buffering", "no")], Sse::new(events.map(Ok::<_, Infallible>))).into_response())
+    let events = ([("x-accel-buffering", "no")], Sse::new(events.map(Ok::<_, Infallible>)));
+    with_ticket(events.into_response(), offer).await
 }
 
 /// Open a WebSocket, on which each `response.create` frame gets a frame for each event

@@ -16,6 +16,7 @@ use crate::error::ApiError;
 use crate::request_log::Record;
 use crate::routes::generate::broken_off;
 use crate::state::{Model, unix_time};
+use crate::transfer::Offer;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// Writing more log probabilities would hold up the other streams of an async thread.
@@ -33,6 +34,7 @@ pub struct Run {
     pub store: Store,
     pub opening: Opening,
     pub only_prefills: bool,
+    pub offer: Option<Offer>,
     pub record: Record,
 }
 

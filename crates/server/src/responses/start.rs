@@ -19,6 +19,7 @@ use crate::error::ApiError;
 use crate::request_log::Record;
 use crate::routes::generate::refusal;
 use crate::state::{Model, State};
+use crate::transfer::{Role, Wish};
 use crate::wire::unions::{AsObject, TextOrList};
 use crate::wire::{Attachments, Clock, Names};
 
@@ -27,7 +28,7 @@ use crate::wire::{Attachments, Clock, Names};
 const MAX_BYTES_PER_TOKEN: usize = 64;
 
 pub enum Transport {
-    Http { is_codex: bool },
+    Http { is_codex: bool, host: Option<String> },
     Socket { stream_id: Option<String> },
 }
 
@@ -67,6 +68,7 @@ struct Translated {
     params: Vec<String>,
     callables: HashMap<String, Callable>,
     opening: Opening,
+    wish: Option<Wish>,
 }
 
 fn translate(
@@ -77,7 +79,7 @@ fn translate(
     record: &Record,
 ) -> Result<Translated, ApiError> {
     let (mut own, shared) = request::read(body, &state.ignored)?;
-    let user = shared.user.clone();
+    let (user, wish) = (shared.user.clone(), Wish::routed(&shared));
     record.set_user(own.safety_identifier.as_deref().or(user.as_deref()));
     let (mut request, mut names) = own.sampling(shared, &state.allowances(model))?;
     let Gathered { previous, mut entries, earlier } =
@@ -117,7 +119,7 @@ fn translate(
             Opening { previous: None, input: history::truncated(&entries, cut).cloned().collect() }
         }
     };
-    Ok(Translated { request, names, own, user, tools, params, callables, opening })
+    Ok(Translated { request, names, own, user, tools, params, callables, opening, wish })
 }
 
 fn submit(
@@ -128,12 +130,14 @@ fn submit(
     clock: Clock,
     record: Record,
 ) -> Result<Run, ApiError> {
-    let Translated { request, names, own, user, tools, params, callables, opening } =
+    let Translated { mut request, names, own, user, tools, params, callables, opening, wish } =
         translate(state, body, &model, &store, &record)?;
     let only_prefills = own.only_prefills();
-    let (outbox, wants_overflow_event) = match transport {
-        Transport::Http { is_codex } => (Outbox::new(own.stream == Some(true), None), is_codex),
-        Transport::Socket { stream_id } => (Outbox::new(true, stream_id), true),
+    let (outbox, wants_overflow_event, host) = match transport {
+        Transport::Http { is_codex, host } => {
+            (Outbox::new(own.stream == Some(true), None), is_codex, host)
+        }
+        Transport::Socket { stream_id } => (Outbox::new(true, stream_id), true, None),
     };
     let response = ResponseObject {
         id: store::new_id()?,
@@ -144,6 +148,8 @@ fn submit(
         user,
         ..repeat(own, tools)
     };
+    let grant = |wish: Wish| wish.grant(state, &model, &mut request, host.as_deref(), body);
+    let role = wish.map_or(Role::Alone, grant);
     let reply = model.generate(Request { arrival: clock.arrival, ..request });
     let reply = reply.map_err(|error| word(error, names, &params));
     let mut run = Run {
@@ -155,10 +161,11 @@ fn submit(
         store,
         opening,
         only_prefills,
+        offer: None,
         record,
     };
     match reply {
-        Ok(reply) => run.reply = Some(reply),
+        Ok(reply) => (run.reply, run.offer) = (Some(reply), role.begin()),
         // Codex shortens its history only if it learns of this from `response.failed`.
         Err(error) if error.error.code == Some("context_length_exceeded") => {
             if !(wants_overflow_event && run.is_streamed()) {

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use axum::body::Body;
+use axum::http::HeaderMap;
 use axum::response::Response;
 use tokenmill_chat::reply::{Failure, GenerateError, OutOfRange, Reply, Request, SubmitError};
 use tokenmill_chat::{Task, Unable};
@@ -15,6 +16,7 @@ use crate::error::ApiError;
 use crate::models;
 use crate::request_log::Record;
 use crate::state::{Model, State};
+use crate::transfer::{Offer, Role, Wish, own_host, with_ticket};
 use crate::wire::{
     ChatChoice, ChatChunkChoice, ChatRequest, Clock, CompletionChoice, CompletionRequest, Envelope,
     Fields, Names, Protocol, StreamEvent,
@@ -33,8 +35,12 @@ type CompletionEvent = StreamEvent<CompletionChoice<'static>>;
         (inline(ChatEvent) = "text/event-stream"),
     ))),
 )]
-pub async fn chat_completions(state: Shared, body: Body) -> Result<Response, ApiError> {
-    generate::<ChatRequest>(state, None, body).await
+pub async fn chat_completions(
+    state: Shared,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, ApiError> {
+    generate::<ChatRequest>(state, None, &headers, body).await
 }
 
 /// Continue a prompt
@@ -44,36 +50,50 @@ pub async fn chat_completions(state: Shared, body: Body) -> Result<Response, Api
         (inline(CompletionEvent) = "text/event-stream"),
     ))),
 )]
-pub async fn completions(state: Shared, body: Body) -> Result<Response, ApiError> {
-    generate::<CompletionRequest>(state, None, body).await
+pub async fn completions(
+    state: Shared,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, ApiError> {
+    generate::<CompletionRequest>(state, None, &headers, body).await
 }
 
 /// llama-cpp-python's route for editors that are set up for GitHub Copilot.
-pub async fn copilot_completions(state: Shared, body: Body) -> Result<Response, ApiError> {
+pub async fn copilot_completions(
+    state: Shared,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, ApiError> {
     const NAME: &str = "copilot-codex";
     let name = if models::find(&*state.models, Some(NAME)).is_ok() { NAME } else { "default" };
-    generate::<CompletionRequest>(state, Some(name), body).await
+    generate::<CompletionRequest>(state, Some(name), &headers, body).await
 }
 
 /// A disconnect drops this future or the response's body, and with it the reply, which cancels it.
 async fn generate<P: Protocol>(
     state: Shared,
     model: Option<&str>,
+    headers: &HeaderMap,
     body: Body,
 ) -> Result<Response, ApiError> {
     let (shared, clock, record) = (Arc::clone(&state), Clock::start(), Record::current());
-    let start = move |body: &[u8], model| start::<P>(&shared, body, model, clock, record);
-    let (reply, writer) = state.process_for(model, body, start).await?;
-    if writer.delivery.stream { Ok(writer.stream(reply)) } else { writer.whole(reply).await }
+    let host = own_host(headers);
+    let start =
+        move |body: &[u8], model| start::<P>(&shared, body, model, host.as_deref(), clock, record);
+    let (reply, writer, offer) = state.process_for(model, body, start).await?;
+    let response =
+        if writer.delivery.stream { writer.stream(reply) } else { writer.whole(reply).await? };
+    with_ticket(response, offer).await
 }
 
 fn start<P: Protocol>(
     state: &State,
     body: &[u8],
     model: Arc<Model>,
+    host: Option<&str>,
     clock: Clock,
     record: Record,
-) -> Result<(Reply, Writer<P>), ApiError> {
+) -> Result<(Reply, Writer<P>, Option<Offer>), ApiError> {
     let Fields { own, shared } = Fields::<P>::read(body, &state.ignored)?;
     record.set_user(shared.user.as_deref());
     if let Some(hashes) = &shared.mm_hashes {
@@ -82,7 +102,9 @@ fn start<P: Protocol>(
     let allowances = state.allowances(&model);
     let delivery = shared.delivery()?;
     let legacy_calls = own.has_legacy_calls();
-    let (request, names) = own.into_request(shared, &allowances, state.attachments(&model))?;
+    let wish = Wish::routed(&shared).or_else(|| Wish::direct::<P>(&shared));
+    let (mut request, names) = own.into_request(shared, &allowances, state.attachments(&model))?;
+    let role = wish.map_or(Role::Alone, |wish| wish.grant(state, &model, &mut request, host, body));
     let token_ids = request.verbatim;
     let reply = model.generate(Request { arrival: clock.arrival, ..request });
     let reply = reply.map_err(|error| refusal(error, names))?;
@@ -99,7 +121,7 @@ fn start<P: Protocol>(
         record,
         protocol: PhantomData,
     };
-    Ok((reply, writer))
+    Ok((reply, writer, role.begin()))
 }
 
 /// Words a refusal with the field names of this request.

@@ -71,6 +71,7 @@ fn preferred(headers: &HeaderMap) -> Option<Format> {
 fn prometheus(state: &State) -> Result<Response, ApiError> {
     let mut registry = Registry::default();
     state.outcomes.register(&mut registry);
+    state.transfers.register(&mut registry);
     metrics::register_process(&mut registry);
     let (mut engines, mut encoders, mut latencies) = (Vec::new(), Vec::new(), Vec::new());
     let mut replicas = Vec::new();

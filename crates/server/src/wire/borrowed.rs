@@ -37,6 +37,7 @@ const BORROWED: &[&str] = &[
     "priority",
     "cache_salt",
     "gpu_preference",
+    "kv_transfer_params",
 ];
 
 /// The names that a route knows, besides those that it borrows.

@@ -12,6 +12,7 @@ use super::schemas;
 use super::structure::ResponseFormat;
 use super::unions::{AsObject, TextOrList, TextOrObject};
 use crate::error::ApiError;
+use crate::transfer::{DisaggregateInfo, KvTransferParams};
 
 /// Every chunk repeats the id.
 const MAX_REQUEST_ID_BYTES: usize = 256;
@@ -124,10 +125,11 @@ pub struct GenerationFields {
     pub mm_hashes: Option<Vec<Value>>,
     /// The replica to serve this, counted from 0. If it cannot, another does.
     gpu_preference: Option<i64>,
-    /// Names another worker, which is never contacted: the prompt is computed here.
-    #[serde(rename = "disaggregate_info")]
-    #[schema(value_type = Option<Object>)]
-    _disaggregate_info: Option<Map<String, Value>>,
+    /// A listed peer that is to compute the prompt. Otherwise it is computed here.
+    #[schema(value_type = Option<DisaggregateInfo>)]
+    pub disaggregate_info: Option<AsObject<DisaggregateInfo>>,
+    #[schema(value_type = Option<KvTransferParams>)]
+    pub kv_transfer_params: Option<AsObject<KvTransferParams>>,
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -15,6 +15,7 @@ use crate::draft::{Draft, Reply};
 use crate::lookahead::{ALLOWANCE, Lookahead, Pending};
 use crate::outbox::{Outbox, Progress};
 use crate::prefix::{Digest, Symbol};
+use crate::transfer::Transfer;
 use crate::{Event, Job};
 
 /// Quick masks in a row after which a slow grammar is trusted again.
@@ -43,6 +44,8 @@ pub(super) struct Task {
     pub offered_pages: usize,
     /// The index's time when it began to read a prefix from the disk cache that it has yet to finish.
     pub restoring_since: Option<u64>,
+    /// Until its part is done.
+    pub transfer: Option<Transfer>,
     pub stops: Stops,
     /// Whether another prompt can use the state that its next step leaves.
     pub is_followed: bool,
@@ -89,6 +92,7 @@ impl Task {
             stalled_since: None,
             offered_pages: 0,
             restoring_since: None,
+            transfer: job.transfer.take(),
             stops,
             is_followed: false,
             suspect_until: 0,
@@ -142,7 +146,9 @@ impl Task {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.pending.is_none() && self.stalled_since.is_none()
+        self.pending.is_none()
+            && self.stalled_since.is_none()
+            && self.transfer.as_ref().is_none_or(Transfer::is_ready)
     }
 
     pub fn has_started(&self) -> bool {
