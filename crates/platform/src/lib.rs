@@ -1,10 +1,12 @@
 //! The cores and memory that this process may use, which in a container are less than the machine's.
 
+mod groups;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(not(target_os = "linux"))]
 mod portable;
 
+pub use groups::CoreGroup;
 #[cfg(target_os = "linux")]
 use linux::System;
 #[cfg(not(target_os = "linux"))]
@@ -20,6 +22,19 @@ pub fn max_threads() -> usize {
 /// for its vector units.
 pub fn default_threads() -> usize {
     max_threads().min(System::current().physical_cores().unwrap_or(usize::MAX)).max(1)
+}
+
+/// Divides the cores that the process may use, and `threads`, into `count` groups. A group lies
+/// within one NUMA node, or is made of whole nodes. Only on Linux does it name its CPUs.
+pub fn core_groups(count: usize, threads: usize) -> Vec<CoreGroup> {
+    groups::divide(&System::current().nodes(), count, threads)
+}
+
+impl CoreGroup {
+    /// Keeps the calling thread, and all that it starts later, on the group's CPUs if it names any.
+    pub fn pin_thread(&self) -> std::io::Result<()> {
+        if self.cpus.is_empty() { Ok(()) } else { System::pin_thread(&self.cpus) }
+    }
 }
 
 /// The bytes that can still be used without swapping or reaching a container's limit. Page cache

@@ -2,6 +2,8 @@
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate};
 
+use crate::groups::Node;
+
 pub(crate) struct System(sysinfo::System);
 
 impl System {
@@ -16,6 +18,14 @@ impl System {
 
     pub fn physical_cores(&self) -> Option<usize> {
         sysinfo::System::physical_core_count()
+    }
+
+    pub fn nodes(&self) -> Vec<Node> {
+        Vec::new()
+    }
+
+    pub fn pin_thread(_cpus: &[usize]) -> std::io::Result<()> {
+        Err(std::io::ErrorKind::Unsupported.into())
     }
 
     pub fn available_memory(mut self) -> Option<u64> {

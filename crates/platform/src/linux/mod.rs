@@ -3,6 +3,7 @@
 mod cgroup;
 #[cfg(test)]
 mod tests;
+mod topology;
 
 use std::collections::HashSet;
 use std::fs;
@@ -24,10 +25,8 @@ impl System {
 
     /// The cores that the affinity mask touches.
     pub fn physical_cores(&self) -> Option<usize> {
-        let siblings = |cpu| {
-            self.read(&format!("sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
-        };
-        let cores: Option<HashSet<String>> = self.allowed_cpus()?.iter().map(siblings).collect();
+        let cpus = self.allowed_cpus()?.into_iter();
+        let cores: Option<HashSet<String>> = cpus.map(|cpu| self.siblings(cpu)).collect();
         Some(cores?.len())
     }
 
@@ -53,6 +52,11 @@ impl System {
             cpus.retain(|cpu| online.contains(cpu));
         }
         Some(cpus)
+    }
+
+    /// The list of the CPUs on one CPU's core.
+    fn siblings(&self, cpu: usize) -> Option<String> {
+        self.read(&format!("sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
     }
 
     fn kibibytes(&self, file: &str, key: &str) -> Option<u64> {

@@ -142,3 +142,40 @@ fn missing_or_garbled_files_mean_unknown() {
     assert_eq!(machine.system().usable_cpus(), Some(8));
     assert_eq!(machine.system().available_memory(), Some(1_024_000));
 }
+
+#[test]
+fn groups_are_whole_cores_of_one_node_within_the_mask() {
+    let machine = Machine::new();
+    let groups = |count| {
+        let groups = crate::groups::divide(&machine.system().nodes(), count, 4);
+        Vec::from_iter(groups.into_iter().map(|it| (it.nodes, it.cpus, it.threads)))
+    };
+    assert_eq!(groups(2), [(vec![0], vec![0, 1, 4, 5], 2), (vec![0], vec![2, 3, 6, 7], 2)]);
+
+    // Node 1 has only memory.
+    for (node, cpus) in [(0, "0,2,4,6"), (1, ""), (10, "1,3,5,7")] {
+        machine.write(&format!("sys/devices/system/node/node{node}/cpulist"), cpus);
+    }
+    machine.write("sys/devices/system/node/online", "0-1,10");
+    assert_eq!(groups(2), [(vec![0], vec![0, 2, 4, 6], 2), (vec![10], vec![1, 3, 5, 7], 2)]);
+    assert_eq!(groups(1), [(vec![0, 10], Vec::from_iter(0..8), 4)]);
+
+    machine.allow("1-3,5");
+    let expected = [(vec![0], vec![2], 2), (vec![10], vec![1, 5], 1), (vec![10], vec![3], 1)];
+    assert_eq!(groups(3), expected);
+}
+
+#[test]
+fn pinning_holds_for_a_thread_and_its_children_but_not_for_the_process() {
+    let own_cpus = || {
+        let status = System::current().read("proc/thread-self/status").unwrap();
+        super::cpu_list(super::field(&status, "Cpus_allowed_list:").unwrap()).unwrap()
+    };
+    let (before, group) = (System::current().allowed_cpus(), crate::core_groups(2, 2).remove(1));
+    let cpus = group.cpus.clone();
+    let pinned = std::thread::spawn(move || {
+        group.pin_thread().unwrap();
+        (std::thread::spawn(own_cpus).join().unwrap(), System::current().allowed_cpus())
+    });
+    assert_eq!(pinned.join().unwrap(), (cpus, before));
+}
