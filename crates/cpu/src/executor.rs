@@ -36,7 +36,7 @@ pub(crate) struct CpuExecutor {
 impl CpuExecutor {
     pub fn new(cpu: Cpu) -> Self {
         Self {
-            seat: Seat::new(cpu.turns.clone()),
+            seat: Seat::new(cpu.turns.clone(), cpu.pulse.clone()),
             cpu,
             input: Input::default(),
             attention: Attention::default(),

@@ -30,6 +30,7 @@ mod within;
 mod x86;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use tokenmill_backend::{Backend, BackendError, Executor, Matrix, MatrixSource, Vector};
 
@@ -47,18 +48,32 @@ const REVISION: u32 = 3;
 pub struct Cpu {
     pool: Pool,
     turns: Arc<Turns>,
+    pulse: Arc<AtomicU64>,
     kernels: &'static dyn Kernels,
 }
 
 impl Cpu {
     /// Uses the best instructions that this processor has. The calling thread is one of `threads`.
     pub fn new(threads: usize) -> Self {
-        Self { pool: Pool::new(threads), turns: Arc::default(), kernels: kernels::available()[0] }
+        let (turns, pulse) = Default::default();
+        Self { pool: Pool::new(threads), turns, pulse, kernels: kernels::available()[0] }
     }
 
     /// Uses the plain reference loops, which are slow and run anywhere.
     pub fn scalar(threads: usize) -> Self {
         Self { kernels: &scalar::Scalar, ..Self::new(threads) }
+    }
+
+    /// A clone whose executors add to `pulse` at each long operation, so that a slow step can be
+    /// told from one that is stuck.
+    pub fn with_pulse(&self, pulse: Arc<AtomicU64>) -> Self {
+        Self { pulse, ..self.clone() }
+    }
+
+    /// Moves all clones and their executors to new threads, in case the old ones are stuck. These
+    /// take the calling thread's affinity, as those of [`Self::new`] do.
+    pub fn replace_threads(&self) {
+        self.pool.replace_threads();
     }
 
     pub fn description(&self) -> String {

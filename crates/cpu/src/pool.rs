@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -49,7 +49,8 @@ unsafe impl Sync for Board {}
 /// Clones share their threads.
 #[derive(Clone)]
 pub(crate) struct Pool {
-    crew: Arc<Crew>,
+    /// Each job holds on to the crew that it began with.
+    crew: Arc<Mutex<Arc<Crew>>>,
     /// How many of them this clone uses, the calling one included.
     threads: usize,
 }
@@ -61,8 +62,8 @@ struct Crew {
     turn: Mutex<()>,
 }
 
-impl Pool {
-    pub fn new(threads: usize) -> Self {
+impl Crew {
+    fn new(threads: usize) -> Self {
         let board = Arc::new(Board {
             round: AtomicUsize::new(0),
             invited: AtomicUsize::new(0),
@@ -80,13 +81,33 @@ impl Pool {
             builder.spawn(move || board.serve(thread)).ok()
         };
         let workers = Vec::from_iter((1..threads).map_while(spawn));
-        let threads = workers.len() + 1;
-        Self { crew: Arc::new(Crew { board, workers, turn: Mutex::new(()) }), threads }
+        Self { board, workers, turn: Mutex::new(()) }
+    }
+
+    fn threads(&self) -> usize {
+        self.workers.len() + 1
+    }
+}
+
+impl Pool {
+    pub fn new(threads: usize) -> Self {
+        let crew = Crew::new(threads);
+        Self { threads: crew.threads(), crew: Arc::new(Mutex::new(Arc::new(crew))) }
+    }
+
+    fn crew(&self) -> Arc<Crew> {
+        lock(&self.crew).clone()
+    }
+
+    /// Gives every clone new threads. The old ones end once their job, if any, is over.
+    pub fn replace_threads(&self) {
+        let old = self.crew();
+        *lock(&self.crew) = Arc::new(Crew::new(old.board.shares.len()));
     }
 
     /// Uses `threads` from now on, or all if there are fewer. The others go to sleep.
     pub fn limit(&mut self, threads: usize) {
-        self.threads = threads.clamp(1, self.crew.workers.len() + 1);
+        self.threads = threads.clamp(1, self.crew().threads());
     }
 
     pub fn threads(&self) -> usize {
@@ -99,8 +120,9 @@ impl Pool {
         if count <= 1 || self.threads == 1 {
             return (0..count).for_each(|index| task(index, 0));
         }
-        let turn = self.crew.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let (board, shares) = (&*self.crew.board, self.threads);
+        let crew = self.crew();
+        let turn = lock(&crew.turn);
+        let (board, shares) = (&*crew.board, self.threads.min(crew.threads()));
         board.invited.store(shares, Relaxed);
         for (index, share) in board.shares[..shares].iter().enumerate() {
             share.next.store((count * index).div_ceil(shares), Relaxed);
@@ -111,7 +133,7 @@ impl Pool {
         unsafe { *board.task.get() = std::mem::transmute::<&Task<'_>, &Task<'static>>(&task) };
         board.round.fetch_add(1, SeqCst);
         if board.sleepers.load(SeqCst) > 0 {
-            self.crew.workers[..shares - 1].iter().for_each(|worker| worker.thread().unpark());
+            crew.workers[..shares - 1].iter().for_each(|worker| worker.thread().unpark());
         }
         board.work(0, &task);
         board.round.fetch_add(1, SeqCst);
@@ -119,7 +141,7 @@ impl Pool {
         while board.joined.load(SeqCst) > 0 {
             pause(&mut spins);
         }
-        let panic = board.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let panic = lock(&board.panic).take();
         drop(turn);
         if let Some(panic) = panic {
             resume_unwind(panic);
@@ -202,9 +224,13 @@ impl Board {
             }
         }));
         if let Err(panic) = outcome {
-            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+            *lock(&self.panic) = Some(panic);
         }
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn pause(spins: &mut u32) {

@@ -5,6 +5,8 @@
 //! turn may last as long as the wait for it did.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -45,15 +47,18 @@ pub(crate) struct Seat {
     turns: Arc<Turns>,
     ticket: Option<u64>,
     turn_ends: Instant,
+    /// Counts its long operations.
+    pulse: Arc<AtomicU64>,
 }
 
 impl Seat {
-    pub fn new(turns: Arc<Turns>) -> Self {
-        Self { turns, ticket: None, turn_ends: Instant::now() }
+    pub fn new(turns: Arc<Turns>, pulse: Arc<AtomicU64>) -> Self {
+        Self { turns, ticket: None, turn_ends: Instant::now(), pulse }
     }
 
     /// Call this before each long operation.
     pub fn take_turn(&mut self) {
+        self.pulse.fetch_add(1, Relaxed);
         let asked = Instant::now();
         if self.ticket.is_some() && asked < self.turn_ends {
             return;

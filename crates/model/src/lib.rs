@@ -39,6 +39,6 @@ pub use model::{Abilities, LoadOptions, Model, ModelInfo};
 pub use outline::Outline;
 pub use pooler::{Head, Pooler};
 pub use saved::{Saved, SavedSequence, Scope, Selection, StateError, model_identity};
-pub use tokenmill_backend::{CacheType, MAX_REVOCABLE, PAGE_TOKENS, Page, StateSpan};
+pub use tokenmill_backend::{Backend, CacheType, MAX_REVOCABLE, PAGE_TOKENS, Page, StateSpan};
 pub use tokenmill_formats::PoolingMode;
 pub use towers::{EncodeError, Modality, Tower, TowerFamily, TowerInfo, TowerInput, TowerRunner};

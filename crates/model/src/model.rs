@@ -137,6 +137,17 @@ impl Model {
         })
     }
 
+    /// The same weights again, from its own `checkpoint`. Its adapters apply to the copy too, so
+    /// `backend` must be able to read them.
+    pub fn load_copy(
+        &self,
+        checkpoint: &Checkpoint,
+        backend: Arc<dyn Backend>,
+    ) -> Result<Self, LoadError> {
+        assert_eq!(backend.identity(), self.backend.identity(), "a copy is for a like device");
+        Ok(Self { sites: self.sites.clone(), ..Self::load(checkpoint, backend, &self.options)? })
+    }
+
     /// Says how many tokens a sequence may get, by which LongRoPE is chosen. Until then it is the
     /// most that the model allows.
     pub fn serve(&mut self, context: usize) {

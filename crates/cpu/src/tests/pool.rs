@@ -1,4 +1,5 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Barrier;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -47,4 +48,24 @@ fn a_limited_clone_keeps_to_its_first_threads() {
             whole.run(64, |_, _| ());
         }
     }
+}
+
+#[test]
+fn new_threads_serve_every_clone_while_the_old_ones_are_stuck() {
+    let (pool, stuck, released) = (Pool::new(2), Barrier::new(3), Barrier::new(3));
+    let clone = pool.clone();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            pool.run(2, |_, _| {
+                stuck.wait();
+                released.wait();
+            });
+        });
+        stuck.wait();
+        pool.replace_threads();
+        // Passing it takes two threads.
+        let both = Barrier::new(2);
+        clone.run(2, |_, _| _ = both.wait());
+        released.wait();
+    });
 }

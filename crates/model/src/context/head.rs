@@ -17,7 +17,8 @@ impl Context {
     ) -> Result<Self, BackendError> {
         let own = model.architecture.head_cache();
         let layers = Vec::from_iter(own.map(|index| model.architecture.caches()[index]));
-        let context = Self::with_layers(model, layers, [pages, 0, 0], cache_type)?;
+        let backend = model.backend.clone();
+        let context = Self::with_layers(&*backend, model, layers, [pages, 0, 0], cache_type)?;
         Ok(Self { head_cache: own.map(|_| 0), ..context })
     }
 

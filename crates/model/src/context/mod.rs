@@ -5,7 +5,7 @@ mod pages;
 
 use std::sync::Arc;
 
-use tokenmill_backend::{BackendError, CacheType, PAGE_TOKENS, Span};
+use tokenmill_backend::{Backend, BackendError, CacheType, PAGE_TOKENS, Span};
 
 use crate::adapter::ActiveAdapters;
 use crate::blocks::Workspace;
@@ -48,18 +48,34 @@ impl Context {
         capacity: [usize; 3],
         cache_type: CacheType,
     ) -> Result<Self, BackendError> {
+        Self::on(&*model.backend.clone(), model, capacity, cache_type)
+    }
+
+    /// The same, computing on `backend`, which must be able to read the model's weights.
+    pub fn on(
+        backend: &dyn Backend,
+        model: Arc<Model>,
+        capacity: [usize; 3],
+        cache_type: CacheType,
+    ) -> Result<Self, BackendError> {
+        assert_eq!(
+            backend.identity(),
+            model.backend.identity(),
+            "the weights are for another device"
+        );
         let (layers, head_cache) = (model.architecture.caches(), model.architecture.head_cache());
-        Ok(Self { head_cache, ..Self::with_layers(model, layers, capacity, cache_type)? })
+        Ok(Self { head_cache, ..Self::with_layers(backend, model, layers, capacity, cache_type)? })
     }
 
     fn with_layers(
+        backend: &dyn Backend,
         model: Arc<Model>,
         layers: Vec<LayerState>,
         capacity: [usize; 3],
         cache_type: CacheType,
     ) -> Result<Self, BackendError> {
         let capacity = capacity.map(|pages| pages.min(u32::MAX as usize));
-        let mut executor = model.backend.executor();
+        let mut executor = backend.executor();
         let caches = layers.iter().map(|&state| {
             let pages = capacity[state.kind() as usize];
             match state {
