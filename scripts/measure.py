@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures tokenmill's start-up, drafting, schemas, overload behaviour and token gaps over HTTP.
+"""Measures tokenmill's start-up, drafting, schemas, overload, token gaps and placement over HTTP.
 
 A model is a GGUF file's path, or the name of one that setup_peer.sh makes. Memory needs Linux.
 """
@@ -17,6 +17,7 @@ from statistics import median
 import harness
 from draft_tasks import EDITS, QUESTIONS
 from harness import Table, model_path, positive
+from placement import placement
 from schema_tasks import RECIPE, RECIPES, STORIES, TEXT
 from servers import Server, ServerError, serving
 from workloads import CROWD_OUTPUT, CROWD_PROMPT, Reply, chat, chunks, complete, crowd, random_ids
@@ -279,6 +280,7 @@ def main() -> Table:
         (schema, "360M-Q8_0", 8),
         (overload, "135M-Q8_0", 3),
         (gap, "135M-Q8_0", 3),
+        (placement, "135M-Q8_0", 5),
     ]:
         command = parsers[measure] = commands.add_parser(measure.__name__, help=measure.__doc__)
         command.set_defaults(measure=measure)
@@ -294,6 +296,8 @@ def main() -> Table:
     parsers[overload].add_argument("--cache-mib", type=positive, default=256)
     parsers[gap].add_argument("--prompt-tokens", type=positive, default=4096)
     parsers[gap].add_argument("--max-gap-ms", type=positive, default=1000)
+    parsers[placement].add_argument("--replicas", type=positive, default=2)
+    parsers[placement].add_argument("--users", type=positive, default=8)
     args = parser.parse_args()
     table: Table = args.measure(args)
     return table

@@ -107,12 +107,15 @@ def crowd(server: Server, users: int) -> Rates:
     return {"output": output_rate(users, ask)}
 
 
-def agents(server: Server, users: int) -> Rates:
-    """Conversations behind one new system prompt. Three turns each add 48 tokens and get 24."""
-    system = random_ids(1024)
+def agents(server: Server, users: int, shared_tokens: int = 1024, own_tokens: int = 0) -> Rates:
+    """Conversations behind one new system prompt. Three turns each add 48 tokens and get 24.
+
+    Each may have `own_tokens` more before its first turn.
+    """
+    shared = random_ids(shared_tokens)
 
     def converse() -> list[Reply]:
-        turns = random_ids(3 * 48)
+        system, turns = shared + random_ids(own_tokens), random_ids(3 * 48)
         return [complete(server, system + turns[: 48 * turn], 24) for turn in (1, 2, 3)]
 
     return {"output": output_rate(users, converse)}

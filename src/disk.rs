@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::HumanBytes;
-use tokenmill_engine::DiskCache;
+use tokenmill_engine::SharedDiskCache;
 use tokenmill_formats::Checkpoint;
-use tokenmill_model::{CacheType, Context, Model};
+use tokenmill_model::{CacheType, Context, Footprint, Model};
 
 use crate::budget::size;
 use crate::terminal::warn;
@@ -61,29 +61,37 @@ impl DiskArgs {
 }
 
 impl Folder<'_> {
-    /// Reads all of `checkpoint`, to tell this model's entries from those of any other.
-    pub fn open(
-        &self,
-        model: &Arc<Model>,
-        checkpoint: &Checkpoint,
-        mmproj: Option<&Checkpoint>,
-        cache_type: CacheType,
-    ) -> Result<DiskCache> {
-        let page_bytes = model.footprint(cache_type).page_bytes.iter().sum::<usize>() as u64;
+    /// Refuses a size that no entry fits in.
+    pub fn check(&self, footprint: Footprint) -> Result<()> {
+        let page_bytes = footprint.page_bytes.iter().sum::<usize>() as u64;
         ensure!(
             self.max_bytes > page_bytes,
             "--disk-cache-size is {}, and one entry takes over {}. Raise it",
             HumanBytes(self.max_bytes),
             HumanBytes(page_bytes),
         );
-        let context = Context::with_capacity(Arc::clone(model), [1; 3], cache_type)?;
-        let mut fingerprint = context.fingerprint(checkpoint).context("cannot hash the weights")?;
-        for path in mmproj.iter().flat_map(|mmproj| mmproj.weight_files()) {
-            let mut hasher = blake3::Hasher::new_keyed(&fingerprint);
-            hasher.update_reader(File::open(path)?).context("cannot hash --mmproj")?;
-            fingerprint = hasher.finalize().into();
-        }
-        DiskCache::open(self.path, self.max_bytes, fingerprint)
+        Ok(())
+    }
+
+    pub fn open(&self, fingerprint: [u8; 32]) -> Result<SharedDiskCache> {
+        SharedDiskCache::open(self.path, self.max_bytes, fingerprint)
             .with_context(|| format!("cannot open --disk-cache {}", self.path.display()))
     }
+}
+
+/// Reads all of `checkpoint`, to tell this model's pages from those of any other.
+pub fn fingerprint(
+    model: &Arc<Model>,
+    checkpoint: &Checkpoint,
+    mmproj: Option<&Checkpoint>,
+    cache_type: CacheType,
+) -> Result<[u8; 32]> {
+    let context = Context::with_capacity(Arc::clone(model), [1; 3], cache_type)?;
+    let mut fingerprint = context.fingerprint(checkpoint).context("cannot hash the weights")?;
+    for path in mmproj.iter().flat_map(|mmproj| mmproj.weight_files()) {
+        let mut hasher = blake3::Hasher::new_keyed(&fingerprint);
+        hasher.update_reader(File::open(path)?).context("cannot hash --mmproj")?;
+        fingerprint = hasher.finalize().into();
+    }
+    Ok(fingerprint)
 }

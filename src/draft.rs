@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use tokenmill_cpu::Cpu;
 use tokenmill_engine::{DraftSource, Drafting, MAX_DRAFT_TOKENS};
 use tokenmill_formats::Checkpoint;
-use tokenmill_model::{CacheType, Context, LoadError, LoadOptions, Model, has_next_token_head};
+use tokenmill_model::{Backend, Context, LoadError, LoadOptions, Model, has_next_token_head};
 use tokenmill_tokenizer::Tokenizer;
 
 use crate::source::Source;
@@ -31,6 +30,7 @@ fn draft_tokens(text: &str) -> Result<usize, String> {
     count.ok_or_else(|| format!("give a whole number from 1 to {MAX_DRAFT_TOKENS}"))
 }
 
+#[derive(Clone)]
 pub struct Draft {
     /// `None` for prompt lookup and for the served model's own head.
     pub model: Option<Arc<Model>>,
@@ -86,7 +86,7 @@ impl DraftArgs {
         &self,
         files: Option<&Checkpoint>,
         served: &Tokenizer,
-        cpu: &Cpu,
+        backend: Arc<dyn Backend>,
         options: &LoadOptions,
     ) -> Result<Option<Draft>> {
         let uses_head = options.next_token_head;
@@ -95,7 +95,7 @@ impl DraftArgs {
         };
         let load = |checkpoint| -> Result<_> {
             check_same_tokens(served, &Tokenizer::from_checkpoint(checkpoint)?)?;
-            let model = Model::load(checkpoint, Arc::new(cpu.clone()), options)?;
+            let model = Model::load(checkpoint, backend, options)?;
             ensure!(model.info().abilities.generates, "it cannot generate text");
             Ok(Arc::new(model))
         };
@@ -109,11 +109,16 @@ fn unusable(name: &str) -> String {
 }
 
 impl Draft {
-    pub fn start(self, capacity: [usize; 3], cache_type: CacheType) -> Result<Drafting> {
-        let source = match self.model {
-            Some(model) => {
-                DraftSource::Model(Box::new(Context::with_capacity(model, capacity, cache_type)?))
-            }
+    /// With weights of its own on `backend`. `files` are those that it was loaded from.
+    pub fn load_copy(&self, files: Option<&Checkpoint>, backend: Arc<dyn Backend>) -> Result<Self> {
+        let model = self.model.as_ref().zip(files);
+        let model = model.map(|(model, files)| model.load_copy(files, backend)).transpose()?;
+        Ok(Self { model: model.map(Arc::new), ..*self })
+    }
+
+    pub fn start(&self, context: impl FnOnce(&Arc<Model>) -> Result<Context>) -> Result<Drafting> {
+        let source = match &self.model {
+            Some(model) => DraftSource::Model(Box::new(context(model)?)),
             None if self.uses_head => DraftSource::Head,
             None => DraftSource::PromptLookup,
         };

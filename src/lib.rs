@@ -59,6 +59,7 @@ mod library;
 mod load;
 mod logging;
 mod media;
+mod replicas;
 mod run;
 mod serve;
 mod signals;
@@ -66,6 +67,7 @@ mod source;
 mod template;
 mod terminal;
 mod text_file;
+mod transfer;
 
 #[doc(hidden)]
 pub use command::main as __command;

@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
-use tokenmill_cpu::Cpu;
 use tokenmill_formats::Checkpoint;
 use tokenmill_media::{Encoder, Limits, Processor};
-use tokenmill_model::{LoadOptions, ModelInfo, Tower};
+use tokenmill_model::{Backend, LoadOptions, ModelInfo, Tower};
 use tokenmill_server::Sources;
 use tokenmill_tokenizer::Tokenizer;
 
@@ -89,14 +88,14 @@ impl MediaArgs {
         &self,
         files: &Checkpoint,
         (model, tokenizer): (&ModelInfo, &Tokenizer),
-        cpu: &Cpu,
+        backend: Arc<dyn Backend>,
         options: &LoadOptions,
     ) -> Result<Option<Media>> {
         let load = || -> Result<_> {
             let Some(info) = Tower::outline(files, options)? else { return Ok(None) };
             info.check_fits(model)?;
             let (processor, limits) = (Processor::new(files, &info, tokenizer)?, self.limits());
-            let tower = Tower::load(files, Arc::new(cpu.clone()), options)?;
+            let tower = Tower::load(files, backend, options)?;
             Ok(tower.map(|tower| Media { tower: Arc::new(tower), processor, limits }))
         };
         match &self.mmproj {

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use tokenmill_server::{Server, Settings, Tls};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::catalog::Catalog;
 use crate::config::{Config, DEFAULT_MODEL, Flags, MetricsFormat, ServerSettings};
@@ -32,7 +32,7 @@ pub fn serve(flags: &Flags) -> Result<()> {
         let weights = tokenmill_formats::WeightType::from(quant);
         note(format_args!("No model was named, so loading {DEFAULT_MODEL} as {weights}"));
     }
-    let catalog = Arc::new(Catalog::new(models, settings.memory_limit));
+    let catalog = Arc::new(Catalog::new(models, &settings));
     let server = Server::new(http_settings(&settings)?, catalog.clone());
     catalog.report_to(&server);
 
@@ -71,6 +71,7 @@ fn http_settings(settings: &ServerSettings) -> Result<Settings> {
         cl100k_input: settings.cl100k_input == Some(true),
         json_metrics: settings.metrics_format == MetricsFormat::Json,
         log_prompts: settings.log_prompts == Some(true),
+        transfer: settings.transfer.settings()?,
     })
 }
 
@@ -94,8 +95,10 @@ async fn serve_until_stopped(
     }
 
     let (shut_down, shutdown) = oneshot::channel::<()>();
-    let mut serving =
-        tokio::spawn(async move { server.serve(listener, async { _ = shutdown.await }).await });
+    let mut serving = tokio::spawn({
+        let server = server.clone();
+        async move { server.serve(listener, async { _ = shutdown.await }).await }
+    });
     let starting = Arc::clone(catalog);
     tokio::select! {
         started = tokio::task::spawn_blocking(move || starting.start()) => started??,
@@ -108,6 +111,12 @@ async fn serve_until_stopped(
     }
 
     exit_at_next_signal()?;
+    server.announce_stop();
+    if !settings.drain_delay.is_zero() {
+        let seconds = settings.drain_delay.as_secs_f64();
+        note(format_args!("Taking requests for {seconds} s more; press Ctrl-C to stop now"));
+        sleep(settings.drain_delay).await;
+    }
     drop(shut_down);
     note("Stopping when the running requests end; press Ctrl-C to stop now");
     if let Ok(ended) = timeout(settings.drain_timeout, &mut serving).await {

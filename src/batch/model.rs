@@ -81,7 +81,7 @@ impl ModelArgs {
         let mut loaded = files.load(&Processor::new(self.load.threads), None)?;
         loaded.name = self.alias.clone().unwrap_or(loaded.name);
         self.extras.adapters.check_names(&[&loaded.name])?;
-        loaded.engine.max_running = self.max_running;
+        loaded.max_running = self.max_running;
         // The window bounds what waits, so the engine need never turn a row away.
         loaded.accept_any_queue();
         loaded.sampling = self.defaults.sampling().or(loaded.sampling);

@@ -131,13 +131,15 @@ pub struct Demand {
     /// Of the model's cache and the draft model's. An encoder's is empty.
     pub footprints: [Footprint; 2],
     pub has_media: bool,
+    /// Each gets an equal cache, which holds a whole context.
+    pub replicas: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Budget {
     /// The most tokens in one prompt and its reply.
     pub context: usize,
-    /// The tokens that all sequences share, in whole pages.
+    /// The tokens that all sequences of one replica share, in whole pages.
     pub cache_tokens: usize,
     /// Those of them that the pools of windows and states are sized for.
     pub covered_tokens: usize,
@@ -145,12 +147,13 @@ pub struct Budget {
     pub media_bytes: u64,
     /// What bounds the cache, as it reads in a message.
     pub source: &'static str,
+    pub replicas: usize,
 }
 
 impl Demand {
     fn bytes_for(&self, tokens: usize, covered: usize) -> u64 {
         let pools = self.footprints.iter().flat_map(|footprint| footprint.bytes(tokens, covered));
-        pools.fold(0, u64::saturating_add)
+        pools.fold(0, u64::saturating_add).saturating_mul(self.replicas as u64)
     }
 }
 
@@ -164,7 +167,7 @@ impl Budget {
     /// Full pages get what the context needs. The rest is divided as conversations of usual length
     /// would use it, and a default context leaves windows and states at least half of that.
     pub fn new(demand: Demand, room: Room) -> Result<Self> {
-        let Demand { trained_context, max_context, .. } = demand;
+        let Demand { trained_context, max_context, replicas, .. } = demand;
         let has_cache = demand.bytes_for(1, 0) > 0;
         check_free(demand.cache_bytes.filter(|_| has_cache), room.free)?;
         let (cache_bytes, source, remedy) = match demand.cache_bytes {
@@ -186,12 +189,16 @@ impl Budget {
         let covered_beside = |context: usize| most_tokens(|it| fits(it.max(context), it));
 
         let bytes_for = |tokens| HumanBytes(demand.bytes_for(tokens, 0));
+        let (for_all, or_fewer) = match replicas {
+            1 => (String::new(), ""),
+            _ => (format!(" for {replicas} replicas"), ", lower --replicas"),
+        };
         let limit = format!("{source} is {}", HumanBytes(cache_bytes));
         let most = longest(0);
         ensure!(
             most > 0,
-            "one page of the cache ({PAGE_TOKENS} tokens) needs {}, and {limit}. {remedy}, or use \
-             a smaller model",
+            "one page of the cache ({PAGE_TOKENS} tokens) needs {}{for_all}, and {limit}. \
+             {remedy}{or_fewer}, or use a smaller model",
             bytes_for(1),
         );
         let context = demand.context.unwrap_or(trained_context.min(longest(covered_beside(0) / 2)));
@@ -202,7 +209,8 @@ impl Budget {
         );
         ensure!(
             context <= most,
-            "--ctx {context} needs {} of cache, and {limit}. {remedy}, or use --ctx {most} or less",
+            "--ctx {context} needs {} of cache{for_all}, and {limit}. {remedy}{or_fewer}, or use \
+             --ctx {most} or less",
             bytes_for(context),
         );
         let covered_tokens = covered_beside(context);
@@ -211,17 +219,17 @@ impl Budget {
             [0, 0] => covered_tokens.max(context.next_multiple_of(PAGE_TOKENS)),
             _ => longest(covered_tokens),
         };
-        Ok(Self { context, cache_tokens, covered_tokens, media_bytes, source })
+        Ok(Self { context, cache_tokens, covered_tokens, media_bytes, source, replicas })
     }
 
-    /// The pages of each kind for one of the demand's models.
+    /// The pages of each kind for one of the demand's models, on one replica.
     pub fn capacity(&self, footprint: Footprint) -> [usize; 3] {
         footprint.capacity(self.cache_tokens, self.covered_tokens)
     }
 
-    /// What the pools of each kind take once they are full.
+    /// What the pools of each kind take once they are full, on all replicas together.
     pub fn bytes(&self, footprints: [Footprint; 2]) -> [u64; 3] {
         let [own, draft] = footprints.map(|it| it.bytes(self.cache_tokens, self.covered_tokens));
-        [0, 1, 2].map(|kind| own[kind] + draft[kind])
+        [0, 1, 2].map(|kind| (own[kind] + draft[kind]) * self.replicas as u64)
     }
 }

@@ -10,6 +10,7 @@ const DEMAND: Demand = Demand {
     max_context: 10 * PAGE_TOKENS,
     footprints: [footprint(None, [PAGE_BYTES as usize, 0, 0]), footprint(None, [0; 3])],
     has_media: false,
+    replicas: 1,
 };
 
 const fn footprint(window: Option<usize>, page_bytes: [usize; 3]) -> Footprint {
@@ -92,6 +93,7 @@ fn every_division_holds_a_context_and_stays_within_the_budget() {
                 max_context,
                 footprints,
                 has_media: false,
+                replicas: 1 + bytes.ilog2() as usize % 3,
             };
             let Ok(budget) = Budget::new(demand, Room::alone(None)) else {
                 assert!(demand.bytes_for(context.unwrap_or(1), 0) > bytes);
@@ -113,6 +115,21 @@ fn a_long_context_costs_only_its_full_layers_and_a_window() {
     let footprints = [footprint(Some(1024), [100_000, 500_000, 0]), footprint(None, [0; 3])];
     let demand = Demand { footprints, ..DEMAND };
     assert_eq!(demand.bytes_for(1 << 17, 0), 4096 * 100_000 + 42 * 500_000);
+}
+
+#[test]
+fn replicas_divide_the_cache_and_each_holds_a_context() {
+    let budget = |context, pages| {
+        let cache_bytes = Some(pages * PAGE_BYTES);
+        Budget::new(Demand { context, cache_bytes, replicas: 3, ..DEMAND }, Room::alone(None))
+    };
+    let divided = budget(None, 14).unwrap();
+    assert_eq!([divided.context, divided.cache_tokens], [4 * PAGE_TOKENS; 2]);
+    assert_eq!(divided.bytes(DEMAND.footprints), [12 * PAGE_BYTES, 0, 0]);
+    for (context, pages) in [(Some(5 * PAGE_TOKENS), 14), (None, 2)] {
+        let error = budget(context, pages).unwrap_err().to_string();
+        assert!(error.contains("for 3 replicas") && error.contains("lower --replicas"), "{error}");
+    }
 }
 
 #[test]

@@ -12,9 +12,11 @@ use tokenmill_chat::reply::{Generator, Outcome, Timings};
 use tokenmill_server::{Listing, Models, Server, Unavailable};
 
 use crate::budget::Sharing;
-use crate::config::{ModelConfig, ModelSettings};
+use crate::config::{ModelConfig, ModelSettings, ServerSettings};
 use crate::load::{Files, Processor};
+use crate::replicas::ReplicaArgs;
 use crate::terminal::{note, warn};
+use crate::transfer::TransferArgs;
 use ledger::Holding;
 
 /// A model is held for a moment after its reply's last byte, and whenever metrics are read.
@@ -32,6 +34,8 @@ pub struct Catalog {
     /// Held until evicted models have really gone, so that nobody counts on their memory sooner.
     evicting: Mutex<()>,
     processor: Processor,
+    replicas: ReplicaArgs,
+    transfer: TransferArgs,
     sharing: Sharing,
     started: OnceLock<()>,
     halted: OnceLock<()>,
@@ -63,7 +67,7 @@ impl fmt::Display for Busy {
 }
 
 impl Catalog {
-    pub fn new(models: Vec<ModelConfig>, memory_limit: Option<u64>) -> Self {
+    pub fn new(models: Vec<ModelConfig>, settings: &ServerSettings) -> Self {
         // One pool runs them all, since more threads than cores would slow every model.
         let threads = models.iter().filter_map(|model| model.settings.load.threads);
         let most = threads.clone().max();
@@ -73,10 +77,12 @@ impl Catalog {
         let slot = |config| Slot { config, observer: OnceLock::new(), loading: Mutex::default() };
         Self {
             states: Mutex::new(models.iter().map(|_| State::default()).collect()),
-            sharing: Sharing { models: models.len(), limit: memory_limit },
+            sharing: Sharing { models: models.len(), limit: settings.memory_limit },
             slots: models.into_iter().map(slot).collect(),
             evicting: Mutex::default(),
-            processor: Processor::new(most),
+            processor: Processor::divided(most, settings.replicas.replicas),
+            replicas: settings.replicas.clone(),
+            transfer: settings.transfer.clone(),
             started: OnceLock::new(),
             halted: OnceLock::new(),
         }
@@ -152,11 +158,13 @@ impl Catalog {
     fn load(&self, index: usize) -> Result<Generator> {
         let Slot { config, observer, .. } = &self.slots[index];
         let ModelSettings { load, extras, defaults, .. } = &config.settings;
-        let files = Files::open(&config.source, load, extras)?;
+        let mut files = Files::open(&config.source, load, extras)?;
+        files.transfers_pages = self.transfer.is_on();
         config.check_rope(files.checkpoint())?;
         let allowance = self.sharing.allowance();
         if let Some(allowance) = allowance {
-            let expected = allowance.expect(files.weight_bytes(), files.cache_bytes())?;
+            let weight_bytes = files.weight_bytes(&self.processor, allowance);
+            let expected = allowance.expect(weight_bytes, files.cache_bytes())?;
             self.reserve(index, expected, allowance.total)?;
         }
         let mut loaded = files.load(&self.processor, allowance)?;
@@ -165,11 +173,14 @@ impl Catalog {
         }
 
         loaded.name.clone_from(&config.id);
-        loaded.engine.max_running = config.settings.max_running;
-        loaded.engine.max_waiting = config.settings.max_queue;
+        loaded.max_running = config.settings.max_running;
+        loaded.max_waiting = config.settings.max_queue;
+        loaded.supervision = self.replicas.options();
         loaded.sampling = defaults.sampling().or(loaded.sampling);
         note(format_args!("Loaded {loaded}"));
+        loaded.replica_plan().iter().for_each(note);
         note(loaded.memory_plan());
+        self.transfer.warn_if_short(loaded.cache_bytes());
         let generator = loaded.start()?.with_default_max_tokens(defaults.max_tokens);
         crate::template::report_syntax(&generator);
         Ok(match observer.get().cloned() {

@@ -11,16 +11,19 @@ use super::llama_cpp::{self, Translation};
 use super::schema::{self, Setting};
 use super::warnings::Warnings;
 
-const SECRET: &str = "api_key";
+const SECRETS: [&str; 2] = ["api_key", "transfer_key"];
 /// Two ways to choose the same thing.
 const RIVALS: [&str; 2] = ["chat_template", "chat_format"];
 /// The first of each pair does nothing without the second.
-const NEEDS: [[&str; 2]; 5] = [
+const NEEDS: [[&str; 2]; 8] = [
     ["draft_tokens", "draft"],
     ["disk_cache_size", "disk_cache"],
     ["hf_model_repo_id", "model"],
     ["tls_cert", "tls_key"],
     ["tls_key", "tls_cert"],
+    ["transfer_peer", "transfer_key"],
+    ["transfer_memory", "transfer_key"],
+    ["transfer_expiry", "transfer_key"],
 ];
 const MAX_SHOWN_CHARS: usize = 120;
 
@@ -38,7 +41,7 @@ impl Given {
         let Self { place, key, value } = self;
         let value = value.to_string();
         // A table may hold anything, a key included.
-        if key == SECRET || value.contains('{') {
+        if SECRETS.contains(&key.as_str()) || value.contains('{') {
             return anyhow!("{place} is not valid: {advice}");
         }
         match value.char_indices().nth(MAX_SHOWN_CHARS) {
@@ -156,7 +159,7 @@ fn values(setting: &Setting, value: &Value) -> Result<Vec<String>, String> {
         // `--api-key $UNSET --other-flag` must not make the flag the key.
         let is_key =
             |key: &str| !key.starts_with("--") && key.chars().all(|c| c.is_ascii_graphic());
-        if setting.key() == SECRET && !is_key(&text) {
+        if SECRETS.contains(&setting.key()) && !is_key(&text) {
             return Err(
                 "a key is printable ASCII without spaces, and does not start with --".into()
             );

@@ -20,7 +20,9 @@ use file::File;
 pub use flags::Flags;
 use layer::Layer;
 pub use model::ModelConfig;
-pub use settings::{MetricsFormat, ModelSettings, RequestDefaults, ServerSettings, is_host};
+pub use settings::{
+    MetricsFormat, ModelSettings, RequestDefaults, ServerSettings, is_host, seconds,
+};
 use variables::{BARE_CONFIG, BARE_KEY, BARE_MODEL, CONFIG};
 use warnings::Warnings;
 

@@ -11,6 +11,8 @@ use crate::budget::size;
 use crate::load::{Extras, LoadArgs, at_least_one};
 use crate::logging::{LogFormat, LogLevel};
 use crate::media::SourceArgs;
+use crate::replicas::ReplicaArgs;
+use crate::transfer::TransferArgs;
 
 #[derive(clap::Args)]
 pub struct ServerSettings {
@@ -20,6 +22,9 @@ pub struct ServerSettings {
     /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8000)]
     pub port: u16,
+    /// How long to go on taking requests after SIGTERM or Ctrl-C, while /health tells routers to stop
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
+    pub drain_delay: Duration,
     /// How long accepted requests may go on after SIGTERM or Ctrl-C
     #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds)]
     pub drain_timeout: Duration,
@@ -78,6 +83,10 @@ pub struct ServerSettings {
 
     #[command(flatten)]
     pub sources: SourceArgs,
+    #[command(flatten)]
+    pub replicas: ReplicaArgs,
+    #[command(flatten)]
+    pub transfer: TransferArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -104,11 +113,11 @@ pub struct ModelSettings {
     /// What clients call the model; may be repeated, and the first is its id
     #[arg(long, value_name = "NAME")]
     pub alias: Vec<String>,
-    /// Most replies that are computed at once
+    /// Most replies that each replica computes at once
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     #[arg(default_value_t = EngineOptions::default().max_running)]
     pub max_running: usize,
-    /// Most replies that wait for a turn; further requests get a 429
+    /// Most replies that wait for a turn on each replica; further requests get a 429
     #[arg(long, value_name = "N", default_value_t = EngineOptions::default().max_waiting)]
     pub max_queue: usize,
     #[command(flatten)]
@@ -194,7 +203,7 @@ fn seed(text: &str) -> Result<Seed, &'static str> {
     seed.map(Seed).map_err(|_| "give a whole number, or -1 for a random one")
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or("give a number of seconds, 0 or more")
 }

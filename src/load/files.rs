@@ -4,47 +4,24 @@ use std::sync::Arc;
 use std::{iter, panic, thread};
 
 use anyhow::{Context, Result};
+use indicatif::HumanBytes;
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::SamplingOverrides;
-use tokenmill_cpu::Cpu;
-use tokenmill_engine::EngineOptions;
+use tokenmill_engine::{EngineOptions, ReplicaOptions};
 use tokenmill_formats::{Checkpoint, SentenceFiles, WeightType};
 use tokenmill_hub::Resolved;
 use tokenmill_model::{LoadOptions, Model, ModelInfo, Outline, is_encoder};
 use tokenmill_tokenizer::Tokenizer;
 
-use super::{Extras, LoadArgs, Loaded, weights};
+use super::processor::Device;
+use super::replica::Weights;
+use super::{Extras, LoadArgs, Loaded, Processor, weights};
 use crate::adapters::{self, AdapterFiles};
 use crate::budget::{Allowance, Budget, Demand, Room};
-use crate::disk::Folder;
+use crate::disk::{self, Folder};
 use crate::source::Source;
 use crate::template::TemplateArgs;
 use crate::terminal::{note, warn};
-
-/// The threads that run the kernels.
-pub struct Processor {
-    cpu: Cpu,
-    pub threads: usize,
-}
-
-impl Processor {
-    pub fn new(requested: Option<usize>) -> Self {
-        let threads = Self::threads_for(requested);
-        Self { cpu: Cpu::new(threads), threads }
-    }
-
-    pub fn threads_for(requested: Option<usize>) -> usize {
-        // Threads that cannot all run at once wait for each other, and are many times slower.
-        let most = tokenmill_platform::max_threads();
-        let threads = requested.unwrap_or_else(tokenmill_platform::default_threads);
-        if threads > most {
-            warn(format_args!(
-                "--threads {threads} is lowered to {most}, the CPUs that this process may use"
-            ));
-        }
-        threads.min(most)
-    }
-}
 
 /// A model whose files are open, and whose weights are still to be read.
 pub struct Files<'a> {
@@ -54,6 +31,8 @@ pub struct Files<'a> {
     draft: Option<Checkpoint>,
     pub mmproj: Option<Checkpoint>,
     pub adapters: Vec<AdapterFiles<'a>>,
+    /// Whether pages may go to other workers, or come from them.
+    pub transfers_pages: bool,
     folder: Option<Folder<'a>>,
     args: &'a LoadArgs,
     extras: &'a Extras,
@@ -71,30 +50,51 @@ impl<'a> Files<'a> {
         let adapters = extras.adapters.open()?;
         adapters::check(&adapters, &checkpoint)?;
         let mmproj = extras.media.open()?;
-        Ok(Self { source, name, checkpoint, draft, mmproj, adapters, folder, args, extras })
+        Ok(Self {
+            source,
+            name,
+            checkpoint,
+            draft,
+            mmproj,
+            adapters,
+            transfers_pages: false,
+            folder,
+            args,
+            extras,
+        })
     }
 
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.checkpoint
     }
 
-    /// What the weights will take, with those of the draft model, the adapters and the encoder.
-    pub fn weight_bytes(&self) -> u64 {
-        self.bytes_with(None)
+    /// What the weights will take, with their copies, the draft model, the adapters and the encoder.
+    pub fn weight_bytes(&self, processor: &Processor, allowance: Allowance) -> u64 {
+        self.bytes_with(None, self.homes(processor, Some(allowance.total)).len())
     }
 
-    /// The same, if `--quant` were `instead`.
-    fn bytes_with(&self, instead: Option<WeightType>) -> u64 {
+    /// The same for so many `copies`, if `--quant` were `instead`.
+    fn bytes_with(&self, instead: Option<WeightType>, copies: usize) -> u64 {
         let options = self.options();
         let options = LoadOptions { quantize: instead.or(options.quantize), ..options };
         let models = iter::once(&self.checkpoint).chain(&self.draft);
-        let adapters = self.adapters.iter().map(AdapterFiles::bytes);
+        let models = models.map(|checkpoint| weights::size(checkpoint, &options)).sum::<u64>();
+        let adapters = self.adapters.iter().map(AdapterFiles::bytes).sum::<u64>();
         let tower = self.extras.media.weight_bytes(self.tower_files(), &options);
-        tower
-            + models
-                .map(|checkpoint| weights::size(checkpoint, &options))
-                .chain(adapters)
-                .sum::<u64>()
+        models * copies as u64 + adapters + tower
+    }
+
+    /// The devices that get a copy of the weights. Copies are only for speed, so they must leave
+    /// the cache what it asks for, or else half of the `memory`.
+    fn homes<'p>(&self, processor: &'p Processor, memory: Option<u64>) -> Vec<&'p Device> {
+        let mut homes = processor.homes();
+        if let Some(memory) = memory.filter(|_| homes.len() > 1) {
+            let left = memory.saturating_sub(self.cache_bytes().unwrap_or(memory / 2));
+            if self.bytes_with(None, homes.len()) > left {
+                homes.truncate(1);
+            }
+        }
+        homes
     }
 
     fn tower_files(&self) -> &Checkpoint {
@@ -117,7 +117,7 @@ impl<'a> Files<'a> {
                 unknown_settings.join(", ")
             ));
         }
-        free.map_or(Ok(()), |free| weights::ensure_fit(|instead| self.bytes_with(instead), free))
+        free.map_or(Ok(()), |free| weights::ensure_fit(|instead| self.bytes_with(instead, 1), free))
     }
 
     /// The cache's size, where it is settled already.
@@ -127,67 +127,83 @@ impl<'a> Files<'a> {
 
     pub fn load(self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
         let Self { source, args, extras, ref checkpoint, .. } = self;
-        let cpu = &processor.cpu;
         let options = self.options();
         // An allowance has been held against the weights already.
         let free = tokenmill_platform::available_memory().filter(|_| allowance.is_none());
-        let (mut model, TextParts { tokenizer, template, sampling, sentence_files }) =
-            (self.check(free).and_then(|()| read(checkpoint, &extras.template, cpu, &options)))
+        let memory = allowance.map(|allowance| allowance.total).or(free);
+        let homes = self.homes(processor, memory);
+        let first = homes[0];
+        let (model, TextParts { tokenizer, template, sampling, sentence_files }) =
+            (self.check(free).and_then(|()| read(checkpoint, &extras.template, first, &options)))
                 .with_context(|| format!("cannot load {source}"))?;
-        let ModelInfo { abilities, trained_context, max_context, .. } = *model.info();
-        let draft = if abilities.generates {
-            extras.draft.load(self.draft.as_ref(), &tokenizer, cpu, &options)?
+        let draft = if model.info().abilities.generates {
+            first.near(|it| extras.draft.load(self.draft.as_ref(), &tokenizer, it, &options))?
         } else {
             extras.refuse_draft().map(|()| None)?
         };
+        let (adapters, media) = first.near(|backend| -> Result<_> {
+            let (adapters, served) =
+                (adapters::load(&self.adapters, &model)?, (model.info(), &tokenizer));
+            Ok((adapters, extras.media.load(self.tower_files(), served, backend, &options)?))
+        })?;
 
-        let adapters = adapters::load(&self.adapters, &model)?;
-        let media =
-            extras.media.load(self.tower_files(), (model.info(), &tokenizer), cpu, &options)?;
-
-        let cache_type = args.cache_type.into();
-        let models =
-            iter::once(&model).chain(draft.iter().flat_map(|draft| draft.model.as_deref()));
-        let weight_bytes = models.clone().map(|each| each.info().weight_bytes as u64).sum::<u64>()
-            + adapters::weight_bytes(&adapters)
-            + media.as_ref().map_or(0, |media| media.tower.info().weight_bytes as u64);
-        let mut footprints = models.map(|each| each.footprint(cache_type));
-        let footprints = [(); 2].map(|()| footprints.next().unwrap_or_default());
-        let (context, cache_bytes) = (args.context(max_context), args.cache_memory);
-        let has_media = media.is_some();
-        let demand =
-            Demand { context, cache_bytes, trained_context, max_context, footprints, has_media };
-        let room = match allowance {
-            Some(allowance) => Room::shared(allowance, weight_bytes, demand)?,
-            None => Room::alone(tokenmill_platform::available_memory()),
-        };
-        let budget = Budget::new(demand, room)?;
-        if context.is_none() && budget.context < trained_context {
-            note(format_args!(
-                "note: the context is {} tokens, not the model's {trained_context}, so that the \
-                 cache fits in {}",
-                budget.context, budget.source,
+        let mut copies = vec![Weights { home: first.clone(), model, draft }];
+        for home in &homes[1..] {
+            let copy = copies[0].load_copy(home, checkpoint, self.draft.as_ref());
+            copies.push(copy.with_context(|| format!("cannot load a copy of {source}"))?);
+        }
+        if let Some(memory) = memory.filter(|_| copies.len() < processor.homes().len()) {
+            warn(format_args!(
+                "all replicas read the first NUMA node's weights, which is slower, since a copy \
+                 for each node would leave the cache too little of {}",
+                HumanBytes(memory)
             ));
         }
 
-        model.serve(budget.context);
-        let model = Arc::new(model);
-        let disk_cache = self
-            .folder
-            .map(|folder| folder.open(&model, checkpoint, self.mmproj.as_ref(), cache_type));
+        let cache_type = args.cache_type.into();
+        let weight_bytes = copies.iter().map(Weights::bytes).sum::<u64>()
+            + adapters::weight_bytes(&adapters)
+            + media.as_ref().map_or(0, |media| media.tower.info().weight_bytes as u64);
+        let footprints = copies[0].footprints(cache_type);
+        let ModelInfo { trained_context, max_context, .. } = *copies[0].model.info();
+        let demand = Demand {
+            context: args.context(max_context),
+            cache_bytes: args.cache_memory,
+            trained_context,
+            max_context,
+            footprints,
+            has_media: media.is_some(),
+            replicas: processor.devices.len(),
+        };
+        let budget = settle(demand, weight_bytes, allowance)?;
+
+        let replicas = Weights::hand_out(copies, &processor.devices, budget.context);
+        let model = Arc::clone(&replicas[0].model);
+        let transfers_pages = self.transfers_pages && model.info().abilities.generates;
+        self.folder.iter().try_for_each(|folder| folder.check(footprints[0]))?;
+        let fingerprint = (transfers_pages || self.folder.is_some())
+            .then(|| disk::fingerprint(&model, checkpoint, self.mmproj.as_ref(), cache_type))
+            .transpose()?;
+        let disk_cache = self.folder.zip(fingerprint).map(|(folder, it)| folder.open(it));
+        let EngineOptions { max_running, max_waiting, .. } = EngineOptions::default();
         Ok(Loaded {
             name: self.name,
             model,
             threads: processor.threads,
-            kernels: cpu.description(),
+            kernels: processor.description(),
             budget,
             cache_type,
-            engine: EngineOptions { disk_cache: disk_cache.transpose()?, ..Default::default() },
+            max_running,
+            max_waiting,
+            supervision: ReplicaOptions::default(),
             sampling,
             sentence_files,
             weight_bytes,
             footprints,
-            draft,
+            replicas,
+            copies: homes.len(),
+            disk_cache: disk_cache.transpose()?,
+            fingerprint: fingerprint.filter(|_| transfers_pages),
             adapters,
             media,
             tokenizer,
@@ -195,6 +211,26 @@ impl<'a> Files<'a> {
             template_settings: extras.template.settings(),
         })
     }
+}
+
+/// The budget, once the weights are in memory.
+fn settle(demand: Demand, weight_bytes: u64, allowance: Option<Allowance>) -> Result<Budget> {
+    let room = match allowance {
+        Some(allowance) => Room::shared(allowance, weight_bytes, demand)?,
+        None => Room::alone(tokenmill_platform::available_memory()),
+    };
+    let budget = Budget::new(demand, room)?;
+    if demand.context.is_none() && budget.context < demand.trained_context {
+        let caches = match demand.replicas {
+            1 => "the cache fits".into(),
+            replicas => format!("the caches of {replicas} replicas fit"),
+        };
+        note(format_args!(
+            "note: the context is {} tokens, not the model's {}, so that {caches} in {}",
+            budget.context, demand.trained_context, budget.source,
+        ));
+    }
+    Ok(budget)
 }
 
 struct TextParts {
@@ -207,7 +243,7 @@ struct TextParts {
 fn read(
     checkpoint: &Checkpoint,
     template: &TemplateArgs,
-    cpu: &Cpu,
+    device: &Device,
     options: &LoadOptions,
 ) -> Result<(Model, TextParts)> {
     let read_text = || -> Result<_> {
@@ -220,7 +256,7 @@ fn read(
     // A large tokenizer takes as long to build as small weights take to load.
     let (model, text) = thread::scope(|scope| {
         let text = scope.spawn(read_text);
-        let model = Model::load(checkpoint, Arc::new(cpu.clone()), options);
+        let model = device.near(|backend| Model::load(checkpoint, backend, options));
         (model, text.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
     });
     Ok((model?, text?))

@@ -2,6 +2,10 @@
 
 mod args;
 mod files;
+mod processor;
+mod replica;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use std::fmt;
@@ -11,36 +15,46 @@ use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::{Generator, SamplingOverrides, TemplateSettings};
-use tokenmill_engine::{Engine, EngineOptions};
+use tokenmill_engine::{Engine, EngineOptions, ReplicaOptions, SharedDiskCache};
 use tokenmill_formats::SentenceFiles;
-use tokenmill_model::{CacheType, Context, Footprint, Model};
+use tokenmill_model::{CacheType, Footprint, Model};
 use tokenmill_tokenizer::Tokenizer;
 
 use crate::adapters::{self, Adapters};
 use crate::budget::Budget;
-use crate::draft::Draft;
 use crate::media::Media;
 use crate::source::Source;
 pub use args::{Extras, LoadArgs, MODEL_HELP, Quant, at_least_one};
-pub use files::{Files, Processor};
+pub use files::Files;
+pub use processor::Processor;
+use replica::Replica;
 
 /// A model in memory. It displays as one line about itself.
 pub struct Loaded {
     pub name: String,
+    /// The first replica's.
     pub model: Arc<Model>,
     pub threads: usize,
     /// The device, its instruction set and its threads, in words.
     pub kernels: String,
     pub budget: Budget,
     pub cache_type: CacheType,
-    /// Its context and drafting are filled in by [`Self::start`].
-    pub engine: EngineOptions,
+    /// This and the next are for each replica.
+    pub max_running: usize,
+    pub max_waiting: usize,
+    /// Its count is filled in by [`Self::start`].
+    pub supervision: ReplicaOptions,
     /// What requests leave out.
     pub sampling: SamplingOverrides,
     /// This and the next count the draft model and the adapters too.
     weight_bytes: u64,
     footprints: [Footprint; 2],
-    draft: Option<Draft>,
+    replicas: Vec<Replica>,
+    /// How many times the model's weights and the draft model's are in memory.
+    copies: usize,
+    disk_cache: Option<SharedDiskCache>,
+    /// Set if pages may be transferred.
+    fingerprint: Option<[u8; 32]>,
     adapters: Adapters,
     media: Option<Media>,
     tokenizer: Tokenizer,
@@ -67,9 +81,19 @@ impl Loaded {
         self.budget.bytes(self.footprints).iter().sum()
     }
 
+    /// A line on where each replica computes, if there are several.
+    pub fn replica_plan(&self) -> Vec<String> {
+        let line = |(index, replica): (_, &Replica)| format!("Replica {index}: {}", replica.device);
+        self.replicas.iter().enumerate().filter(|_| self.replicas.len() > 1).map(line).collect()
+    }
+
     /// One line on where the memory goes.
     pub fn memory_plan(&self) -> String {
-        let weights = |model: &Model| HumanBytes(model.info().weight_bytes as u64);
+        let weights =
+            |model: &Model| match (HumanBytes(model.info().weight_bytes as u64), self.copies) {
+                (bytes, 1) => bytes.to_string(),
+                (bytes, copies) => format!("{copies} x {bytes}"),
+            };
         let adapters = match adapters::weight_bytes(&self.adapters) {
             0 => String::new(),
             bytes => format!(", {} of adapters", HumanBytes(bytes)),
@@ -78,12 +102,15 @@ impl Loaded {
             let weights = weights(&self.model);
             return format!("Memory: {weights} of weights{adapters}; an encoder has no cache");
         }
-        let draft = self.draft.as_ref().and_then(|draft| draft.model.as_ref());
+        let draft = self.replicas[0].draft.as_ref().and_then(|draft| draft.model.as_ref());
         let draft = draft.map(|model| format!(", {} of draft weights", weights(model)));
-        let tokens = self.budget.cache_tokens;
+        let tokens = match (self.budget.cache_tokens, self.budget.replicas) {
+            (tokens, 1) => tokens.to_string(),
+            (tokens, replicas) => format!("{replicas} x {tokens}"),
+        };
         let [_, windows, states] = self.budget.bytes(self.footprints);
         let [own, drafts] = self.footprints.map(|footprint| self.budget.capacity(footprint)[2]);
-        let count = own.max(drafts);
+        let count = own.max(drafts) * self.budget.replicas;
         let pools = [(windows, "windows".into()), (states, format!("{count} recurrent states"))];
         let pools = pools.iter().filter(|(bytes, _)| *bytes > 0);
         let pools: Vec<_> =
@@ -131,20 +158,29 @@ impl Loaded {
 
     /// For callers that bound what waits by themselves.
     pub fn accept_any_queue(&mut self) {
-        self.engine.max_waiting = 1 << 30;
+        self.max_waiting = 1 << 30;
     }
 
     pub fn start(self) -> Result<Generator> {
-        let (context, [own, draft]) = (self.budget.context, self.footprints);
-        let (capacity, draft_capacity) = (self.budget.capacity(own), self.budget.capacity(draft));
-        let core = Context::with_capacity(self.model, capacity, self.cache_type)?;
-        let drafting =
-            self.draft.map(|draft| draft.start(draft_capacity, self.cache_type)).transpose()?;
-        let engine = Engine::start(core, EngineOptions { context, drafting, ..self.engine })?;
+        let Self { budget, cache_type, max_running, max_waiting, replicas, disk_cache, .. } = self;
+        // The encoder's thread stays beside the threads that it computes on.
+        let start_encoder =
+            |media: Media| replicas[0].device.near(|_| media.start(budget.media_bytes));
+        let encoder = self.media.map(start_encoder);
+        let fingerprint = self.fingerprint;
+        let supervision = ReplicaOptions { count: replicas.len(), ..self.supervision };
+        let engine = Engine::replicated(supervision, move |index| {
+            let (core, options) = replicas[index].start(&budget, cache_type)?;
+            let disk_cache = disk_cache.as_ref().map(SharedDiskCache::handle);
+            Ok((
+                core,
+                EngineOptions { max_running, max_waiting, disk_cache, fingerprint, ..options },
+            ))
+        })?;
         let generator =
             Generator::new(engine, Arc::new(self.tokenizer), self.template, self.sampling);
-        let generator = match self.media {
-            Some(media) => generator.with_media(media.start(self.budget.media_bytes)),
+        let generator = match encoder {
+            Some(encoder) => generator.with_media(encoder),
             None => generator,
         };
         Ok(generator
