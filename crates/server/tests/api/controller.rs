@@ -34,7 +34,7 @@ fn a_request_for_nothing_gives_the_state() {
 }
 
 #[test]
-fn a_reset_empties_every_replicas_cache() {
+fn a_reset_empties_every_replicas_cache_and_keeps_its_counters() {
     let rig = Rig::new(2);
     let request = json!({"prompt": "A".repeat(100), "max_tokens": 1});
     let cached = || [0, 1].map(|it| cached_tokens(&rig.client.ok(COMPLETIONS, &on(it, &request))));
@@ -42,6 +42,8 @@ fn a_reset_empties_every_replicas_cache() {
     assert_ne!(replicas(&control(&rig, json!({})), "/cache_fill")[1], 0.0);
     assert_eq!(replicas(&control(&rig, json!({"reset": true})), "/cache_fill"), json!([0.0, 0.0]));
     assert_eq!(cached(), [0, 0]);
+    assert_eq!(rig.each("prompt_tokens_total"), [300.0, 300.0]);
+    assert_eq!(rig.client.get("/metrics?format=json").1["total_tokens_processed"], 606);
 }
 
 #[test]

@@ -128,7 +128,10 @@ fn the_server_is_healthy_until_its_last_replica_is_gone_and_again_once_one_is_ba
     assert_eq!(last_frame(stranded)["error"]["type"], "server_error");
     assert_eq!(rig.health(), json!([503, "unhealthy", 0, 2]));
     assert_eq!(rig.client.get("/healthz").0, 200);
-    assert!([500, 503].contains(&rig.client.post(CHAT, &say("abc")).0));
+    let refusal = rig.client.send("POST", CHAT, say("abc").to_string());
+    assert!(refusal.status() == 503 && refusal.headers().contains_key("retry-after"));
+    let state = rig.client.ok("/controller/scheduler", &json!({"reset": true}));
+    assert_eq!(each(list(&state["models"][0]["replicas"]), "/status"), json!(["down", "down"]));
 
     rig.refuse_restarts(0, false);
     rig.until("up", 0, 1.0);
