@@ -273,10 +273,14 @@ fn bad_transfer_flags_and_fields_are_refused() {
     }
     let served = worker(GGUF, &[]);
     let streamed = with(completion(1), "stream", true.into());
-    for params in [json!({"do_remote_decode": true}), json!({"remote_port": 65536}), json!([])] {
+    for (params, expected) in [
+        (json!({"do_remote_decode": true}), 400),
+        (json!({"remote_port": 65536}), 422),
+        (json!([]), 422),
+    ] {
         let request = with(streamed.clone(), "kv_transfer_params", params);
         let (status, reply) = served.post(COMPLETIONS, &request);
-        assert_eq!(status, 400, "{reply}");
+        assert_eq!(status, expected, "{reply}");
         assert_has(reply["error"]["param"].as_str().unwrap(), "kv_transfer_params");
     }
 }
