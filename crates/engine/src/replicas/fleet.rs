@@ -92,24 +92,25 @@ impl State {
     /// Places anew the submissions of which no job has started. Gives the jobs that moved.
     pub fn reallocate(&mut self) -> usize {
         let (takers, mut moved) = (self.takers(), 0);
-        let is_queued = |order: &mut Order| order.lease.is_open() && !order.lease.has_started();
-        let mut queued = Vec::new();
-        for (home, replica) in self.replicas.iter_mut().enumerate() {
-            queued
-                .extend(replica.orders.extract_if(.., is_queued).enumerate().map(|it| (home, it)));
-        }
-        // The heads of all queues go first.
-        queued.sort_by_key(|(_, (place, _))| *place);
-        for (home, (_, order)) in queued {
-            let mut among = takers.clone();
-            among.retain(|&index| index == home || self.replicas[index].has_room());
-            let index =
-                if among.is_empty() { home } else { self.choose(&order, &among, Some(home)) };
-            if index == home {
-                self.replicas[home].orders.push(order);
-            } else {
-                moved += order.lease.open_jobs();
-                self.assign(order, index);
+        for home in 0..self.replicas.len() {
+            let mut place = 0;
+            while let Some(order) = self.replicas[home].orders.get(place) {
+                let mut among = takers.clone();
+                among.retain(|&index| index == home || self.replicas[index].has_room());
+                if among.is_empty() || !order.lease.is_open() || order.lease.has_started() {
+                    place += 1;
+                    continue;
+                }
+                // One at a time, so that none moves unless it gains by that.
+                let order = self.replicas[home].orders.remove(place);
+                let index = self.choose(&order, &among, Some(home));
+                if index == home {
+                    self.replicas[home].orders.insert(place, order);
+                    place += 1;
+                } else {
+                    moved += order.lease.open_jobs();
+                    self.assign(order, index);
+                }
             }
         }
         moved

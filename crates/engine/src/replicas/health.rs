@@ -55,6 +55,7 @@ impl State {
         let replica = &mut self.replicas[index];
         (replica.health, replica.healthy_since) = (Health::Healthy, Instant::now());
         replica.restarts += 1;
+        replica.vitals.silent_rounds = Some(0);
         let others = self.replicas.iter_mut().filter(|it| it.health != Health::Healthy);
         for order in Vec::from_iter(others.flat_map(|replica| replica.orders.drain(..))) {
             self.assign(order, index);

@@ -10,6 +10,10 @@ use super::order::{Order, Stage};
 use super::replica::Replica;
 use super::{Health, Placement};
 
+/// The price of a page that the replica lacks. It is more than the page's tokens, since computing
+/// them again adds work, while sharing a replica only shifts it.
+const LACKING_PAGE: usize = 4 * PAGE_TOKENS;
+
 /// The price of sharing steps with one more job.
 const RUNNING_JOB: usize = 256;
 
@@ -62,15 +66,17 @@ impl State {
         replica.wake();
     }
 
-    /// A page that other submissions are using is likely to be wanted again, so they share the price
-    /// of a second copy. A system prompt thus spreads, while a conversation stays where it is.
+    /// A page that other submissions are using will be wanted again, so a second copy soon pays.
+    /// A system prompt thus spreads, while a conversation stays where it is.
     fn page_prices(&self, order: &Order) -> Vec<usize> {
         let others = self.replicas.iter().flat_map(|replica| &replica.orders);
         let others = others.filter(|other| other.lease.is_open());
         let mut shared = Vec::from_iter(others.map(|it| it.trail.common_pages(&order.trail)));
         shared.sort_unstable();
         let users = |page| 1 + shared.len() - shared.partition_point(|&pages| pages <= page);
-        (0..order.trail.pages()).map(|page| PAGE_TOKENS.div_ceil(users(page))).collect()
+        (0..order.trail.pages())
+            .map(|page| LACKING_PAGE.div_ceil(users(page).saturating_pow(3)))
+            .collect()
     }
 }
 

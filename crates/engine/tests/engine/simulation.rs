@@ -9,7 +9,7 @@ use tokenmill_sampling::{Mirostat, MirostatVersion, SamplingParams};
 
 use crate::support::{Client, HashCore, POISON, Refrain, VOCAB, expected, picture, text};
 
-const CONTEXT: usize = 6 * PAGE_TOKENS;
+pub const CONTEXT: usize = 6 * PAGE_TOKENS;
 const ARRIVAL_STEPS: usize = 300;
 
 /// Media follows from the tokens, so prompts share it, but now and then the picture is another.
@@ -30,7 +30,7 @@ fn random_media(rng: &mut Rng, prompt: &[u32], max_rows: usize) -> Vec<MediaSpan
 }
 
 /// Prompts branch off earlier prompts and replies at any offset, so that pages are shared in part.
-fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>, max_rows: usize) -> Vec<Job> {
+pub fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>, max_rows: usize) -> Vec<Job> {
     let mut prompt = history[rng.usize(..history.len())].clone();
     prompt.truncate(if rng.bool() { CONTEXT } else { rng.usize(..CONTEXT) });
     let more = rng.usize(usize::from(prompt.is_empty())..50);
@@ -72,7 +72,7 @@ fn random_jobs(rng: &mut Rng, history: &mut Vec<Vec<u32>>, max_rows: usize) -> V
     (0..[1, 1, 2, 3, 5][rng.usize(..5)]).map(|choice| Job { choice, ..job.clone() }).collect()
 }
 
-fn check(jobs: &[Job], client: &Client, complete: bool) {
+pub fn check(jobs: &[Job], client: &Client, complete: bool) {
     for (job, outcome) in jobs.iter().zip(&client.outcomes) {
         let expected = expected(job, CONTEXT);
         assert!(expected.prompt_scores.starts_with(&outcome.prompt_scores));
@@ -86,13 +86,13 @@ fn check(jobs: &[Job], client: &Client, complete: bool) {
 }
 
 /// Pools go down to the least that holds a context.
-fn random_core(rng: &mut Rng, layout: Layout, pages: usize) -> HashCore {
+pub fn random_core(rng: &mut Rng, layout: Layout, pages: usize) -> HashCore {
     let window = layout.window.map_or(0, |window| (window + 16).div_ceil(PAGE_TOKENS) + 1);
     let windows = (window + [0, 1, 4, 30][rng.usize(..4)]).min(pages);
     HashCore::with_layout(layout, [pages, windows, [1, 2, 4, 30][rng.usize(..4)]])
 }
 
-fn random_layout(rng: &mut Rng, has_window: bool, is_recurrent: bool) -> Layout {
+pub fn random_layout(rng: &mut Rng, has_window: bool, is_recurrent: bool) -> Layout {
     Layout { window: has_window.then(|| [1, 5, 32, 33, 70, 500][rng.usize(..6)]), is_recurrent }
 }
 

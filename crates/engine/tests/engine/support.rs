@@ -80,12 +80,15 @@ pub struct Client {
 
 impl Client {
     pub fn submit(scheduler: &mut Scheduler<impl Core>, jobs: &[Job]) -> Self {
-        let events = scheduler.submit(jobs.to_vec()).unwrap();
+        Self::new(scheduler.submit(jobs.to_vec()).unwrap(), jobs.len())
+    }
+
+    pub fn new(events: Events, jobs: usize) -> Self {
         Self {
             events,
-            outcomes: vec![Outcome::default(); jobs.len()],
-            cached: vec![None; jobs.len()],
-            draft_scores: vec![Vec::new(); jobs.len()],
+            outcomes: vec![Outcome::default(); jobs],
+            cached: vec![None; jobs],
+            draft_scores: vec![Vec::new(); jobs],
         }
     }
 

@@ -98,27 +98,32 @@ fn watch<C: Core>(first: &Worker<C>, timeout: Duration) {
         }
         for index in 0..state.replicas.len() {
             if state.replicas[index].vitals.check() > ROUNDS {
-                deal_with_hang(&mut state, first.for_replica(index), &reason);
+                deal_with_hang(&mut state, index, &reason);
                 first.fleet.changed.notify_all();
+            }
+            if state.replicas[index].thread.is_none() && !state.is_closing {
+                let successor = first.for_replica(index);
+                match engine_thread().spawn(move || successor.run(None)) {
+                    Ok(thread) => state.replicas[index].thread = Some(thread),
+                    Err(error) => state.give_up_waiting(index, &error.to_string()),
+                }
             }
         }
     }
 }
 
 /// A thread cannot be stopped, so it is left behind with its core.
-fn deal_with_hang<C: Core>(state: &mut State, successor: Worker<C>, reason: &str) {
-    let (index, is_closing) = (successor.index, state.is_closing);
+fn deal_with_hang(state: &mut State, index: usize, reason: &str) {
     let replica = &mut state.replicas[index];
-    match replica.health {
-        Health::Restarting if !is_closing => return state.give_up_waiting(index, reason),
-        Health::Down if !is_closing => return,
-        _ => {}
-    }
-    replica.hung_threads += usize::from(replica.thread.take().is_some());
-    replica.vitals.silent_rounds = None;
-    if !is_closing {
-        replica.thread = engine_thread().spawn(move || successor.run(None)).ok();
-        let next = if replica.thread.is_some() { Health::Restarting } else { Health::Down };
-        state.fail(index, next, reason);
+    match (replica.health, state.is_closing) {
+        (Health::Restarting, false) => state.give_up_waiting(index, reason),
+        (Health::Down, false) => {}
+        (_, is_closing) => {
+            replica.hung_threads += usize::from(replica.thread.take().is_some());
+            replica.vitals.silent_rounds = None;
+            if !is_closing {
+                state.fail(index, Health::Restarting, reason);
+            }
+        }
     }
 }

@@ -12,8 +12,9 @@ use crate::replicas::order::Stage;
 use crate::replicas::replica::{Replica, Spec};
 use crate::{Core, CoreError, EngineOptions, Scheduler, StartError};
 
-/// Each holds a cache, so with more of them a replica stays down until one ends.
-const MAX_HUNG_THREADS: usize = 1;
+/// Each holds a cache, so with more of them a replica stays down until one ends. One job that
+/// always hangs is tried twice, which must not be enough for that.
+const MAX_HUNG_THREADS: usize = 2;
 
 type Factory<C> = dyn Fn(usize) -> Result<(C, EngineOptions), CoreError> + Send + Sync;
 
