@@ -138,15 +138,8 @@ impl Generator {
     /// Checks a request and queues it. This blocks while prompts are templated and tokenized, a
     /// grammar is compiled and new media are decoded. They are encoded while the reply is awaited.
     pub fn generate(&self, mut request: Request) -> Result<Reply, GenerateError> {
-        Task::Generate.check(self.engine.abilities())?;
-        request.max_tokens =
-            request.max_tokens.or(self.default_max_tokens).or(request.fallback_max_tokens);
-        request.scoring.by_draft_model &= self.engine.has_draft_model();
-        request.validate(self.engine.vocab_size())?;
+        self.check(&mut request)?;
         let prompts = std::mem::take(&mut request.prompts);
-        if prompts.is_empty() {
-            return Err(SubmitError::EmptyPrompt.into());
-        }
         let brought = self.brought(request.template.as_deref())?;
         let encoder = Encoder {
             tokenizer: &self.tokenizer,
@@ -183,14 +176,44 @@ impl Generator {
         Ok(Reply::new(work, choices, outlet, rules, usage, stopwatch))
     }
 
+    /// Also fills in what the request leaves to the model.
+    fn check(&self, request: &mut Request) -> Result<(), GenerateError> {
+        Task::Generate.check(self.engine.abilities())?;
+        request.max_tokens =
+            request.max_tokens.or(self.default_max_tokens).or(request.fallback_max_tokens);
+        request.scoring.by_draft_model &= self.engine.has_draft_model();
+        request.validate(self.engine.vocab_size())?;
+        if request.prompts.is_empty() {
+            return Err(SubmitError::EmptyPrompt.into());
+        }
+        Ok(())
+    }
+
     /// The length of the prompts that `generate` would build, whether or not they fit the context.
     pub fn count_tokens(&self, request: Request) -> Result<usize, GenerateError> {
         Ok(self.prompt_tokens(request)?.iter().map(|tokens| tokens.len()).sum())
     }
 
     /// Those prompts. Their media are measured, and not encoded.
-    pub fn prompt_tokens(&self, mut request: Request) -> Result<Vec<Arc<[u32]>>, GenerateError> {
+    pub fn prompt_tokens(&self, request: Request) -> Result<Vec<Arc<[u32]>>, GenerateError> {
         Task::Generate.check(self.engine.abilities())?;
+        self.tokens_within(request, usize::MAX)
+    }
+
+    /// The same within the limits of `generate`, which bound the work of any request.
+    pub fn checked_prompt_tokens(
+        &self,
+        mut request: Request,
+    ) -> Result<Vec<Arc<[u32]>>, GenerateError> {
+        self.check(&mut request)?;
+        self.tokens_within(request, self.engine.context())
+    }
+
+    fn tokens_within(
+        &self,
+        mut request: Request,
+        context: usize,
+    ) -> Result<Vec<Arc<[u32]>>, GenerateError> {
         let prompts = std::mem::take(&mut request.prompts);
         let brought = self.brought(request.template.as_deref())?;
         let encoder = Encoder {
@@ -198,7 +221,7 @@ impl Generator {
             dialect: brought.as_ref().unwrap_or(&self.dialect),
             request: &request,
             media: self.media(),
-            context: usize::MAX,
+            context,
         };
         prompts.into_iter().map(|prompt| Ok(encoder.encode(prompt)?.tokens)).collect()
     }

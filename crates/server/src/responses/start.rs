@@ -54,7 +54,7 @@ pub fn prompt_tokens(
 ) -> Result<Vec<u32>, ApiError> {
     let Translated { request, names, params, .. } =
         translate(state, body, model, &state.responses.store, record)?;
-    let prompts = model.generator.prompt_tokens(request);
+    let prompts = model.generator.checked_prompt_tokens(request);
     Ok(prompts.map_err(|error| word(error, names, &params))?.concat())
 }
 

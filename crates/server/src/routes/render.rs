@@ -72,7 +72,7 @@ fn prompts<P: Protocol>(
     let Fields { own, shared } = Fields::<P>::read(body, &state.ignored)?;
     let (request, names) =
         own.into_request(shared, &state.allowances(model), state.attachments(model))?;
-    model.generator.prompt_tokens(request).map_err(|error| refusal(error, names))
+    model.generator.checked_prompt_tokens(request).map_err(|error| refusal(error, names))
 }
 
 /// Works and writes the reply in a lane, since each can take long.

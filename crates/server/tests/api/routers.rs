@@ -38,10 +38,16 @@ fn a_rendered_response_includes_the_conversation_that_it_continues() {
 }
 
 #[test]
-fn a_malformed_request_is_refused_by_both_routes_in_the_same_words() {
+fn a_bad_request_is_refused_by_both_routes_in_the_same_words() {
     let client = Client::start();
+    let long = "a".repeat(300);
     for (path, request) in [
         (CHAT, json!({"messages": 1})),
+        (CHAT, say(&long)),
+        (CHAT, with(&say("a"), json!({"completion_token_ids": [99_999_999]}))),
+        (COMPLETIONS, json!({"prompt": vec!["a"; 2000]})),
+        (COMPLETIONS, json!({"prompt": vec!["a"; 1000], "completion_token_ids": vec![97; 1000]})),
+        (RESPONSES, json!({"input": long})),
         (COMPLETIONS, json!({"prompt": "a", "use_beam_search": true})),
         (RESPONSES, json!({"input": "a", "previous_response_id": "resp_1"})),
     ] {
