@@ -52,12 +52,18 @@ spec:
           resources:
             requests: {cpu: "2", memory: 4Gi}
             limits: {cpu: "2", memory: 4Gi}
-          # /healthz answers while the model downloads and loads, so no start-up probe is needed.
+          # An hour to download and load the model. A download that is cut off resumes.
+          startupProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 1800
+          # Not /healthz, which also answers when no replica can be restarted any more.
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /health, port: http}
             periodSeconds: 10
             timeoutSeconds: 5
-            failureThreshold: 6
+            failureThreshold: 18
           readinessProbe:
             httpGet: {path: /health, port: http}
             periodSeconds: 2
