@@ -1,4 +1,4 @@
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::thread;
 
@@ -78,4 +78,28 @@ fn a_second_signal_stops_at_once() {
     served.wait_for("Stopping");
     served.terminate();
     assert!(!served.ends_well().contains("--drain-timeout has passed"));
+}
+
+#[test]
+fn during_the_delay_only_readiness_fails_and_each_reply_closes_its_connection() {
+    let mut served = Served::ready(&[GGUF, "--drain-delay=600"]);
+    let mut kept = BufReader::new(TcpStream::connect(&served.address).unwrap());
+    let mut closes = || {
+        write!(kept.get_mut(), "HEAD /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
+        let lines = kept.by_ref().lines().map(Result::unwrap);
+        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        assert_eq!(head[0], "HTTP/1.1 200 OK");
+        head.contains(&"connection: close".into())
+    };
+    assert!(!closes());
+
+    served.terminate();
+    served.wait_for("Taking requests");
+    let (status, health) = served.get("/health");
+    assert_eq!((status, &health["status"]), (503, &json!("draining")));
+    assert!(closes());
+    assert_eq!(kept.read(&mut [0]).unwrap(), 0);
+    served.complete(&json!({"prompt": "hello", "max_tokens": 2}));
+    served.terminate();
+    served.ends_well();
 }
