@@ -22,6 +22,28 @@ HISTOGRAMS = [
     "tokenmill_request_duration_seconds",
 ]
 GAUGES = ["vllm:num_requests_waiting", "vllm:num_requests_running", "vllm:kv_cache_usage_perc"]
+REPLICA_COUNTERS = [
+    "tokenmill_replica_requests",
+    "tokenmill_replica_prompt_tokens",
+    "tokenmill_replica_cached_tokens",
+    "tokenmill_replica_generated_tokens",
+    "tokenmill_replica_busy_seconds",
+    "tokenmill_replica_restarts",
+    "tokenmill_replica_rescued_choices",
+]
+REPLICA_GAUGES = [
+    "tokenmill_replica_up",
+    "tokenmill_replica_takes_work",
+    "tokenmill_replica_waiting",
+    "tokenmill_replica_running",
+    "tokenmill_replica_cache_usage_ratio",
+]
+TRANSFER_COUNTERS = [
+    "tokenmill_transfers",
+    "tokenmill_transfer_received_tokens",
+    "tokenmill_transfer_sent_bytes",
+    "tokenmill_transfer_received_bytes",
+]
 
 
 def scrape(server):
@@ -37,11 +59,18 @@ def test_every_family_has_its_type_and_labels(server, model):
     families = scrape(server)
     assert {name: family.type for name, family in families.items()} == {
         **dict.fromkeys([*COUNTERS, "tokenmill_requests"], "counter"),
+        **dict.fromkeys(REPLICA_COUNTERS + TRANSFER_COUNTERS, "counter"),
         **dict.fromkeys(HISTOGRAMS, "histogram"),
+        **dict.fromkeys([*REPLICA_GAUGES, "tokenmill_transfers_held"], "gauge"),
         **dict.fromkeys([*GAUGES, "process_resident_memory_bytes"], "gauge"),
     }
     for name in COUNTERS + HISTOGRAMS + GAUGES:
         assert {one.labels["model_name"] for one in families[name].samples} == {model}
+    for name in REPLICA_COUNTERS + REPLICA_GAUGES:
+        labels = {
+            (one.labels["model_name"], one.labels["replica"]) for one in families[name].samples
+        }
+        assert labels == {(model, "0")}
     assert families["process_resident_memory_bytes"].samples[0].value > 100e6
 
 

@@ -39,6 +39,7 @@ VALID_BODIES = {
     "/v1/responses": {"input": "Hi"},
     "/v1/messages": {"messages": GREETING, "max_tokens": 2},
 }
+RENDERED = ["/v1/chat/completions", "/v1/completions", "/v1/responses"]
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # For each route, a tiny model that serves it and a valid body.
 POOLING = {
@@ -73,6 +74,9 @@ def test_every_route_answers_as_documented(small_server, document, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{small_server.url}/openapi.json"]
     command += ["--phases=coverage,fuzzing", "--report-har-path=traffic.har"]
+    # These read their bodies with the code of other routes, and trying them again takes long.
+    twins = ["/v2/rerank", *(f"{route}/render" for route in RENDERED)]
+    command += [f"--exclude-path={route}" for route in twins]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
 
@@ -80,7 +84,7 @@ def test_every_route_answers_as_documented(small_server, document, tmp_path):
     served = {it["request"]["url"] for it in traffic if it["response"]["status"] == 200}
     # It leaves out the route that it read the document from. The others have the tests below.
     others = {"/v1/models/{id}", "/v1/responses/{id}", "/v1/messages/count_tokens", *VALID_BODIES}
-    routes = set(document["paths"]) - {"/openapi.json", *others, *POOLING}
+    routes = set(document["paths"]) - {"/openapi.json", *others, *POOLING, *twins}
     assert {small_server.url + route for route in routes} <= served
 
 
@@ -173,6 +177,15 @@ def test_stored_responses_and_token_counts_answer_as_documented(small_server, do
         served_body(small_server, operation, path_parameters={"id": made["id"]})
     operation = routes["/v1/messages/count_tokens"]["POST"]
     served_body(small_server, operation, body={"messages": GREETING}, media_type="application/json")
+
+
+@pytest.mark.parametrize("route", RENDERED)
+def test_rendered_prompts_answer_as_documented(small_server, document, route):
+    operation = operations(document)[f"{route}/render"]["POST"]
+    body = VALID_BODIES[route]
+    assert b"token_ids" in served_body(
+        small_server, operation, body=body, media_type="application/json"
+    )
 
 
 @pytest.mark.parametrize("route", TOOL_BODIES)
