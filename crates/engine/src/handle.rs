@@ -7,8 +7,8 @@ use tokenmill_model::Abilities;
 use crate::replicas::{Crew, Order, Spec};
 use crate::transfer::Fingerprint;
 use crate::{
-    Core, CoreError, EngineOptions, Events, Health, Job, Placement, ReplicaOptions, ReplicaStatus,
-    Stats, SubmitError,
+    Core, CoreError, EngineOptions, Events, Job, Placement, ReplicaOptions, ReplicaStatus, Stats,
+    SubmitError,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -79,11 +79,6 @@ impl Engine {
 
     pub fn fingerprint(&self) -> Option<Fingerprint> {
         self.spec.fingerprint
-    }
-
-    /// Whether any replica is.
-    pub fn is_healthy(&self) -> bool {
-        self.replicas().iter().any(|replica| replica.health == Health::Healthy)
     }
 
     /// Each as of its latest step, which is no earlier than any event that has been read.

@@ -40,7 +40,13 @@ impl State {
         self.replicas[index].rescued_jobs += self.rehome(orders, reason) as u64;
     }
 
-    /// For a replica whose restart has failed or hangs.
+    /// For a restart that has failed or hangs. The next one waits longer.
+    pub(super) fn fail_restart(&mut self, index: usize, reason: &str) {
+        self.replicas[index].failures_in_a_row += 1;
+        self.give_up_waiting(index, reason);
+    }
+
+    /// For a replica that will not be back soon.
     pub(super) fn give_up_waiting(&mut self, index: usize, reason: &str) {
         tracing::error!("replica {index} is down: {reason}");
         let replica = &mut self.replicas[index];

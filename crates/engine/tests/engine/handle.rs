@@ -112,7 +112,7 @@ fn a_panic_fails_its_own_job_and_the_engine_goes_on() {
         Event::Failed("internal error: poisoned".into())
     );
     assert_eq!(last_event(&engine, Job::new([1])), Event::Finished(Finish::Length));
-    assert!(engine.is_healthy());
+    assert!(engine.replicas()[0].takes_work);
 }
 
 #[test]

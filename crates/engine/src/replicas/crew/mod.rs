@@ -115,15 +115,11 @@ fn watch<C: Core>(first: &Worker<C>, timeout: Duration) {
 /// A thread cannot be stopped, so it is left behind with its core.
 fn deal_with_hang(state: &mut State, index: usize, reason: &str) {
     let replica = &mut state.replicas[index];
-    match (replica.health, state.is_closing) {
-        (Health::Restarting, false) => state.give_up_waiting(index, reason),
-        (Health::Down, false) => {}
-        (_, is_closing) => {
-            replica.hung_threads += usize::from(replica.thread.take().is_some());
-            replica.vitals.silent_rounds = None;
-            if !is_closing {
-                state.fail(index, Health::Restarting, reason);
-            }
-        }
+    replica.hung_threads += usize::from(replica.thread.take().is_some());
+    replica.vitals.silent_rounds = None;
+    match replica.health {
+        _ if state.is_closing => {}
+        Health::Healthy => state.fail(index, Health::Restarting, reason),
+        Health::Restarting | Health::Down => state.fail_restart(index, reason),
     }
 }

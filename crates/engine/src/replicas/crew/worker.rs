@@ -131,15 +131,14 @@ impl<C: Core> Worker<C> {
                 if built.spec != spec {
                     return Err(StartError::Unlike);
                 }
+                // A slow probe is no hang either.
+                self.with_own(|replica| replica.vitals.pulse.clone_from(&built.pulse));
                 let probed = guarded(|| built.scheduler.probe()).flatten();
                 probed.map(|()| built).map_err(|reason| StartError::Core(reason.into()))
             });
             self.if_current(|state| match &built {
                 Ok(_) => state.recover(self.index),
-                Err(error) => {
-                    state.replicas[self.index].failures_in_a_row += 1;
-                    state.give_up_waiting(self.index, &format!("cannot restart: {error}"));
-                }
+                Err(error) => state.fail_restart(self.index, &format!("cannot restart: {error}")),
             })?;
             if let Ok(built) = built {
                 return Some(built);

@@ -9,6 +9,11 @@ fn watched(count: usize, milliseconds: u64) -> Rig {
     Rig::new(ReplicaOptions { hang_timeout, ..replicas(count) })
 }
 
+/// Whether any replica is.
+fn is_healthy(rig: &Rig) -> bool {
+    rig.each(|it| it.health).contains(&Health::Healthy)
+}
+
 #[test]
 fn a_hung_step_that_ends_after_all_delivers_nothing_and_frees_its_core() {
     let (rig, job) = (watched(2, 500), job(&[(1, 10)]));
@@ -43,7 +48,24 @@ fn a_restart_that_hangs_leaves_no_job_waiting() {
     assert!(failure(client).starts_with("no replica is left to serve it: it made no progress"));
     assert_eq!(rig.each(|it| it.health), [Health::Down]);
     rig.release(0);
-    until(|| rig.engine.is_healthy());
+    until(|| is_healthy(&rig));
+    rig.serve(&job);
+}
+
+#[test]
+fn a_restart_that_never_returns_is_followed_by_another() {
+    let (starts, gate) = (AtomicU64::new(0), Arc::new(Mutex::new(())));
+    let (hang_timeout, passage) = (Some(Duration::from_millis(500)), gate.clone());
+    let rig = Rig::with(ReplicaOptions { hang_timeout, ..replicas(1) }, move |_| {
+        if starts.fetch_add(1, Relaxed) == 1 {
+            drop(passage.lock());
+        }
+        usual_parts()
+    });
+    let (_shut, job) = (gate.lock().unwrap(), job(&[(1, 10)]));
+    rig.strike(0, Fault::Break, 1);
+    failure(rig.submit(&job));
+    until(|| is_healthy(&rig));
     rig.serve(&job);
 }
 
@@ -57,7 +79,7 @@ fn the_only_replica_outlasts_a_job_that_always_hangs_but_hung_cores_do_not_pile_
     until(|| rig.each(|it| it.health) == [Health::Down]);
     assert_eq!(rig.device(0, |device| device.live_cores), 3);
     rig.release(0);
-    until(|| rig.engine.is_healthy() && rig.device(0, |device| device.live_cores) == 1);
+    until(|| is_healthy(&rig) && rig.device(0, |device| device.live_cores) == 1);
 }
 
 #[test]
@@ -78,7 +100,7 @@ fn restarts_are_tried_less_and_less_often_until_one_succeeds() {
     }
 
     rig.device(1, |device| device.refuses_to_start = false);
-    until(|| rig.engine.is_healthy());
+    until(|| is_healthy(&rig));
     assert_eq!(rig.serve(&on(0, &job)), (1, 0));
     assert_eq!(rig.each(|it| (it.restarts, it.stats.generated_tokens)), [(0, 2), (1, 14)]);
 }
