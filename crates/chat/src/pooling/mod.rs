@@ -5,6 +5,7 @@
 mod encode;
 mod error;
 mod outcome;
+mod parts;
 mod request;
 mod sentences;
 
@@ -18,6 +19,7 @@ use encode::Encoder;
 pub use error::{Place, PoolError, PoolFailure, Problem};
 use outcome::Finishing;
 pub use outcome::{Pending, Pooled};
+use parts::Parts;
 pub use request::{Input, Item, Output, Request, Truncation};
 pub(crate) use sentences::Sentences;
 
@@ -55,7 +57,7 @@ impl Generator {
         let by_default = output == Output::Embedding && self.sentences().normalize;
         let finishing = Finishing { output, width, normalize: normalize.unwrap_or(by_default) };
         let queued = Instant::now();
-        let events = self.engine().submit(jobs)?;
-        Ok(Pending::new(events, items, tokens, finishing, self.stopwatch(arrival, queued, 0)))
+        let parts = Parts::submit(self.engine(), jobs)?;
+        Ok(Pending::new(parts, items, tokens, finishing, self.stopwatch(arrival, queued, 0)))
     }
 }

@@ -1,16 +1,17 @@
 //! From the engine's vectors to a request's result.
 
 use futures::StreamExt;
-use tokenmill_engine::{Event, Events};
+use tokenmill_engine::Event;
 
 use super::error::PoolFailure;
+use super::parts::Parts;
 use super::request::Output;
 use crate::reply::{Outcome, Stopwatch, Usage};
 
 /// A running request. Dropping it cancels the work.
 pub struct Pending {
     /// `None` once it has ended.
-    events: Option<Events>,
+    parts: Option<Parts>,
     result: Pooled,
     finishing: Finishing,
     stopwatch: Stopwatch,
@@ -32,7 +33,7 @@ pub(super) struct Finishing {
 
 impl Pending {
     pub(super) fn new(
-        events: Events,
+        parts: Parts,
         items: usize,
         prompt_tokens: usize,
         finishing: Finishing,
@@ -40,7 +41,7 @@ impl Pending {
     ) -> Self {
         let usage = Usage { prompt_tokens, ..Usage::default() };
         let result = Pooled { vectors: vec![Vec::new(); items], usage };
-        Self { events: Some(events), result, finishing, stopwatch }
+        Self { parts: Some(parts), result, finishing, stopwatch }
     }
 
     /// Waits for every item. If one fails, the others are cancelled.
@@ -51,7 +52,8 @@ impl Pending {
     }
 
     async fn gather(&mut self) -> Result<(), String> {
-        let Self { events, result: Pooled { vectors, usage }, finishing, stopwatch } = self;
+        let Self { parts, result: Pooled { vectors, usage }, finishing, stopwatch } = self;
+        let mut events = parts.as_mut().map(Parts::events);
         while let Some(events) = events.as_mut()
             && let Some((index, event)) = events.next().await
         {
@@ -75,7 +77,7 @@ impl Pending {
 
     /// The work is cancelled before anybody hears that it is.
     fn end(&mut self, outcome: Outcome) {
-        let replica = self.events.take().map(|events| events.replica());
+        let replica = self.parts.take().and_then(|parts| parts.replica());
         self.stopwatch.stop(outcome, replica);
     }
 }

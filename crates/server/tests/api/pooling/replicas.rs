@@ -51,3 +51,23 @@ fn a_batch_whose_replica_fails_midway_comes_back_whole_and_in_order() {
     assert!(client.metric(&series("rescued_choices_total", "bert", 0)) > 0.0);
     assert_eq!((client.ended("success"), client.ended("failed")), (1.0, 0.0));
 }
+
+#[test]
+fn a_large_batch_is_spread_over_the_replicas_unless_it_prefers_one() {
+    let batch = |items| {
+        let texts = (0..items).map(|index: usize| "the mill ".repeat(1 + index % 13));
+        json!({"input": Value::from_iter(texts)})
+    };
+    let (client, large) = (two_replicas("bert", usize::MAX), batch(120));
+    let tokens = || [0, 1].map(|it| client.metric(&series("prompt_tokens_total", "bert", it)));
+    let spread = client.ok(EMBEDDINGS, &large);
+    let [first, second] = tokens();
+    assert!((first - second).abs() < 0.1 * first, "{first} and {second}");
+
+    let whole = client.ok(EMBEDDINGS, &on(1, &large));
+    assert_eq!((&spread["data"], &spread["usage"]), (&whole["data"], &whole["usage"]));
+    assert_eq!(tokens(), [first, first + 2.0 * second]);
+    client.ok(EMBEDDINGS, &batch(4));
+    assert_eq!(tokens()[1], first + 2.0 * second);
+    assert_eq!(client.ended("success"), 3.0);
+}
