@@ -17,6 +17,7 @@ use crate::messages::{self, MessagesError};
 use crate::pooling;
 use crate::request_log::REQUEST_ID;
 use crate::responses::routes as responses;
+use crate::transfer::KvTransferParams;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -97,12 +98,20 @@ pub async fn specification(state: Shared) -> Json<openapi::OpenApi> {
         ("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer))),
         ("api_key", SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new("x-api-key")))),
     ]);
-    // `State::process` reads this field, so these types do not declare it.
-    for name in ["TextInput", "TokenInput", "TokenizeRequest"] {
-        if let Some(RefOr::T(Schema::Object(request))) = components.schemas.get_mut(name) {
-            let types = SchemaType::from_iter([Type::String, Type::Null]);
-            request.properties.insert("model".into(), Object::with_type(types).into());
+    let mut add_field = |owner: &str, name: &str, schema: RefOr<Schema>| {
+        if let Some(RefOr::T(Schema::Object(owner))) = components.schemas.get_mut(owner) {
+            owner.properties.insert(name.into(), schema);
         }
+    };
+    // `State::process` reads this field, so these types do not declare it.
+    for request in ["TextInput", "TokenInput", "TokenizeRequest"] {
+        let types = SchemaType::from_iter([Type::String, Type::Null]);
+        add_field(request, "model", Object::with_type(types).into());
+    }
+    // And `with_ticket` writes this one.
+    for reply in ["Envelope_ChatChoice", "Envelope_CompletionChoice", "ResponseObject", "Message"] {
+        let ticket = Ref::from_schema_name(KvTransferParams::name());
+        add_field(reply, "kv_transfer_params", ticket.into());
     }
     Json(document)
 }

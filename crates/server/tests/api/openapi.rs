@@ -49,6 +49,12 @@ fn every_route_is_described_and_every_reference_resolves() {
     for name in ["TextInput", "TokenInput", "TokenizeRequest"] {
         assert!(specification["components"]["schemas"][name]["properties"]["model"].is_object());
     }
+    for path in [CHAT, "/v1/completions", "/v1/responses", "/v1/messages"] {
+        let content = &specification["paths"][path]["post"]["responses"]["200"]["content"];
+        let reference = content["application/json"]["schema"]["$ref"].as_str().unwrap();
+        let reply = specification.pointer(&reference[1..]).unwrap();
+        assert!(reply["properties"]["kv_transfer_params"].is_object(), "{reference}");
+    }
 }
 
 #[test]
