@@ -14,6 +14,10 @@ use tokenmill_model::{CacheType, Context, Footprint, Model};
 use crate::budget::size;
 use crate::terminal::warn;
 
+/// They decide what a picture or sound becomes, and a prompt's keys name only its file and size.
+const PROCESSOR_FILES: [&str; 3] =
+    ["processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"];
+
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Disk cache")]
 pub struct DiskArgs {
@@ -92,6 +96,15 @@ pub fn fingerprint(
         let mut hasher = blake3::Hasher::new_keyed(&fingerprint);
         hasher.update_reader(File::open(path)?).context("cannot hash --mmproj")?;
         fingerprint = hasher.finalize().into();
+    }
+    if let Checkpoint::Folder(folder) = mmproj.unwrap_or(checkpoint) {
+        for file in PROCESSOR_FILES {
+            // A model whose settings cannot be read takes no media.
+            if let Ok(Some(settings)) = folder.json(file) {
+                let named = format!("{file} {settings}");
+                fingerprint = blake3::keyed_hash(&fingerprint, named.as_bytes()).into();
+            }
+        }
     }
     Ok(fingerprint)
 }
