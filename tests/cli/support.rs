@@ -69,16 +69,24 @@ pub fn outcome(args: &[&str]) -> Outcome {
 }
 
 pub fn copy_checkpoint(to: &Path) {
+    copy_folder(FOLDER, to);
+}
+
+fn copy_folder(from: &str, to: &Path) {
     fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(FOLDER).unwrap().map(Result::unwrap) {
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
     }
 }
 
 /// The toy folder with one of its JSON files changed.
 pub fn edited_checkpoint(file: &str, edit: impl FnOnce(&mut Value)) -> TempDir {
+    edited_copy(FOLDER, file, edit)
+}
+
+pub fn edited_copy(from: &str, file: &str, edit: impl FnOnce(&mut Value)) -> TempDir {
     let folder = TempDir::new().unwrap();
-    copy_checkpoint(folder.path());
+    copy_folder(from, folder.path());
     let path = folder.path().join(file);
     let mut json = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     edit(&mut json);
@@ -270,9 +278,12 @@ impl Served {
         self.exchange(&format!("GET /v1/models HTTP/1.0\r\n{host}{header}\r\n\r\n")).status
     }
 
+    /// The first series of that name, which may have all its labels.
     pub fn metric(&self, name: &str) -> f64 {
         let text = self.send("GET /metrics", "").text();
-        let line = text.lines().find(|line| line.split([' ', '{']).next() == Some(name));
+        let line = text
+            .lines()
+            .find(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with([' ', '{'])));
         line.expect(name).rsplit(' ').next().unwrap().parse().unwrap()
     }
 

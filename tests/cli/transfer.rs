@@ -6,7 +6,10 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-use crate::support::{GGUF, Served, assert_has, eventually, refusal, tokenmill};
+use crate::support::{
+    GGUF, Served, assert_has, edited_copy, endless_checkpoint, eventually, refusal, text_of,
+    tokenmill,
+};
 
 const KEY: &str = "--transfer-key=known-to-both-workers";
 const CHAT: &str = "/v1/chat/completions";
@@ -36,6 +39,11 @@ fn chat(content: impl Into<Value>) -> Value {
     let messages = json!([{"role": "user", "content": content.into()}]);
     json!({"messages": messages, "max_tokens": 8, "logprobs": true, "top_logprobs": 3, "seed": 1,
            "n": 2, "ignore_eos": true})
+}
+
+fn about_a_picture() -> Value {
+    let url = format!("file://{}", fixture("vision-media/wide.png"));
+    chat(json!([{"type": "image_url", "image_url": {"url": url}}]))
 }
 
 fn with(mut request: Value, field: &str, value: Value) -> Value {
@@ -123,15 +131,52 @@ fn pages_move_for_responses_messages_and_pictures() {
     let flags = ["--media-folder", &media];
     let (local, prefill) = (worker(&model, &flags), worker(&model, &flags));
     let decode = decoder(&model, &prefill.address, &flags);
-    let picture =
-        json!({"type": "image_url", "image_url": {"url": format!("file://{media}/wide.png")}});
     let messages = json!([{"role": "user", "content": "three four ".repeat(9)}]);
+    // The router's limit of one token is below this minimum.
+    let response = json!({"input": "five ".repeat(20), "max_output_tokens": 16, "min_tokens": 4,
+                          "seed": 1});
     for (route, request) in [
-        (CHAT, chat(json!([picture]))),
+        (CHAT, about_a_picture()),
         ("/v1/messages", json!({"messages": messages, "max_tokens": 8, "seed": 1})),
-        ("/v1/responses", json!({"input": "five ".repeat(20), "max_output_tokens": 16, "seed": 1})),
+        ("/v1/responses", response),
     ] {
         assert_eq!(same(&local, &decode, route, &routed(&prefill, route, request)), 1.0, "{route}");
+    }
+}
+
+#[test]
+fn a_peer_that_prepares_pictures_differently_has_another_model() {
+    let (model, media) = (fixture("idefics3/hf"), fixture("vision-media"));
+    let darken = |settings: &mut Value| settings["image_mean"] = json!([0.9, 0.9, 0.9]);
+    let other = edited_copy(&model, "preprocessor_config.json", darken);
+    let flags = ["--media-folder", &media];
+    let (local, prefill) = (worker(&model, &flags), worker(text_of(other.path()), &flags));
+    let mut decode = decoder(&model, &prefill.address, &flags);
+    same(&local, &decode, CHAT, &naming(&prefill.address, about_a_picture()));
+    decode.wait_for("differ");
+}
+
+#[test]
+fn pages_serve_only_the_adapter_that_they_were_computed_with() {
+    let lora =
+        |name, folder| format!("--lora={name}={}/peft", fixture(&format!("adapters/{folder}")));
+    let [plain, activated] = ["plain", "activated"].map(|name| lora(name, name));
+    let [ours, theirs] = ["patterns", "plain"].map(|folder| lora("namesake", folder));
+    let local = worker(GGUF, &[&plain, &activated, &ours]);
+    let prefill = worker(GGUF, &[&plain, &activated, &theirs]);
+    let decode = decoder(GGUF, &prefill.address, &[&plain, &activated, &ours]);
+    let expected = std::fs::read(fixture("adapters/activated/expected.json")).unwrap();
+    // Of 120 tokens, with the trigger.
+    let prompt = serde_json::from_slice::<Value>(&expected).unwrap()["tokens"].take();
+    for (name, computed) in [("plain", 1.0), ("activated", 1.0), ("namesake", 120.0)] {
+        let request = with(with(completion(1), "prompt", prompt.clone()), "model", name.into());
+        let salted = |way| with(request.clone(), "cache_salt", format!("{name} {way}").into());
+        for request in [
+            routed(&prefill, COMPLETIONS, salted("routed")),
+            naming(&prefill.address, salted("direct")),
+        ] {
+            assert_eq!(same(&local, &decode, COMPLETIONS, &request), computed, "{name}");
+        }
     }
 }
 
@@ -170,19 +215,47 @@ fn a_peer_with_another_model_or_key_leaves_the_prompt_to_be_computed() {
     }
 }
 
+/// The next caller, and the head of its call.
+fn overhear(listener: &TcpListener) -> (TcpStream, String) {
+    let caller = listener.accept().unwrap().0;
+    let lines = BufReader::new(&caller).lines().map(Result::unwrap);
+    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\r\n");
+    (caller, head)
+}
+
+/// Gives the whole answer.
+fn call(peer: &str, head: &str, body: &str) -> Vec<u8> {
+    let (mut stream, mut answer) = (TcpStream::connect(peer).unwrap(), Vec::new());
+    // Without chunks, an edit changes the frames themselves.
+    write!(stream, "{}\r\n\r\n{body}", head.replacen("HTTP/1.1", "HTTP/1.0", 1)).unwrap();
+    stream.read_to_end(&mut answer).unwrap();
+    answer
+}
+
 /// Passes one call on to `peer`, and gives the caller what `edit` makes of the answer.
 fn relay(listener: &TcpListener, peer: &str, edit: impl FnOnce(&mut Vec<u8>)) {
-    let mut caller = BufReader::new(listener.accept().unwrap().0);
-    let lines = caller.by_ref().lines().map(Result::unwrap);
-    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\r\n");
-    let mut upstream = TcpStream::connect(peer).unwrap();
-    // Without chunks, an edit changes the frames themselves.
-    write!(upstream, "{}\r\n\r\n", head.replacen("HTTP/1.1", "HTTP/1.0", 1)).unwrap();
-    let mut answer = Vec::new();
-    upstream.read_to_end(&mut answer).unwrap();
+    let (mut caller, head) = overhear(listener);
+    let mut answer = call(peer, &head, "");
     edit(&mut answer);
     // The caller hangs up at the first fault.
-    let _ = caller.get_mut().write_all(&answer);
+    let _ = caller.write_all(&answer);
+}
+
+#[test]
+fn an_overheard_signature_is_good_for_no_other_body() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let (prefill, decode) = (worker(GGUF, &[]), decoder(GGUF, &address, &[]));
+    let request = with(naming(&address, completion(1)), "stream", true.into());
+    let _waiting = decode.begin(&request);
+    let (head, body) = (overhear(&listener).1, request.to_string());
+    // If the last were parsed, it would get a 400.
+    for (body, status) in
+        [(&body, "200"), (&body.replace("137", "138"), "403"), (&body.replace('{', "("), "403")]
+    {
+        let answer = call(&prefill.address, &head, body);
+        assert_eq!(String::from_utf8_lossy(&answer[9..12]), status, "{body}");
+    }
 }
 
 #[test]
@@ -226,6 +299,21 @@ fn a_request_that_waits_for_its_peer_holds_up_nobody() {
     assert_eq!(ask(&decode, COMPLETIONS, &completion(2)).1, 129.0);
     drop(call);
     assert_eq!(waiting.events().last().unwrap(), "[DONE]");
+}
+
+#[test]
+fn a_client_that_leaves_cancels_the_peers_work() {
+    let folder = endless_checkpoint();
+    let prefill = worker(text_of(folder.path()), &[]);
+    let decode = decoder(text_of(folder.path()), &prefill.address, &[]);
+    // Computing it would take many minutes.
+    let request = json!({"prompt": vec![5; 200_000], "stream": true});
+    let waiting = decode.begin(&naming(&prefill.address, request));
+    eventually(|| prefill.metric("vllm:num_requests_running") == 1.0);
+    drop(waiting);
+    eventually(|| decode.metric(r#"tokenmill_transfers_total{outcome="cancelled"}"#) == 1.0);
+    eventually(|| prefill.metric(r#"tokenmill_requests_total{outcome="cancelled"}"#) == 1.0);
+    eventually(|| prefill.metric("vllm:num_requests_running") == 0.0);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use tokenmill_chat::reply::{Adapter, GenerateError, Generator, Reply, Request};
 
 use crate::error::ApiError;
 use crate::familiar::Familiar;
-use crate::intake::{self, Cost, Intake};
+use crate::intake::{self, Cost, Intake, Received};
 use crate::ledger::Ledger;
 use crate::metrics::{Latencies, Outcomes};
 use crate::models::{self, Models};
@@ -180,17 +180,17 @@ impl State {
         body: Body,
         work: impl FnOnce(&[u8], Arc<Model>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        self.process_for(None, body, work).await
+        self.process_for(None, self.intake.read(body).await?, work).await
     }
 
-    /// Like [`Self::process`], but `chosen` beats the model that the body names.
+    /// Like [`Self::process`], for a body that has been read. `chosen` beats the model that it names.
     pub async fn process_for<T: Send + 'static>(
         &self,
         chosen: Option<&str>,
-        body: Body,
+        body: Arc<Received>,
         work: impl FnOnce(&[u8], Arc<Model>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let (body, record) = (self.intake.read(body).await?, Record::current());
+        let record = Record::current();
         let logged = self.settings.log_prompts.then(|| record.clone());
         // Each route has its own type of `work`.
         let (familiar, route) = (Arc::clone(&self.familiar), work.type_id());

@@ -77,7 +77,7 @@ async fn generate<P: Protocol>(
     body: Body,
 ) -> Result<Response, ApiError> {
     let (shared, clock, record) = (Arc::clone(&state), Clock::start(), Record::current());
-    let host = own_host(headers);
+    let (host, body) = (own_host(headers), state.intake.read(body).await?);
     let start =
         move |body: &[u8], model| start::<P>(&shared, body, model, host.as_deref(), clock, record);
     let (reply, writer, offer) = state.process_for(model, body, start).await?;

@@ -102,6 +102,10 @@ impl Wish {
         host: Option<&str>,
         body: &[u8],
     ) -> Role {
+        if let (Self::Hold, Some(limit)) = (&self, request.max_tokens) {
+            // For a response, vllm-router lowers the limit to 1 and leaves the client's minimum.
+            request.min_tokens = request.min_tokens.min(limit);
+        }
         let transfers = &state.transfers;
         let fingerprint = model.generator.engine().fingerprint();
         let (Some(settings), Some(fingerprint)) = (&transfers.settings, fingerprint) else {

@@ -12,13 +12,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt, stream};
-use tokenmill_chat::reply::transfer::{Export, Transfer};
+use tokenmill_chat::reply::transfer::{Export, Fingerprint, Transfer};
 use tokenmill_chat::reply::{Failure, Request, Scoring, WholeReply};
 use tokio::time::timeout;
 
 use super::signing::{self, Call, Frames, Kind};
 use super::{Transfers, compute_path, held_path};
 use crate::error::ApiError;
+use crate::intake::Cost;
 use crate::routes::Shared;
 use crate::routes::generate::refusal;
 use crate::state::{Model, State};
@@ -53,28 +54,29 @@ async fn collect(
 /// The body is the one that the caller's client sent.
 async fn compute<P: Protocol>(state: Shared, request: HttpRequest) -> Result<Response, ApiError> {
     let (call, frames) = admit(&state.transfers, &request)?;
+    let (body, fingerprint) = (state.intake.read(request.into_body()).await?, call.fingerprint);
+    // Before it is parsed, or an overheard signature would list and load models without any key.
+    let check = move |body: &[u8]| call.has_body(body).then_some(()).ok_or_else(unsigned);
+    state.intake.run(Arc::clone(&body), Cost::Size, check).await?;
     let shared = Arc::clone(&state);
-    let start = move |body: &[u8], model| start::<P>(&shared, body, model, &call, frames);
-    Ok(state.process(request.into_body(), start).await?.stream())
+    let start = move |body: &[u8], model| start::<P>(&shared, body, model, fingerprint, frames);
+    Ok(state.process_for(None, body, start).await?.stream())
 }
 
 fn start<P: Protocol>(
     state: &State,
     body: &[u8],
     model: Arc<Model>,
-    call: &Call,
+    fingerprint: Fingerprint,
     frames: Frames,
 ) -> Result<Answer, ApiError> {
-    if !call.has_body(body) {
-        return Err(unsigned());
-    }
-    if model.generator.engine().fingerprint() != Some(call.fingerprint) {
+    if model.generator.engine().fingerprint() != Some(fingerprint) {
         return Err(other_model());
     }
     let Fields { own, shared } = Fields::<P>::read(body, &state.ignored)?;
     let (request, names) =
         own.into_request(shared, &state.allowances(&model), state.attachments(&model))?;
-    let export = Export::new(&state.transfers.depot, call.fingerprint);
+    let export = Export::new(&state.transfers.depot, fingerprint);
     let reply = model.generate(Request {
         transfer: Some(Transfer::Export(Arc::clone(&export))),
         max_tokens: Some(1),
