@@ -213,6 +213,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parse_arguments()
+    # `--serve-args="--device gpu"` beats this.
+    os.environ["TOKENMILL_DEVICE"] = "cpu"
     cache = Cache(args.cache)
     peer = LlamaCpp(args.llama_build) if args.llama_build else None
     prompts, reference = cache.get(

@@ -63,6 +63,8 @@ class Table:
 
 def run(benchmark: Callable[[], Table]) -> None:
     """Exits with 1 if a target was missed, and with 2 if there was no measurement."""
+    # The targets are the CPU's, and tokenmill would take a GPU if it found one.
+    os.environ["TOKENMILL_DEVICE"] = "cpu"
     try:
         sys.exit(0 if benchmark().all_met else 1)
     except (ServerError, OSError, HTTPException, subprocess.CalledProcessError) as error:
