@@ -116,3 +116,17 @@ pub struct Rotary {
     pub magnitude: f32,
     pub pairing: Pairing,
 }
+
+impl Rotary {
+    /// Writes every pair's cosine, then every pair's sine.
+    #[inline]
+    pub fn angles(&self, position: [u32; 3], out: &mut [f32]) {
+        let (cosines, sines) = out.split_at_mut(self.frequencies.len());
+        for (pair, (cos, sin)) in cosines.iter_mut().zip(sines).enumerate() {
+            let position = position[self.axes.get(pair).map_or(0, |&axis| axis.into())];
+            // The product is rounded to f32, as it was when the model was trained.
+            let (sine, cosine) = (position as f32 * self.frequencies[pair]).sin_cos();
+            (*cos, *sin) = (cosine * self.magnitude, sine * self.magnitude);
+        }
+    }
+}

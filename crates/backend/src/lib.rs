@@ -28,6 +28,9 @@ pub enum BackendError {
     Format(#[from] FormatError),
     #[error("cannot allocate {bytes} bytes for {purpose}")]
     OutOfMemory { bytes: usize, purpose: String },
+    /// It was lost, did not answer, or refused the work.
+    #[error("{0}")]
+    Device(String),
 }
 
 /// A device that holds weights.
@@ -77,7 +80,7 @@ pub trait Executor: Send {
 
     fn buffer(&mut self) -> Buffer;
 
-    /// One layer's keys and values. A page takes up memory once it is written.
+    /// One layer's keys and values. On a CPU a page takes up memory once it is written.
     fn cache(
         &mut self,
         shape: CacheShape,
@@ -113,6 +116,8 @@ pub trait Executor: Send {
 
     /// How many rows it has, once the recorded work is done.
     fn height(&self, buffer: &Buffer) -> usize;
+
+    fn width(&self, buffer: &Buffer) -> usize;
 
     /// Drops all but `rows`, which ascend.
     fn keep_rows(&mut self, buffer: &mut Buffer, rows: &[u32]);
@@ -208,6 +213,24 @@ pub trait Executor: Send {
     /// Gives each row the row before it in its sequence, and zeros to the very first.
     fn delay(&mut self, input: &Buffer, states: &mut Cache, spans: &[StateSpan], out: &mut Buffer);
 
+    /// Fails for good once an operation has. [`Self::read`] does too, but [`Self::read_page`] and
+    /// [`Self::export_rows`] cannot, so ask before trusting their bytes.
+    fn health(&self) -> Result<(), BackendError> {
+        Ok(())
+    }
+
     /// Waits for the recorded work and lends the buffer's rows.
     fn read<'a>(&'a mut self, buffer: &'a Buffer) -> Result<&'a [f32], BackendError>;
+
+    /// [`Self::read`], which also copies out `others` at no further wait.
+    fn read_with<'a>(
+        &'a mut self,
+        buffer: &'a Buffer,
+        others: &mut [(&Buffer, &mut Vec<f32>)],
+    ) -> Result<&'a [f32], BackendError> {
+        for (other, out) in others {
+            self.read(other)?.clone_into(out);
+        }
+        self.read(buffer)
+    }
 }

@@ -22,6 +22,19 @@ pub struct StateSpan {
     pub revocable: usize,
 }
 
+impl StateSpan {
+    /// Panics unless a kernel may work on all the spans at once.
+    pub fn check(spans: &[Self]) {
+        for (index, span) in spans.iter().enumerate() {
+            let most = MAX_REVOCABLE.min(span.kept + span.rows.len());
+            assert!(span.kept.max(span.revocable) <= most);
+            let is_apart =
+                |other: &Self| other.slot != span.slot && other.rows.end <= span.rows.start;
+            assert!(spans[..index].iter().all(is_apart), "spans ascend, and share no state");
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct DeltaShape {
     pub key_heads: usize,

@@ -155,6 +155,10 @@ impl Executor for CpuExecutor {
         buffer.get::<Rows>().count()
     }
 
+    fn width(&self, buffer: &Buffer) -> usize {
+        buffer.get::<Rows>().width()
+    }
+
     fn keep_rows(&mut self, buffer: &mut Buffer, kept: &[u32]) {
         let rows: &mut Rows = buffer.get_mut();
         let width = rows.width();
@@ -278,9 +282,7 @@ impl Executor for CpuExecutor {
 
     fn rotary_angles(&mut self, rotary: &Rotary, positions: &[[u32; 3]], angles: &mut Buffer) {
         let angles = shaped(angles, positions.len(), 2 * rotary.frequencies.len());
-        angles.for_each(&self.cpu.pool, |index, row| {
-            rowwise::rotary_angles(rotary, positions[index], row)
-        });
+        angles.for_each(&self.cpu.pool, |index, row| rotary.angles(positions[index], row));
     }
 
     fn rotate(&mut self, rotary: &Rotary, angles: &Buffer, heads: &mut Buffer) {

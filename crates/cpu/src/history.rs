@@ -44,15 +44,8 @@ impl History<'_> {
 
 /// Checks the spans, and empties the states of new sequences.
 pub(crate) fn begin(states: &mut Slots, spans: &[StateSpan]) {
-    for (index, span) in spans.iter().enumerate() {
-        assert!(span.kept.max(span.revocable) <= MAX_REVOCABLE.min(span.kept + span.rows.len()));
-        let is_apart =
-            |other: &StateSpan| other.slot != span.slot && other.rows.end <= span.rows.start;
-        assert!(spans[..index].iter().all(is_apart), "spans ascend, and share no state");
-        if span.is_new {
-            states.get_mut(span.slot).fill(0);
-        }
-    }
+    StateSpan::check(spans);
+    spans.iter().filter(|span| span.is_new).for_each(|span| states.get_mut(span.slot).fill(0));
 }
 
 pub(crate) fn delay(input: &Rows, states: &mut Slots, spans: &[StateSpan], out: &mut Rows) {

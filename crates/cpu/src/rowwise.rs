@@ -97,17 +97,6 @@ fn mean(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     rest.iter().fold(lanes[0], |sum, &value| sum + term(value)) / values.len() as f32
 }
 
-/// Writes every pair's cosine, then every pair's sine.
-pub(crate) fn rotary_angles(rotary: &Rotary, position: [u32; 3], out: &mut [f32]) {
-    let (cosines, sines) = out.split_at_mut(rotary.frequencies.len());
-    for (pair, (cos, sin)) in cosines.iter_mut().zip(sines).enumerate() {
-        let position = position[rotary.axes.get(pair).map_or(0, |&axis| axis.into())];
-        // The product is rounded to f32, as it was when the model was trained.
-        let (sine, cosine) = (position as f32 * rotary.frequencies[pair]).sin_cos();
-        (*cos, *sin) = (cosine * rotary.magnitude, sine * rotary.magnitude);
-    }
-}
-
 pub(crate) fn rotate(rotary: &Rotary, angles: &[f32], row: &mut [f32]) {
     let (cosines, sines) = angles.split_at(angles.len() / 2);
     let turn = |a: &mut f32, b: &mut f32, (cos, sin): (&f32, &f32)| {

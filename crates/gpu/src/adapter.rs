@@ -1,0 +1,162 @@
+//! The GPUs that this machine has.
+
+use std::fmt;
+use std::io::Write;
+use std::sync::LazyLock;
+
+use futures::executor::block_on;
+use wgpu::DeviceType;
+
+use crate::capacity;
+use crate::kernel::{MAX_BINDINGS, MAX_PARAMETER_WORDS};
+
+/// The better kinds sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AdapterKind {
+    Discrete,
+    /// Shares the host's memory.
+    Integrated,
+    Virtual,
+    /// A program on the CPU that imitates a GPU.
+    Software,
+}
+
+impl fmt::Display for AdapterKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Discrete => "discrete",
+            Self::Integrated => "integrated",
+            Self::Virtual => "virtual",
+            Self::Software => "software",
+        })
+    }
+}
+
+/// What kernels use if they may, and can do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features {
+    pub f16: bool,
+    pub subgroups: bool,
+    pub cooperative_matrices: bool,
+}
+
+impl Features {
+    pub const ALL: Self = Self { f16: true, subgroups: true, cooperative_matrices: true };
+    pub const NONE: Self = Self { f16: false, subgroups: false, cooperative_matrices: false };
+
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self::of(self.flags() & other.flags())
+    }
+
+    fn of(flags: wgpu::Features) -> Self {
+        Self {
+            f16: flags.contains(wgpu::Features::SHADER_F16),
+            subgroups: flags.contains(wgpu::Features::SUBGROUP),
+            cooperative_matrices: flags.contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX),
+        }
+    }
+
+    pub(crate) fn flags(self) -> wgpu::Features {
+        let mut flags = wgpu::Features::empty();
+        flags.set(wgpu::Features::SHADER_F16, self.f16);
+        flags.set(wgpu::Features::SUBGROUP, self.subgroups);
+        flags.set(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX, self.cooperative_matrices);
+        flags
+    }
+}
+
+impl fmt::Display for Features {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = [
+            (self.f16, "f16"),
+            (self.subgroups, "subgroups"),
+            (self.cooperative_matrices, "cooperative matrices"),
+        ];
+        let names: Vec<_> = named.iter().filter(|(has, _)| *has).map(|(_, name)| *name).collect();
+        formatter.pad(&if names.is_empty() { "plain kernels".into() } else { names.join(", ") })
+    }
+}
+
+/// A GPU that can be opened.
+#[derive(Clone, Debug)]
+pub struct Adapter {
+    pub name: String,
+    pub api: &'static str,
+    pub driver: String,
+    pub kind: AdapterKind,
+    pub memory_bytes: Option<usize>,
+    /// What this process could still take when the adapter was listed.
+    pub free_bytes: Option<usize>,
+    pub features: Features,
+    pub(crate) raw: wgpu::Adapter,
+}
+
+/// Every GPU that can run the kernels, the best kinds first.
+pub fn adapters() -> Vec<Adapter> {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    descriptor.backends = wgpu::Backends::PRIMARY;
+    // The drivers' debugging layers are off even in a debug build, unless `WGPU_VALIDATION` asks.
+    descriptor.flags = wgpu::InstanceFlags::empty().with_env();
+    let found =
+        block_on(wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::PRIMARY));
+    let mut adapters: Vec<_> = found.into_iter().filter(is_usable).map(describe).collect();
+
+    // Windows offers most cards twice. Vulkan has more of the features.
+    let card = |adapter: &Adapter| {
+        let info = adapter.raw.get_info();
+        (info.vendor, info.device)
+    };
+    let on_vulkan: Vec<_> = adapters.iter().filter(|it| it.api == VULKAN).map(card).collect();
+    adapters.retain(|adapter| adapter.api == VULKAN || !on_vulkan.contains(&card(adapter)));
+    adapters.sort_by_key(|adapter| adapter.kind);
+    adapters
+}
+
+/// The best adapter. With none, the calling test is reported as skipped, or fails if
+/// `TOKENMILL_TEST_GPU` is set.
+#[doc(hidden)]
+pub fn adapter_for_tests() -> Option<&'static Adapter> {
+    static ADAPTERS: LazyLock<Vec<Adapter>> = LazyLock::new(adapters);
+    if ADAPTERS.is_empty() {
+        let is_required = std::env::var_os("TOKENMILL_TEST_GPU").is_some();
+        assert!(!is_required, "TOKENMILL_TEST_GPU is set, but there is no GPU");
+        let thread = std::thread::current();
+        let test = thread.name().unwrap_or("a test");
+        // The test harness would swallow `eprintln!`.
+        _ = writeln!(std::io::stderr(), "SKIPPED {test}: no GPU; see scripts/install_lavapipe.sh");
+    }
+    ADAPTERS.first()
+}
+
+const VULKAN: &str = "Vulkan";
+
+fn is_usable(adapter: &wgpu::Adapter) -> bool {
+    let limits = adapter.limits();
+    adapter.features().contains(wgpu::Features::IMMEDIATES)
+        && limits.max_immediate_size as usize >= 4 * MAX_PARAMETER_WORDS
+        && limits.max_storage_buffers_per_shader_stage as usize > MAX_BINDINGS
+        && limits.max_compute_invocations_per_workgroup >= 256
+}
+
+fn describe(raw: wgpu::Adapter) -> Adapter {
+    let (info, capacity) = (raw.get_info(), capacity::of(&raw));
+    Adapter {
+        name: info.name,
+        api: match info.backend {
+            wgpu::Backend::Metal => "Metal",
+            wgpu::Backend::Dx12 => "DirectX 12",
+            _ => VULKAN,
+        },
+        driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
+        kind: match info.device_type {
+            DeviceType::DiscreteGpu => AdapterKind::Discrete,
+            DeviceType::IntegratedGpu => AdapterKind::Integrated,
+            DeviceType::VirtualGpu | DeviceType::Other => AdapterKind::Virtual,
+            DeviceType::Cpu => AdapterKind::Software,
+        },
+        memory_bytes: capacity.map(|capacity| capacity.total as usize),
+        free_bytes: capacity.and_then(|capacity| capacity.free).map(|bytes| bytes as usize),
+        features: Features::of(raw.features()),
+        raw,
+    }
+}
