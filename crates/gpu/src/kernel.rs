@@ -24,7 +24,7 @@ pub(crate) struct Kernel<'a> {
 }
 
 impl Kernel<'_> {
-    fn source(&self) -> String {
+    pub fn source(&self) -> String {
         let mut source = self.parts.join("\n");
         for (name, value) in self.constants {
             _ = write!(source, "\nconst {name}: u32 = {value}u;");
