@@ -5,21 +5,33 @@ use std::any::Any;
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        pub struct $name(Box<dyn Any + Send + Sync>);
+        pub struct $name {
+            inner: Box<dyn Any + Send + Sync>,
+            device: usize,
+        }
 
         impl $name {
             pub fn new<T: Any + Send + Sync>(inner: T) -> Self {
-                Self(Box::new(inner))
+                Self { inner: Box::new(inner), device: 0 }
+            }
+
+            /// Notes which of a model's back ends made it. They take no notice themselves.
+            pub fn on(self, device: usize) -> Self {
+                Self { device, ..self }
+            }
+
+            pub fn device(&self) -> usize {
+                self.device
             }
 
             /// Panics if another back end made this value.
             pub fn get<T: Any>(&self) -> &T {
-                self.0.downcast_ref().expect(FOREIGN)
+                self.inner.downcast_ref().expect(FOREIGN)
             }
 
             /// Panics if another back end made this value.
             pub fn get_mut<T: Any>(&mut self) -> &mut T {
-                self.0.downcast_mut().expect(FOREIGN)
+                self.inner.downcast_mut().expect(FOREIGN)
             }
         }
     };

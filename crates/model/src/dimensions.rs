@@ -1,6 +1,7 @@
 //! The figures by which a model is described to people and to other programs.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use serde_json::Value;
 use tokenmill_formats::Checkpoint;
@@ -33,7 +34,8 @@ impl Dimensions {
             (RefCell::default(), RefCell::default(), LoadOptions::default());
         let config = Config::new(checkpoint)?;
         let (_, load) = architectures::find(config.architecture())?;
-        let weights = Weights::new(checkpoint, &Nowhere, &options, &tally);
+        let nowhere = Arc::new(Nowhere).into();
+        let weights = Weights::new(checkpoint, &nowhere, &options, &tally);
         let architecture = load(config.noting(&found), weights)?;
         let size = |name| {
             let found = found.borrow();

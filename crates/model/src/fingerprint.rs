@@ -9,11 +9,11 @@ use crate::{Batch, Context, PageKind};
 
 impl Context {
     /// A hash of all that a page depends on besides its tokens: the weights and settings in
-    /// `checkpoint`, which must be the model's own, the load options, the cache type and the
-    /// kernels. It reads every weight file.
+    /// `checkpoint`, which must be the model's own, the load options, the cache type, the
+    /// kernels and which device has each part. It reads every weight file.
     pub fn fingerprint(&self, checkpoint: &Checkpoint) -> io::Result<[u8; 32]> {
         let mut hasher = blake3::Hasher::new();
-        let setup = (self.model.backend.identity(), &self.model.options, self.cache_type);
+        let setup = (self.model.devices.identity(), &self.model.options, self.cache_type);
         hasher.update(format!("{} {setup:?}", env!("CARGO_PKG_VERSION")).as_bytes());
         if let Checkpoint::Folder(folder) = checkpoint {
             hasher.update(folder.config().to_string().as_bytes());
@@ -32,6 +32,7 @@ impl Context {
         let last_token = self.model.info().vocab_size as u32 - 1;
         batch.push(context.memory().create(&[], 0), 1000, &[0, last_token / 2, last_token], 0);
         context.step(&batch)?;
-        Ok(PageKind::ALL.map(|kind| context.save_page(kind, 0)).concat())
+        let pages = PageKind::ALL.into_iter().map(|kind| context.save_page(kind, 0));
+        Ok(pages.collect::<Result<Vec<_>, _>>()?.concat())
     }
 }

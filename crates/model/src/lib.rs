@@ -20,6 +20,7 @@ mod outline;
 mod pooler;
 mod readout;
 mod saved;
+mod split;
 mod towers;
 mod weights;
 
@@ -39,6 +40,9 @@ pub use model::{Abilities, LoadOptions, Model, ModelInfo};
 pub use outline::Outline;
 pub use pooler::{Head, Pooler};
 pub use saved::{Saved, SavedSequence, Scope, Selection, StateError, model_identity};
-pub use tokenmill_backend::{Backend, CacheType, MAX_REVOCABLE, PAGE_TOKENS, Page, StateSpan};
+pub use split::{Devices, Part, PartSize};
+pub use tokenmill_backend::{
+    Backend, BackendError, CacheType, MAX_REVOCABLE, PAGE_TOKENS, Page, StateSpan,
+};
 pub use tokenmill_formats::PoolingMode;
 pub use towers::{EncodeError, Modality, Tower, TowerFamily, TowerInfo, TowerInput, TowerRunner};

@@ -1,9 +1,10 @@
 //! A loaded model: its weights on a device, and the facts about it.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokenmill_backend::{Backend, CacheType};
+use tokenmill_backend::CacheType;
 use tokenmill_formats::{Checkpoint, PoolingMode, SentenceFiles, WeightType};
 
 use crate::adapter::Sites;
@@ -12,7 +13,7 @@ use crate::blocks::{Embeddings, longest_context};
 use crate::config::Config;
 use crate::readout::Readout;
 use crate::weights::Weights;
-use crate::{Footprint, Head, LoadError, Outline};
+use crate::{Devices, Footprint, Head, LayerState, LoadError, Outline, Part, PartSize};
 
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
@@ -52,7 +53,7 @@ pub struct ModelInfo {
 }
 
 pub struct Model {
-    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) devices: Devices,
     pub(crate) architecture: Box<dyn Architecture>,
     pub(crate) options: LoadOptions,
     pub(crate) sites: Arc<Sites>,
@@ -60,16 +61,18 @@ pub struct Model {
     embedding: Option<Readout>,
     scores: Option<Readout>,
     stacked: usize,
+    part_bytes: BTreeMap<Part, usize>,
+    pub(crate) widest_row: usize,
     info: ModelInfo,
 }
 
 impl Model {
     pub fn load(
         checkpoint: &Checkpoint,
-        backend: Arc<dyn Backend>,
+        devices: impl Into<Devices>,
         options: &LoadOptions,
     ) -> Result<Self, LoadError> {
-        let asked = RefCell::default();
+        let (devices, asked) = (devices.into(), RefCell::default());
         let config = Config::new(checkpoint)?.recording(&asked);
         let (name, load) = architectures::find(config.architecture())?;
         if let Checkpoint::Folder(folder) = checkpoint {
@@ -80,7 +83,7 @@ impl Model {
         }
         let sentence_files = SentenceFiles::read(checkpoint)?;
         let tally = RefCell::default();
-        let weights = Weights::new(checkpoint, &*backend, options, &tally);
+        let weights = Weights::new(checkpoint, &devices, options, &tally);
         weights.ignore_towers();
         let architecture = load(config, weights)?;
         let sites = Arc::new(Sites::new(config, &tally.borrow().origins)?);
@@ -121,11 +124,14 @@ impl Model {
             trained_context: limit.into_iter().chain(stated).fold(max_context, usize::min),
             max_context,
             parameters: tally.parameters.values().sum(),
-            weight_bytes: tally.bytes,
+            weight_bytes: tally.bytes.values().sum(),
             weight_type: most_common.unwrap_or(WeightType::F32),
         };
+        let projections = tally.origins.iter().filter(|origin| origin.owner != Part::Output);
         Ok(Self {
-            backend,
+            devices,
+            widest_row: projections.flat_map(|origin| origin.shape).fold(hidden_size, usize::max),
+            part_bytes: tally.bytes,
             architecture,
             options: options.clone(),
             sites,
@@ -135,17 +141,6 @@ impl Model {
             stacked,
             info,
         })
-    }
-
-    /// The same weights again, from its own `checkpoint`. Its adapters apply to the copy too, so
-    /// `backend` must be able to read them.
-    pub fn load_copy(
-        &self,
-        checkpoint: &Checkpoint,
-        backend: Arc<dyn Backend>,
-    ) -> Result<Self, LoadError> {
-        assert_eq!(backend.identity(), self.backend.identity(), "a copy is for a like device");
-        Ok(Self { sites: self.sites.clone(), ..Self::load(checkpoint, backend, &self.options)? })
     }
 
     /// Says how many tokens a sequence may get, by which LongRoPE is chosen. Until then it is the
@@ -180,6 +175,25 @@ impl Model {
 
     pub fn footprint(&self, cache_type: CacheType) -> Footprint {
         Footprint::of(&self.architecture.caches(), cache_type)
+    }
+
+    /// The parts that it has, in the order of a step.
+    pub fn parts(&self, cache_type: CacheType) -> Vec<PartSize> {
+        let caches = self.caches();
+        let size = |(&part, &weight_bytes)| {
+            let own = Vec::from_iter(caches.iter().filter(|it| it.0 == part).map(|it| it.1));
+            PartSize { part, weight_bytes, page_bytes: Footprint::of(&own, cache_type).page_bytes }
+        };
+        let mut parts = Vec::from_iter(self.part_bytes.iter().map(size));
+        parts.sort_by_key(|size| size.part.order());
+        parts
+    }
+
+    /// The architecture's caches, each with its part. Those beyond the layers are the head's.
+    pub(crate) fn caches(&self) -> Vec<(Part, LayerState)> {
+        let owner = |index| Some(Part::Layer(index)).filter(|it| self.part_bytes.contains_key(it));
+        let owners = (0..).map(|index| owner(index).unwrap_or(Part::Output));
+        owners.zip(self.architecture.caches()).collect()
     }
 
     pub(crate) fn readout(&self, head: Head) -> Option<&Readout> {

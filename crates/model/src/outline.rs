@@ -6,7 +6,10 @@ use serde_json::Value;
 use tokenmill_backend::{Backend, BackendError, Executor, Matrix, MatrixSource, Vector};
 use tokenmill_formats::Checkpoint;
 
-use crate::{Adapter, AdapterError, LoadError, LoadOptions, Model, ModelInfo, architectures};
+use crate::{
+    Adapter, AdapterError, CacheType, Footprint, LoadError, LoadOptions, Model, ModelInfo,
+    PartSize, architectures,
+};
 
 pub struct Outline {
     pub info: ModelInfo,
@@ -21,6 +24,20 @@ impl Outline {
         let model = Model::load(checkpoint, Arc::new(Nowhere), options)?;
         let unknown_settings = model.unknown_settings.clone();
         Ok(Self { info: model.info().clone(), unknown_settings, model })
+    }
+
+    /// As [`Model::parts`].
+    pub fn parts(&self, cache_type: CacheType) -> Vec<PartSize> {
+        self.model.parts(cache_type)
+    }
+
+    pub fn footprint(&self, cache_type: CacheType) -> Footprint {
+        self.model.footprint(cache_type)
+    }
+
+    /// The most values in a row that a layer computes.
+    pub fn widest_row(&self) -> usize {
+        self.model.widest_row
     }
 
     /// Fails where [`Adapter::load`] would.

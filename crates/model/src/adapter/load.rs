@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::{Adapter, Term};
 use crate::config::{Config, Names};
 use crate::weights::{Origin, View};
-use crate::{LoadError, Model};
+use crate::{LoadError, Model, Part};
 
 /// Far above the ranks in use.
 const MAX_RANK: usize = 4096;
@@ -67,7 +67,7 @@ impl Adapter {
             let module = own_names(origin)[0];
             let sources = order.sources(module, origin.shape, model.sites.is_gguf);
             reader.hasher.update(&(site as u64).to_le_bytes());
-            terms.push(Some(reader.term(pair, view, sources, &settings)?));
+            terms.push(Some(reader.term(origin.owner, pair, view, sources, &settings)?));
         }
         // Gemma 4's layers that read another's cache were once saved with projections of their own.
         let is_idle = |name: &str| {
@@ -142,6 +142,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn term(
         &mut self,
+        owner: Part,
         Pair { module, down, up }: &Pair,
         view: View,
         Sources { rows, columns }: Sources,
@@ -167,13 +168,14 @@ impl Reader<'_> {
         self.hasher.update(&scale.to_le_bytes()).update(&(rank as u64).to_le_bytes());
         let ranks = Vec::from_iter(0..rank);
         let rows = Vec::from_iter(rows.into_iter().map(|row| view.row(row)));
-        let down = self.matrix(down, &ranks, &columns)?;
-        Ok(Term { down, up: self.matrix(up, &rows, &ranks)?, scale })
+        let down = self.matrix(owner, down, &ranks, &columns)?;
+        Ok(Term { down, up: self.matrix(owner, up, &rows, &ranks)?, scale })
     }
 
     /// Some rows of a tensor, with all its columns in a new order.
     fn matrix(
         &mut self,
+        owner: Part,
         stored: &Tensor,
         rows: &[usize],
         columns: &[usize],
@@ -199,6 +201,6 @@ impl Reader<'_> {
         };
         let (rows, columns) = (rows.len(), columns.len());
         let source = MatrixSource { count: 1, rows, columns, weight_type, read };
-        Ok(self.model.backend.matrix(&source)?)
+        Ok(self.model.devices.matrix(owner, &source)?)
     }
 }

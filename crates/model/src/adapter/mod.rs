@@ -23,7 +23,7 @@ struct Term {
     scale: f32,
 }
 
-/// An adapter's weights, on the device of the model that it was loaded for.
+/// An adapter's weights, each on the device of the projection that it changes.
 pub struct Adapter {
     sites: Arc<Sites>,
     /// One place for each of those.

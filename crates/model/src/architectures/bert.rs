@@ -6,7 +6,7 @@ use super::Architecture;
 use crate::blocks::{Embeddings, Encoder, EncoderLayer, LayerNorm, Linear, Mlp, Workspace};
 use crate::config::{Config, Names};
 use crate::weights::Weights;
-use crate::{Batch, LoadError};
+use crate::{Batch, LoadError, Part};
 
 const POSITIONS: Names = ["max_position_embeddings", "context_length"];
 
@@ -62,7 +62,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     Ok(Box::new(Bert {
         encoder: Encoder::load(config, weights, [hidden, head_size], layer)?,
         embeddings: Embeddings::for_encoder(config, weights, hidden)?,
-        positions: weights.exact().matrix(table, rows, hidden)?,
+        positions: weights.owned_by(Part::Input).exact().matrix(table, rows, hidden)?,
         max_context,
         padding,
     }))

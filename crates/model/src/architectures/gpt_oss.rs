@@ -59,6 +59,7 @@ fn experts(config: Config, weights: Weights, hidden: usize) -> Result<Moe, LoadE
     let [count, chosen] = Moe::counts(config)?;
     let inner = config.size(["intermediate_size", "expert_feed_forward_length"])?;
     let stack = |weights: Weights, [blocks, floats, bias]: Projection, rows, columns| {
+        let weights = weights.experts();
         let weight = match weights.has(floats, "")? {
             true => weights.transposed_stack(floats, [count, rows, columns])?,
             false => weights.stack(blocks, [count, rows, columns])?,

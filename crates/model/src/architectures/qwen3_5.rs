@@ -14,7 +14,7 @@ use crate::blocks::{
 };
 use crate::config::{Config, Names};
 use crate::weights::Weights;
-use crate::{Batch, LayerState, LoadError};
+use crate::{Batch, LayerState, LoadError, Part};
 
 const HEAD_LAYERS: Names = ["mtp_num_hidden_layers", "nextn_predict_layers"];
 
@@ -209,7 +209,8 @@ impl Head {
         let [own, layer] = match config.is_gguf() {
             true => [weights.layer(depth); 2],
             false => [weights.outside(), weights.outside().layer_in("mtp.layers", 0)],
-        };
+        }
+        .map(|weights| weights.owned_by(Part::Output));
         Ok(Self {
             input: HeadInput::load(config, own, sizes.hidden)?,
             layer: Layer::load(config, layer, sizes, false)?,

@@ -7,7 +7,7 @@ use tokenmill_backend::{Activation, Buffer, Matrix, Product, Vector};
 use super::{Linear, Runner, Workspace};
 use crate::config::{Config, Names};
 use crate::weights::Weights;
-use crate::{Batch, LoadError};
+use crate::{Batch, LoadError, Part};
 
 pub(crate) struct RmsNorm {
     weight: Vector,
@@ -146,20 +146,25 @@ pub(crate) struct Embeddings {
 impl Embeddings {
     pub fn load(config: Config, weights: Weights, hidden: usize) -> Result<Self, LoadError> {
         const HEAD: Names = ["lm_head|language_model.lm_head", "output"];
-        let mut embeddings = Self::table(config, weights, ["embed_tokens", "token_embd"], hidden)?;
         let is_for_text = !(weights.is_bare() || config.is_classifier());
-        let may_tie = config.may_tie()?;
+        let has_head =
+            (is_for_text && !config.may_tie()?) || weights.outside().has(HEAD, "weight")?;
+        // A table that is also the head is kept once, where all of it is read.
+        let owner = if is_for_text && !has_head { Part::Output } else { Part::Input };
+        let names = ["embed_tokens", "token_embd"];
+        let mut embeddings = Self::table(config, weights.owned_by(owner), names, hidden)?;
         let weights = weights.outside().sensitive();
-        if (is_for_text && !may_tie) || weights.has(HEAD, "weight")? {
+        if has_head {
             embeddings.head = Some(weights.matrix(HEAD, embeddings.vocab_size, hidden)?);
         }
-        embeddings.gives_logits = is_for_text || embeddings.head.is_some();
+        embeddings.gives_logits = is_for_text || has_head;
         let shape = [embeddings.vocab_size, hidden];
         embeddings.site = embeddings.gives_logits.then(|| weights.site(HEAD, shape));
         Ok(embeddings)
     }
 
     pub fn for_encoder(config: Config, weights: Weights, hidden: usize) -> Result<Self, LoadError> {
+        let weights = weights.owned_by(Part::Input);
         Self::table(config, weights, ["embeddings.word_embeddings", "token_embd"], hidden)
     }
 

@@ -9,7 +9,7 @@ use tokenmill_backend::{Matrix, Rotary, Vector};
 use super::{Linear, Mlp, Workspace};
 use crate::config::{Config, Names};
 use crate::weights::Weights;
-use crate::{Batch, LoadError};
+use crate::{Batch, LoadError, Part};
 
 /// Tensors that serve only training, or a classification head, which loads them if it needs them.
 const SPARE: [&str; 6] = [
@@ -94,6 +94,7 @@ impl Encoder {
         config.require(["is_decoder", "attention.causal"], &[false.into()])?;
         weights.ignore(&SPARE);
         let depth = config.size(["num_hidden_layers|n_layer", "block_count"])?;
+        let weights = weights.owned_by(Part::Input);
         let segments = weights.rows(SEGMENTS)?;
         Ok(Self {
             segments: weights.exact().matrix(SEGMENTS, segments, hidden)?,

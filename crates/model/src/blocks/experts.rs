@@ -37,6 +37,7 @@ impl Moe {
         let inner = config.size(["moe_intermediate_size", "expert_feed_forward_length"])?;
         let (widening, narrowing) = ([count, inner, hidden], [count, hidden, inner]);
         let router = Linear::load(weights.exact(), ROUTER, [count, hidden], Some(false))?;
+        let weights = weights.experts();
         let matrices = if weights.has(FUSED, "weight|")? {
             // Qwen3-VL's are published transposed, and saved either way.
             let stack = |weights: Weights, names, shape| match config.architecture()

@@ -7,7 +7,7 @@ use tokenmill_backend::{Activation, Buffer, Matrix};
 
 use super::{Linear, RmsNorm, Workspace};
 use crate::weights::Weights;
-use crate::{Batch, LoadError};
+use crate::{Batch, LoadError, Part};
 
 #[derive(Clone, Copy)]
 pub(crate) struct PerLayerSizes {
@@ -43,6 +43,7 @@ pub(crate) fn per_layer_inputs(spare: &mut [Buffer]) -> &mut Buffer {
 impl PerLayerEmbeddings {
     pub fn load(weights: Weights, sizes: PerLayerSizes, vocab: usize) -> Result<Self, LoadError> {
         let PerLayerSizes { hidden, depth, width, epsilon } = sizes;
+        let weights = weights.owned_by(Part::Input);
         let table = ["embed_tokens_per_layer", "per_layer_token_embd"];
         let projection = ["per_layer_model_projection", "per_layer_model_proj"];
         let norm = ["per_layer_projection_norm", "per_layer_proj_norm"];

@@ -27,7 +27,7 @@ impl SideExperts {
         let scales = ["router.per_expert_scale", "ffn_down_exps.scale"];
         let mut moe = Moe::load(config, weights, width)?;
         moe.experts.activation = activation;
-        moe.experts.scales = Some(weights.vector(scales, "", count)?);
+        moe.experts.scales = Some(weights.experts().vector(scales, "", count)?);
         let gains = weights.floats(["router.scale", "ffn_gate_inp.scale"], "", &[width])?;
         let gains = gains.into_iter().map(|gain| gain / (width as f32).sqrt()).collect();
         let norm = |names| RmsNorm::load(weights, names, width, epsilon);

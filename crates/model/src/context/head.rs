@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokenmill_backend::{BackendError, CacheType};
 
-use super::{Context, read_logits};
+use super::Context;
 use crate::{Batch, Model, StepError};
 
 impl Context {
@@ -16,9 +16,9 @@ impl Context {
         cache_type: CacheType,
     ) -> Result<Self, BackendError> {
         let own = model.architecture.head_cache();
-        let layers = Vec::from_iter(own.map(|index| model.architecture.caches()[index]));
-        let backend = model.backend.clone();
-        let context = Self::with_layers(&*backend, model, layers, [pages, 0, 0], cache_type)?;
+        let layers = Vec::from_iter(own.map(|index| model.caches()[index]));
+        let devices = model.devices.clone();
+        let context = Self::with_layers(&devices, model, &layers, [pages, 0, 0], cache_type)?;
         Ok(Self { head_cache: own.map(|_| 0), ..context })
     }
 
@@ -30,6 +30,9 @@ impl Context {
 
     /// The final states of the rows that gave logits in the latest step of either kind.
     pub fn logit_states(&mut self) -> Result<&[f32], StepError> {
+        if self.model.has_head() {
+            return Ok(&self.outputs.logit_states);
+        }
         Ok(self.workspace.executor.read(&self.workspace.normed)?)
     }
 
@@ -63,6 +66,6 @@ impl Context {
         work.executor.adapters = Default::default();
         work.executor.write(states, width, &mut work.normed);
         architecture.forward_head(batch, cache, work);
-        Ok(read_logits(&self.model, batch, work)?)
+        Ok(self.outputs.read(&self.model, batch, work)?)
     }
 }

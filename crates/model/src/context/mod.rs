@@ -1,6 +1,7 @@
 //! The synchronous core: a model, its cache, and one step at a time.
 
 mod head;
+mod outputs;
 mod pages;
 
 use std::sync::Arc;
@@ -10,9 +11,10 @@ use tokenmill_backend::{Backend, BackendError, CacheType, PAGE_TOKENS, Span};
 use crate::adapter::ActiveAdapters;
 use crate::blocks::Workspace;
 use crate::{
-    Batch, Embedded, Footprint, Head, LayerState, Memory, Model, ModelInfo, NoRoom, PageKind,
-    Pooler, SequenceId, StepError,
+    Batch, Devices, Embedded, Footprint, Head, LayerState, Memory, Model, ModelInfo, NoRoom,
+    PageKind, Part, Pooler, SequenceId, StepError,
 };
+use outputs::Outputs;
 
 /// The recurrent states of a [`Context::new`].
 const USUAL_STATES: usize = 16;
@@ -26,9 +28,7 @@ pub struct Context {
     footprint: Footprint,
     memory: Memory,
     workspace: Workspace,
-    states: Vec<f32>,
-    /// Where the rows that give logits lie among the wanted ones.
-    logit_rows: Vec<u32>,
+    outputs: Outputs,
 }
 
 impl Context {
@@ -48,44 +48,40 @@ impl Context {
         capacity: [usize; 3],
         cache_type: CacheType,
     ) -> Result<Self, BackendError> {
-        Self::on(&*model.backend.clone(), model, capacity, cache_type)
+        Self::whole(&model.devices.clone(), model, capacity, cache_type)
     }
 
-    /// The same, computing on `backend`, which must be able to read the model's weights.
-    pub fn on(
-        backend: &dyn Backend,
+    /// The same, computing on `backends`. Each must be able to read the weights of the one that
+    /// has its place in the model's [`Devices`].
+    pub fn across(
+        backends: &[Arc<dyn Backend>],
         model: Arc<Model>,
         capacity: [usize; 3],
         cache_type: CacheType,
     ) -> Result<Self, BackendError> {
-        assert_eq!(
-            backend.identity(),
-            model.backend.identity(),
-            "the weights are for another device"
-        );
-        let (layers, head_cache) = (model.architecture.caches(), model.architecture.head_cache());
-        Ok(Self { head_cache, ..Self::with_layers(backend, model, layers, capacity, cache_type)? })
+        Self::whole(&model.devices.with_backends(backends), model, capacity, cache_type)
+    }
+
+    fn whole(
+        devices: &Devices,
+        model: Arc<Model>,
+        capacity: [usize; 3],
+        cache_type: CacheType,
+    ) -> Result<Self, BackendError> {
+        let (layers, head_cache) = (model.caches(), model.architecture.head_cache());
+        Ok(Self { head_cache, ..Self::with_layers(devices, model, &layers, capacity, cache_type)? })
     }
 
     fn with_layers(
-        backend: &dyn Backend,
+        devices: &Devices,
         model: Arc<Model>,
-        layers: Vec<LayerState>,
+        layers: &[(Part, LayerState)],
         capacity: [usize; 3],
         cache_type: CacheType,
     ) -> Result<Self, BackendError> {
         let capacity = capacity.map(|pages| pages.min(u32::MAX as usize));
-        let mut executor = backend.executor();
-        let caches = layers.iter().map(|&state| {
-            let pages = capacity[state.kind() as usize];
-            match state {
-                LayerState::Paged(shape) | LayerState::Windowed(shape, _) => {
-                    executor.cache(shape, cache_type, pages)
-                }
-                LayerState::Recurrent(shape) => executor.states(shape, pages),
-            }
-        });
-        let caches = caches.collect::<Result<_, _>>()?;
+        let (executor, caches) = devices.executor(layers, capacity, cache_type)?;
+        let layers = Vec::from_iter(layers.iter().map(|&(_, state)| state));
         let footprint = Footprint::of(&layers, cache_type);
         Ok(Self {
             model,
@@ -95,8 +91,7 @@ impl Context {
             footprint,
             memory: Memory::with_layout(footprint.layout, capacity),
             workspace: Workspace::new(executor, caches),
-            states: Vec::new(),
-            logit_rows: Vec::new(),
+            outputs: Outputs::default(),
         })
     }
 
@@ -138,15 +133,14 @@ impl Context {
         self.make_copies();
         self.workspace.executor.adapters = ActiveAdapters::new(batch);
         self.model.architecture.forward(batch, &mut self.workspace);
-        self.take_states(batch)?;
-        let logits = read_logits(&self.model, batch, &mut self.workspace)?;
+        let logits = self.outputs.read(&self.model, batch, &mut self.workspace)?;
         batch.spans().iter().for_each(|span| self.memory.advance(span.sequence, span.rows.len()));
         Ok(logits)
     }
 
     /// The states that the latest step was asked for, row after row.
     pub fn states(&mut self) -> Result<&[f32], StepError> {
-        Ok(&self.states)
+        Ok(&self.outputs.states)
     }
 
     /// The logits that a step without adapters would have given for these final states.
@@ -274,37 +268,4 @@ impl Context {
             }
         }
     }
-
-    /// Moves the states that are wanted as such out of the workspace, and leaves the others.
-    fn take_states(&mut self, batch: &Batch) -> Result<(), BackendError> {
-        self.states.clear();
-        if batch.state_rows().is_empty() {
-            return Ok(());
-        }
-        self.logit_rows.clear();
-        let Workspace { executor, normed, .. } = &mut self.workspace;
-        let states = executor.read(normed)?.chunks(self.model.info().hidden_size);
-        let mut state_rows = batch.state_rows().iter().peekable();
-        for (index, (row, state)) in batch.wanted_rows().iter().zip(states).enumerate() {
-            match state_rows.next_if_eq(&row) {
-                Some(_) => self.states.extend(state),
-                None => self.logit_rows.push(index as u32),
-            }
-        }
-        executor.keep_rows(normed, &self.logit_rows);
-        Ok(())
-    }
-}
-
-/// Ends a step. Even one without logits reads, since that is what frees the back end for others.
-fn read_logits<'a>(
-    model: &Model,
-    batch: &Batch,
-    work: &'a mut Workspace,
-) -> Result<&'a [f32], BackendError> {
-    if batch.logit_rows().is_empty() {
-        return work.executor.read(&work.normed).map(|_| &[][..]);
-    }
-    model.architecture.embeddings().unembed(work);
-    work.executor.read(&work.logits)
 }

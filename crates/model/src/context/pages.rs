@@ -1,13 +1,13 @@
 //! Moving a context's pages: to other pages, out, and back in.
 
-use tokenmill_backend::Page;
+use tokenmill_backend::{BackendError, Page};
 
 use super::Context;
 use crate::{LayerState, PageKind};
 
 impl Context {
     /// A page's contents in every layer, for a context with the same [`Self::fingerprint`].
-    pub fn save_page(&mut self, kind: PageKind, page: Page) -> Vec<u8> {
+    pub fn save_page(&mut self, kind: PageKind, page: Page) -> Result<Vec<u8>, BackendError> {
         self.make_copies();
         let mut bytes = vec![0; self.footprint.page_bytes[kind as usize]];
         let mut rest = &mut bytes[..];
@@ -17,7 +17,7 @@ impl Context {
             (layer, rest) = rest.split_at_mut(state.bytes(self.cache_type));
             self.workspace.executor.read_page(cache, page, layer);
         }
-        bytes
+        self.health().map(|()| bytes)
     }
 
     /// Fills a page with what [`Self::save_page`] gave. False if the length is wrong.
@@ -33,6 +33,11 @@ impl Context {
             self.workspace.executor.write_page(cache, page, layer);
         }
         true
+    }
+
+    /// What was copied out of a device that has failed means nothing.
+    pub(crate) fn health(&self) -> Result<(), BackendError> {
+        self.workspace.executor.health()
     }
 
     pub(crate) fn layers(&self) -> &[LayerState] {

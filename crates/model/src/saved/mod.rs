@@ -19,7 +19,7 @@ mod read;
 mod restore;
 mod write;
 
-use tokenmill_backend::CacheType;
+use tokenmill_backend::{BackendError, CacheType};
 
 use crate::{Context, LayerState, SequenceId};
 pub use identity::model_identity;
@@ -50,6 +50,8 @@ pub enum StateError {
     Buffer(usize),
     #[error("a failed step left the sequence without a sound state")]
     Torn,
+    #[error(transparent)]
+    Backend(#[from] BackendError),
 }
 
 /// What a saved state is of.

@@ -55,6 +55,7 @@ impl Context {
         let out = out.get_mut(..len).ok_or(StateError::Buffer(len))?;
         let (body, checksum) = out.split_at_mut(len - blake3::OUT_LEN);
         self.write(selection, model, len as u64, &mut Writer { out: Some(body), len: 0 })?;
+        self.health()?;
         checksum.copy_from_slice(blake3::hash(body).as_bytes());
         Ok(len)
     }

@@ -92,7 +92,8 @@ impl Tower {
             return Ok(None);
         };
         let tally = RefCell::default();
-        let weights = Weights::new(checkpoint, &*backend, options, &tally).outside();
+        let devices = backend.clone().into();
+        let weights = Weights::new(checkpoint, &devices, options, &tally).outside();
         let (mut info, network) = (family.load)(config, weights)?;
         let tally = tally.into_inner();
         if let Some(unused) = names.find(|name| !tally.used.contains(*name)) {
@@ -101,7 +102,7 @@ impl Tower {
         // The settings that this lets pass are mostly the processor's.
         config.judge_unread_in(family.settings, &asked.borrow())?;
         info.parameters = tally.parameters.values().sum();
-        info.weight_bytes = tally.bytes;
+        info.weight_bytes = tally.bytes.values().sum();
         Ok(Some(Self { backend, network, info }))
     }
 

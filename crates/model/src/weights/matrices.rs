@@ -116,7 +116,7 @@ impl Weights<'_> {
         let weight_type = self.quantize.filter(shrinks).unwrap_or(stored);
         self.count(weight_type, source.count * source.rows, columns);
         if weight_type == stored {
-            return Ok(self.backend.matrix(source)?);
+            return Ok(self.devices.matrix(self.owner, source)?);
         }
         let (stored_row, row) = (stored.row_bytes(columns), weight_type.row_bytes(columns));
         let read = &|first, out: &mut [u8]| {
@@ -129,7 +129,7 @@ impl Weights<'_> {
             }
             Ok(())
         };
-        Ok(self.backend.matrix(&MatrixSource { weight_type, read, ..*source })?)
+        Ok(self.devices.matrix(self.owner, &MatrixSource { weight_type, read, ..*source })?)
     }
 }
 

@@ -4,13 +4,13 @@ mod matrices;
 mod view;
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tokenmill_backend::{Backend, Vector};
+use tokenmill_backend::Vector;
 use tokenmill_formats::{Checkpoint, Tensor, WeightType};
 
 use crate::config::Names;
-use crate::{LoadError, LoadOptions};
+use crate::{Devices, LoadError, LoadOptions, Part};
 use view::Cut;
 pub(crate) use view::View;
 
@@ -50,6 +50,7 @@ pub(crate) struct Origin {
     pub unfused: Option<Names>,
     pub shape: [usize; 2],
     pub view: View,
+    pub owner: Part,
 }
 
 /// What has been loaded so far.
@@ -57,14 +58,16 @@ pub(crate) struct Origin {
 pub(crate) struct Tally {
     pub used: HashSet<String>,
     pub parameters: HashMap<WeightType, usize>,
-    pub bytes: usize,
+    pub bytes: BTreeMap<Part, usize>,
     pub origins: Vec<Origin>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Weights<'a> {
     checkpoint: &'a Checkpoint,
-    backend: &'a dyn Backend,
+    devices: &'a Devices,
+    /// The part of the model that these belong to, which decides their device.
+    owner: Part,
     tally: &'a RefCell<Tally>,
     quantize: Option<WeightType>,
     /// Whether the next-token head is to be loaded.
@@ -81,7 +84,7 @@ pub(crate) struct Weights<'a> {
 impl<'a> Weights<'a> {
     pub fn new(
         checkpoint: &'a Checkpoint,
-        backend: &'a dyn Backend,
+        devices: &'a Devices,
         options: &LoadOptions,
         tally: &'a RefCell<Tally>,
     ) -> Self {
@@ -92,7 +95,8 @@ impl<'a> Weights<'a> {
         let (layer, gguf_list, cut, unfused) = (None, "blk", Cut::WHOLE, None);
         Self {
             checkpoint,
-            backend,
+            devices,
+            owner: Part::Output,
             tally,
             quantize,
             wants_head,
@@ -110,7 +114,20 @@ impl<'a> Weights<'a> {
     }
 
     pub fn layer_in(self, list: &'static str, index: usize) -> Self {
-        Self { layer: Some((list, index)), ..self }
+        Self { layer: Some((list, index)), owner: Part::Layer(index), ..self }
+    }
+
+    /// Without this, weights belong to their layer, or else to the output.
+    pub fn owned_by(self, owner: Part) -> Self {
+        Self { owner, ..self }
+    }
+
+    /// For a layer's experts, which may lie on another device than the rest of it.
+    pub fn experts(self) -> Self {
+        match self.owner {
+            Part::Layer(index) => self.owned_by(Part::Experts(index)),
+            _ => self,
+        }
     }
 
     /// For layers that GGUF does not keep in `blk`.
@@ -208,9 +225,9 @@ impl<'a> Weights<'a> {
 
     /// Notes a projection that adapters may change, and gives its number.
     pub fn site(&self, names: Names, shape: [usize; 2]) -> usize {
-        let (Self { layer, unfused, .. }, view) = (*self, self.view(shape[0]));
+        let (Self { layer, unfused, owner, .. }, view) = (*self, self.view(shape[0]));
         let origins = &mut self.tally.borrow_mut().origins;
-        origins.push(Origin { names, layer, unfused, shape, view });
+        origins.push(Origin { names, layer, unfused, shape, view, owner });
         origins.len() - 1
     }
 
@@ -221,7 +238,7 @@ impl<'a> Weights<'a> {
     /// Hands values to the back end.
     pub fn keep(&self, values: Vec<f32>) -> Vector {
         self.count(WeightType::F32, 1, values.len());
-        self.backend.vector(values)
+        self.devices.vector(self.owner, values)
     }
 
     /// A small tensor's values. Of a fused tensor, the last dimension is the one that is cut.
@@ -290,6 +307,6 @@ impl<'a> Weights<'a> {
     fn count(&self, weight_type: WeightType, rows: usize, columns: usize) {
         let mut tally = self.tally.borrow_mut();
         *tally.parameters.entry(weight_type).or_default() += rows * columns;
-        tally.bytes += rows * weight_type.row_bytes(columns);
+        *tally.bytes.entry(self.owner).or_default() += rows * weight_type.row_bytes(columns);
     }
 }

@@ -8,7 +8,7 @@ use tokenmill_cpu::Cpu;
 use tokenmill_formats::{Checkpoint, WeightType};
 use tokenmill_model::{Adapter, Batch, CacheType, Context, LoadOptions, Model};
 
-use crate::support::{fixture, load};
+use crate::support::{Loader, fixture, load, on};
 
 fn model(path: &str, threads: usize, quantize: Option<WeightType>) -> Arc<Model> {
     let options = LoadOptions { quantize, ..LoadOptions::default() };
@@ -63,13 +63,18 @@ fn error(outputs: &[f32], tokens: &[u32], expected: &Value) -> f64 {
 
 #[test]
 fn either_format_on_either_format_matches_peft() {
+    match_peft(&on(Cpu::new(2)), &["hf", "model.gguf"]);
+}
+
+pub fn match_peft(load: Loader, bases: &[&str]) {
     let folders = Vec::from_iter(fs::read_dir(fixture("adapters")).unwrap().map(Result::unwrap));
     assert!(folders.len() >= 9);
     for folder in folders {
         let name = folder.file_name().into_string().unwrap();
         let (expected, tokens) = expected(&name);
-        for base in ["hf", "model.gguf"] {
-            let model = model(&format!("{}/{base}", expected["base"].as_str().unwrap()), 2, None);
+        for base in bases {
+            let path = format!("{}/{base}", expected["base"].as_str().unwrap());
+            let model = load(&path, &LoadOptions::default());
             let without = error(&outputs(&model, &[], &tokens), &tokens, &expected);
             assert!(without > 0.05, "{name} changes too little to be noticed: {without}");
             for file in ["peft", "adapter.gguf"].iter().filter(|it| folder.path().join(it).exists())

@@ -7,7 +7,7 @@ use tokenmill_cpu::Cpu;
 use tokenmill_formats::WeightType;
 use tokenmill_model::{Batch, CacheType, Context, LoadOptions, Model, SequenceId, StepError};
 
-use crate::support::{fixture, load};
+use crate::support::{Loader, fixture, load, on};
 
 /// Every fixture that generates and has both formats.
 const FAMILIES: &[&str] = &[
@@ -89,21 +89,20 @@ pub fn mean_error(logits: &[f32], expected: &Expected) -> f64 {
     errors.sum::<f64>() / expected.logprobs.len() as f64
 }
 
+pub fn match_transformers(load: Loader, (family, file): (&str, &str)) {
+    let (expected, path) = (expected(family), format!("{family}/{file}"));
+    let logits = all_logits(load(&path, &LoadOptions::default()), &expected.tokens);
+    let error = mean_error(&logits, &expected);
+    println!("{path}: {error:.5}");
+    assert!(error < 0.002, "{path}: mean logprob error {error}");
+    let last = logits.iter().rev().zip(expected.last_logits.iter().rev());
+    assert!(last.into_iter().all(|(&ours, theirs)| (f64::from(ours) - theirs).abs() < 0.02));
+}
+
 #[test]
 fn every_format_matches_transformers() {
-    for (family, file) in every_file() {
-        let expected = expected(family);
-        for cpu in [Cpu::new(2), Cpu::scalar(2)] {
-            let logits =
-                all_logits(model(&format!("{family}/{file}"), cpu, None), &expected.tokens);
-            let error = mean_error(&logits, &expected);
-            println!("{family}/{file}: {error:.5}");
-            assert!(error < 0.002, "{family}/{file}: mean logprob error {error}");
-            let last = logits.iter().rev().zip(expected.last_logits.iter().rev());
-            assert!(
-                last.into_iter().all(|(&ours, theirs)| (f64::from(ours) - theirs).abs() < 0.02)
-            );
-        }
+    for load in [Cpu::new(2), Cpu::scalar(2)].map(on) {
+        every_file().for_each(|file| match_transformers(&load, file));
     }
 }
 

@@ -1,11 +1,14 @@
 mod adapter_refusals;
 mod adapters;
 mod decoders;
+mod gpu;
 mod logits;
 mod media;
 mod next_token;
 mod pooling;
 mod refusals;
+mod session;
+mod split;
 mod support;
 mod towers;
 mod windowed;

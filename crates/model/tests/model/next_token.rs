@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokenmill_cpu::Cpu;
 use tokenmill_model::{Batch, CacheType, Context, LoadError, LoadOptions, Model, SequenceId};
 
-use crate::support::{edited, fixture, load};
+use crate::support::{Loader, edited, fixture, load, on};
 
 const FAMILIES: [&str; 3] = ["qwen3_5", "qwen3_5-moe", "qwen3_5-trained"];
 
@@ -60,7 +60,12 @@ impl Text {
 
 #[test]
 fn the_head_matches_llama_cpp() {
-    for (family, file) in FAMILIES.into_iter().flat_map(|it| [(it, "hf"), (it, "model.gguf")]) {
+    let files = FAMILIES.into_iter().flat_map(|it| [(it, "hf"), (it, "model.gguf")]);
+    match_llama_cpp(&on(Cpu::new(2)), files);
+}
+
+pub fn match_llama_cpp<'a>(load: Loader, files: impl IntoIterator<Item = (&'a str, &'a str)>) {
+    for (family, file) in files {
         let json = std::fs::read(fixture(family).join("expected-head.json")).unwrap();
         let json: Value = serde_json::from_slice(&json).unwrap();
         let numbers = |key| serde_json::from_value::<Vec<f64>>(json[key].clone()).unwrap();
@@ -68,7 +73,7 @@ fn the_head_matches_llama_cpp() {
         let chained = json["chained"].as_u64().unwrap() as usize;
         let (known, drafted) = tokens.split_at(tokens.len() - chained - 1);
 
-        let mut text = Text::new(model(&format!("{family}/{file}"), true));
+        let mut text = Text::new(load(&format!("{family}/{file}"), &options(true)));
         let mut rows = Vec::new();
         for token in known.chunks(1) {
             rows.extend(text.draft(token));

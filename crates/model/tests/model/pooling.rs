@@ -10,7 +10,7 @@ use tokenmill_formats::{Checkpoint, SentenceFiles, WeightType};
 use tokenmill_model::{Abilities, Batch, CacheType, Context, Head, LoadOptions, Model, StepError};
 
 use crate::logits::every_file;
-use crate::support::{edited, fixture, load};
+use crate::support::{Loader, edited, fixture, load, on};
 
 const FAMILIES: [&str; 8] = [
     "bert",
@@ -22,6 +22,9 @@ const FAMILIES: [&str; 8] = [
     "llama-reward",
     "qwen3-reward",
 ];
+
+/// What the order of sums in f32 can change.
+pub const EXACT: f32 = 2e-5;
 
 struct Case {
     tokens: Vec<u32>,
@@ -106,6 +109,11 @@ fn every_decoder_embeds_however_its_input_is_cut() {
 
 #[test]
 fn every_format_matches_its_reference() {
+    [Cpu::new(2), Cpu::scalar(2)].into_iter().for_each(|cpu| match_references(&on(cpu), EXACT));
+}
+
+/// `tolerance` is for encoders.
+pub fn match_references(load: Loader, tolerance: f32) {
     let folders = FAMILIES.map(|family| (family, "hf", "output"));
     for (family, file, key) in folders.into_iter().chain([
         ("nomic_bert", "native", "output"),
@@ -117,12 +125,11 @@ fn every_format_matches_its_reference() {
     ]) {
         // A decoder's keys and values are rounded to 16 bits.
         let is_decoder = family.starts_with("llama") || family.starts_with("qwen");
-        let tolerance = if is_decoder { 5e-3 } else { 2e-5 };
-        for cpu in [Cpu::new(2), Cpu::scalar(2)] {
-            let model = load(&fixture(family).join(file), cpu, &LoadOptions::default()).unwrap();
-            let error = largest_error(&model, &cases(family), key);
-            assert!(error < tolerance, "{family}/{file}: {error}");
-        }
+        let tolerance = if is_decoder { 5e-3 } else { tolerance };
+        let model = load(&format!("{family}/{file}"), &LoadOptions::default());
+        let error = largest_error(&model, &cases(family), key);
+        println!("{family}/{file}: {error:.1e}");
+        assert!(error < tolerance, "{family}/{file}: {error}");
     }
 }
 

@@ -13,7 +13,7 @@ use tokenmill_model::{EncodeError, LoadError, LoadOptions, Outline, Tower, Tower
 
 use crate::support::{edited, fixture};
 
-const FAMILIES: [&str; 4] = ["idefics3", "gemma3-vision", "qwen3_vl", "qwen3_5-vision"];
+pub const FAMILIES: [&str; 4] = ["idefics3", "gemma3-vision", "qwen3_vl", "qwen3_5-vision"];
 
 fn open(
     path: &Path,
@@ -32,7 +32,7 @@ fn refusal(path: &Path) -> String {
     open(path, 1, None).err().expect("it is refused").to_string()
 }
 
-fn noise(size: [usize; 3], seed: u64) -> TowerInput {
+pub fn noise(size: [usize; 3], seed: u64) -> TowerInput {
     let mut rng = fastrand::Rng::with_seed(seed);
     let len = 3 * size.iter().product::<usize>();
     TowerInput { values: (0..len).map(|_| rng.f32() * 2.0 - 1.0).collect(), size }
