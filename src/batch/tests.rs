@@ -36,7 +36,7 @@ impl Core for Dying {
         Core::step(&mut self.inner, batch)
     }
 
-    fn save_page(&mut self, _: PageKind, _: Page) -> Vec<u8> {
+    fn save_page(&mut self, _: PageKind, _: Page) -> Result<Vec<u8>, CoreError> {
         unreachable!("there is no disk cache")
     }
 

@@ -23,7 +23,7 @@ pub trait Core: Send + 'static {
     /// On failure no sequence has advanced, though its state may be torn.
     fn step(&mut self, batch: &Batch) -> Result<&[f32], CoreError>;
 
-    fn save_page(&mut self, kind: PageKind, page: Page) -> Vec<u8>;
+    fn save_page(&mut self, kind: PageKind, page: Page) -> Result<Vec<u8>, CoreError>;
 
     /// False if the bytes are not a page of this core. All zeros is an empty page.
     fn restore_page(&mut self, kind: PageKind, page: Page, bytes: &[u8]) -> bool;
@@ -76,8 +76,8 @@ impl Core for Context {
         Ok(self.step(batch)?)
     }
 
-    fn save_page(&mut self, kind: PageKind, page: Page) -> Vec<u8> {
-        self.save_page(kind, page)
+    fn save_page(&mut self, kind: PageKind, page: Page) -> Result<Vec<u8>, CoreError> {
+        Ok(self.save_page(kind, page)?)
     }
 
     fn restore_page(&mut self, kind: PageKind, page: Page, bytes: &[u8]) -> bool {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokenmill_model::{Abilities, Adapter, Head, MediaSpan};
 use tokenmill_sampling::{Constraint, Report, SamplingParams};
 
+use crate::core::MAX_EXTRA_LOGIT_ROWS;
 use crate::transfer::{Fingerprint, Transfer};
 use crate::{Core, DiskCache, Drafting};
 
@@ -130,7 +131,7 @@ pub(crate) struct Bounds {
 
 impl Bounds {
     pub fn new(core: &mut impl Core, context: usize) -> Self {
-        let max_rows = core.memory().max_rows();
+        let max_rows = core.memory().max_rows().min(context);
         Self { context, vocab_size: core.vocab_size(), abilities: core.abilities(), max_rows }
     }
 
@@ -174,13 +175,33 @@ pub struct EngineOptions {
     pub prefill_pause: Duration,
     pub drafting: Option<Drafting>,
     pub disk_cache: Option<DiskCache>,
-    /// Set if pages may move to or from other engines, which must have the same.
+    /// Set if pages may move to or from other engines, which must have the same. The first
+    /// replica's is the engine's, and one with another computes whole prompts itself.
     pub fingerprint: Option<Fingerprint>,
+    /// Adapters on the core's own device, each of which stands in for a job's equal one.
+    pub adapters: Vec<Arc<Adapter>>,
     /// A number that the core changes as it works, so that a long step is not taken for a hang.
     pub pulse: Option<Arc<AtomicU64>>,
 }
 
 impl EngineOptions {
+    /// The `max_running` with which no step gives more than so many rows of logits.
+    pub fn running_within(logit_rows: usize) -> usize {
+        logit_rows.saturating_sub(MAX_EXTRA_LOGIT_ROWS).max(1)
+    }
+
+    /// A job as this replica can compute it, whichever device it was meant for.
+    pub(crate) fn localise(&self, job: &Job) -> Job {
+        let own = |given: &Arc<Adapter>| {
+            let is_equal = |it: &&Arc<Adapter>| {
+                it.digest() == given.digest() && it.trigger() == given.trigger()
+            };
+            Arc::clone(self.adapters.iter().find(is_equal).unwrap_or(given))
+        };
+        let transfer = job.transfer.clone().filter(|it| Some(it.fingerprint()) == self.fingerprint);
+        Job { adapter: job.adapter.as_ref().map(own), transfer, ..job.clone() }
+    }
+
     /// For running and waiting jobs together.
     pub(crate) fn places(&self) -> usize {
         self.max_running.saturating_add(self.max_waiting)
@@ -198,6 +219,7 @@ impl Default for EngineOptions {
             drafting: None,
             disk_cache: None,
             fingerprint: None,
+            adapters: Vec::new(),
             pulse: None,
         }
     }

@@ -152,8 +152,8 @@ impl DiskCache {
         {
             let digest = key.digest();
             let step = index.tree(kind).covering(key.parent, &key.tokens);
-            // The page may have been evicted while it waited.
-            let Some(page) = step.map(|step| core.save_page(kind, *step.value)) else {
+            // The page may have been evicted while it waited, or lost with its device.
+            let Some(page) = step.and_then(|step| core.save_page(kind, *step.value).ok()) else {
                 self.pending.remove(&digest);
                 continue;
             };

@@ -39,7 +39,11 @@ pub(crate) struct Blanks([Option<Vec<u8>>; 3]);
 impl Blanks {
     pub fn wipe(&mut self, kind: PageKind, page: Page, core: &mut dyn Core) {
         let blank = &mut self.0[kind as usize];
-        let blank = blank.get_or_insert_with(|| vec![0; core.save_page(kind, page).len()]);
-        core.restore_page(kind, page, blank);
+        if blank.is_none() {
+            *blank = core.save_page(kind, page).ok().map(|bytes| vec![0; bytes.len()]);
+        }
+        if let Some(blank) = blank {
+            core.restore_page(kind, page, blank);
+        }
     }
 }

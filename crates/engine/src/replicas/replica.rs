@@ -15,7 +15,7 @@ use crate::scheduler::places_for;
 use crate::transfer::Fingerprint;
 use crate::{Core, DraftSource, Drafting, EngineOptions, StartError, Stats};
 
-/// The limits of a replica's core and options. A restart must keep them.
+/// The limits of a replica's core and options.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Spec {
     pub bounds: Bounds,
@@ -43,6 +43,12 @@ impl Spec {
             places: options.places(),
             pages: core.memory().pool(PageKind::Full).capacity(),
         })
+    }
+
+    /// Whether it can serve all that `earlier` accepted. A restart on another device may have other
+    /// pages, and fewer.
+    pub(super) fn can_replace(self, earlier: Self) -> bool {
+        earlier == Self { fingerprint: earlier.fingerprint, pages: earlier.pages, ..self }
     }
 }
 

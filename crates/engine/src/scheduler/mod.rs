@@ -139,7 +139,7 @@ impl<C: Core> Scheduler<C> {
         self.submissions += 1;
         let first_turn = jobs.first().map_or(0, |job| self.next_turn(job.priority));
         for (turn, (outbox, progress)) in (first_turn..).zip(lease.outboxes()) {
-            let job = jobs[outbox.index].clone();
+            let job = self.options.localise(&jobs[outbox.index]);
             let pool = Pool::new(&job, &self.core);
             let context = self.options.context;
             let keys = self.tasks.last().and_then(|sibling| sibling.keys_for(&job));

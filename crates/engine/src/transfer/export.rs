@@ -52,7 +52,7 @@ impl Export {
         for (kind, step) in
             steps.filter(|(_, it)| !lock(&self.contents).copied.contains(&it.digest))
         {
-            let page = core.save_page(kind, *step.value);
+            let Ok(page) = core.save_page(kind, *step.value) else { return };
             let Some(lease) = self.depot.lease(page.len() + entry::OVERHEAD) else {
                 tracing::warn!("the memory for transfers is full, so a peer computes more itself");
                 // Without the window or state at their end, the first pages are of no use.

@@ -15,7 +15,7 @@ use crate::prefix::{Digest, Key, Symbol, Tree};
 /// Its jobs wait until its [`Supply`] is dropped. Each then uses the entries of its own prompt.
 pub struct Import {
     depot: Arc<Depot>,
-    fingerprint: Fingerprint,
+    pub(super) fingerprint: Fingerprint,
     contents: Mutex<Contents>,
 }
 

@@ -22,6 +22,13 @@ pub enum Transfer {
 }
 
 impl Transfer {
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        match self {
+            Self::Export(export) => export.fingerprint(),
+            Self::Import(import) => import.fingerprint,
+        }
+    }
+
     /// If a job must wait, the calling thread is unparked when it no longer has to.
     pub(crate) fn is_ready(&self) -> bool {
         match self {

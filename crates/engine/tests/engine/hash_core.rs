@@ -206,13 +206,11 @@ impl Core for HashCore {
         Ok(&self.states)
     }
 
-    fn save_page(&mut self, kind: PageKind, page: Page) -> Vec<u8> {
+    fn save_page(&mut self, kind: PageKind, page: Page) -> Result<Vec<u8>, CoreError> {
         self.saved_pages += 1;
         self.make_copies();
-        self.pages[kind as usize][page as usize]
-            .iter()
-            .flat_map(|slot| slot.to_le_bytes())
-            .collect()
+        let slots = self.pages[kind as usize][page as usize];
+        Ok(slots.iter().flat_map(|slot| slot.to_le_bytes()).collect())
     }
 
     fn restore_page(&mut self, kind: PageKind, page: Page, bytes: &[u8]) -> bool {

@@ -158,3 +158,21 @@ fn a_partly_filled_page_holds_nothing_of_its_earlier_user() {
     used.clear_cache();
     assert!(export(&mut used, &[job(40)], PLENTY) == export(&mut start(PLAIN), &[job(40)], PLENTY));
 }
+
+#[test]
+fn a_replica_on_another_device_neither_gives_nor_takes_pages() {
+    let other = || {
+        let options = EngineOptions { context: CONTEXT, ..Default::default() };
+        Scheduler::new(HashCore::new(60), options)
+    };
+    let (jobs, depot, mut decode) = ([job(100)], Depot::new(PLENTY), other());
+    assert!(export(&mut other(), &jobs, PLENTY).is_empty());
+
+    let (import, supply) = Import::new(&depot, MODEL);
+    for entry in export(&mut start(PLAIN), &jobs, PLENTY) {
+        assert!(supply.add(entry, depot.lease(ENTRY_BYTES).unwrap()));
+    }
+    drop(supply);
+    let client = submit(&mut decode, &jobs, Transfer::Import(import));
+    assert_eq!(finish(&mut decode, client, &jobs), [0]);
+}

@@ -208,7 +208,7 @@ impl Core for Scripted {
         Ok(&self.logits)
     }
 
-    fn save_page(&mut self, _: PageKind, _: Page) -> Vec<u8> {
+    fn save_page(&mut self, _: PageKind, _: Page) -> Result<Vec<u8>, CoreError> {
         unreachable!("these tests have no disk cache")
     }
 

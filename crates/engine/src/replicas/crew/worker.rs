@@ -128,7 +128,7 @@ impl<C: Core> Worker<C> {
         loop {
             let spec = self.wait_for_attempt()?;
             let built = self.build().and_then(|mut built| {
-                if built.spec != spec {
+                if !built.spec.can_replace(spec) {
                     return Err(StartError::Unlike);
                 }
                 // A slow probe is no hang either.
@@ -137,7 +137,10 @@ impl<C: Core> Worker<C> {
                 probed.map(|()| built).map_err(|reason| StartError::Core(reason.into()))
             });
             self.if_current(|state| match &built {
-                Ok(_) => state.recover(self.index),
+                Ok(built) => {
+                    state.replicas[self.index].spec = built.spec;
+                    state.recover(self.index);
+                }
                 Err(error) => state.fail_restart(self.index, &format!("cannot restart: {error}")),
             })?;
             if let Ok(built) = built {

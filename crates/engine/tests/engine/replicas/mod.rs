@@ -119,7 +119,7 @@ impl Core for Frail {
         }
     }
 
-    fn save_page(&mut self, kind: PageKind, page: Page) -> Vec<u8> {
+    fn save_page(&mut self, kind: PageKind, page: Page) -> Result<Vec<u8>, CoreError> {
         self.inner.save_page(kind, page)
     }
 

@@ -106,6 +106,18 @@ fn restarts_are_tried_less_and_less_often_until_one_succeeds() {
 }
 
 #[test]
+fn a_restart_may_have_a_smaller_cache() {
+    let starts = AtomicU64::new(0);
+    let rig = Rig::with(replicas(1), move |_| {
+        let pages = if starts.fetch_add(1, Relaxed) == 0 { 256 } else { CONTEXT / PAGE_TOKENS };
+        (HashCore::new(pages), usual_parts().1)
+    });
+    rig.strike(0, Fault::Break, 2);
+    rig.serve(&job(&[(1, 10)]));
+    assert_eq!(rig.each(|it| it.restarts), [1]);
+}
+
+#[test]
 fn dropping_the_engine_frees_every_core_but_does_not_wait_for_a_hung_one() {
     let rig = watched(3, 300);
     let client = rig.begin(1, &job(&[(1, 10)]), 1);

@@ -135,7 +135,7 @@ impl Core for Watched {
         Core::step(&mut self.inner, batch)
     }
 
-    fn save_page(&mut self, _: PageKind, _: Page) -> Vec<u8> {
+    fn save_page(&mut self, _: PageKind, _: Page) -> Result<Vec<u8>, CoreError> {
         unreachable!("these tests have no disk cache")
     }
 
