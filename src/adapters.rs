@@ -10,9 +10,6 @@ use tokenmill_model::{Adapter, LoadOptions, Model, Outline};
 
 use crate::terminal::Downloads;
 
-/// By name. The one without a name applies to requests for the model itself.
-pub type Adapters = Vec<(Option<String>, Arc<Adapter>)>;
-
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Adapters")]
 pub struct AdapterArgs {
@@ -45,7 +42,7 @@ fn choice(text: &str) -> Result<Choice, &'static str> {
 /// An adapter whose files are open, and whose weights are still to be read.
 pub struct AdapterFiles<'a> {
     choice: &'a Choice,
-    pub checkpoint: Checkpoint,
+    pub checkpoint: Arc<Checkpoint>,
 }
 
 impl AdapterArgs {
@@ -93,7 +90,7 @@ impl Choice {
     fn open(&self) -> Result<AdapterFiles<'_>> {
         let open = || -> Result<_> {
             let path = tokenmill_hub::resolve_adapter(&self.source, &Downloads::default())?;
-            Ok(AdapterFiles { choice: self, checkpoint: Checkpoint::open_adapter(&path)? })
+            Ok(AdapterFiles { choice: self, checkpoint: Checkpoint::open_adapter(&path)?.into() })
         };
         open().with_context(|| self.unusable())
     }
@@ -125,14 +122,9 @@ pub fn check(files: &[AdapterFiles], model: &Checkpoint) -> Result<()> {
     })
 }
 
-pub fn load(files: &[AdapterFiles], model: &Model) -> Result<Adapters> {
+pub fn load(files: &[AdapterFiles], model: &Model) -> Result<Vec<Arc<Adapter>>> {
     let load = |AdapterFiles { choice, checkpoint }: &AdapterFiles| {
-        let adapter = Adapter::load(model, checkpoint).with_context(|| choice.unusable())?;
-        Ok((choice.name.clone(), Arc::new(adapter)))
+        Adapter::load(model, checkpoint).map(Arc::new).with_context(|| choice.unusable())
     };
     files.iter().map(load).collect()
-}
-
-pub fn weight_bytes(adapters: &Adapters) -> u64 {
-    adapters.iter().map(|(_, adapter)| adapter.weight_bytes() as u64).sum()
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use clap::Parser;
 
-use crate::{batch, bench, config, logging, run, serve, terminal};
+use crate::{batch, bench, config, devices, logging, run, serve, terminal};
 
 /// Runs language models on your own hardware.
 #[derive(Parser)]
@@ -21,6 +21,8 @@ enum Command {
     RunBatch(batch::Args),
     /// Measure a model's speed and memory
     Bench(bench::Args),
+    /// List the CPU and the GPUs, by the names that --device takes
+    Devices,
 }
 
 /// For this package's binary alone. It is no part of the library's interface.
@@ -38,6 +40,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args).map(success),
         Command::RunBatch(args) => batch::run_batch(&args),
         Command::Bench(args) => bench::bench(&args, started).map(success),
+        Command::Devices => devices::list().map(success),
     };
     match result {
         Ok(status) => status,

@@ -109,11 +109,9 @@ fn unusable(name: &str) -> String {
 }
 
 impl Draft {
-    /// With weights of its own on `backend`. `files` are those that it was loaded from.
-    pub fn load_copy(&self, files: Option<&Checkpoint>, backend: Arc<dyn Backend>) -> Result<Self> {
-        let model = self.model.as_ref().zip(files);
-        let model = model.map(|(model, files)| model.load_copy(files, backend)).transpose()?;
-        Ok(Self { model: model.map(Arc::new), ..*self })
+    /// The same way of guessing, with other weights.
+    pub fn with_model(&self, model: Option<Arc<Model>>) -> Self {
+        Self { model, ..*self }
     }
 
     pub fn start(&self, context: impl FnOnce(&Arc<Model>) -> Result<Context>) -> Result<Drafting> {

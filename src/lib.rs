@@ -53,6 +53,7 @@ mod budget;
 mod catalog;
 mod command;
 mod config;
+mod devices;
 mod disk;
 mod draft;
 mod library;
@@ -71,7 +72,7 @@ mod transfer;
 
 #[doc(hidden)]
 pub use command::main as __command;
-pub use library::builder::{ModelBuilder, Quant};
+pub use library::builder::{Device, ModelBuilder, Quant};
 pub use library::context::{Context, Sequence};
 pub use library::embed::EmbedOptions;
 pub use library::error::{Error, ErrorKind, Result};

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
 use tokenmill_formats::Checkpoint;
-use tokenmill_media::{Encoder, Limits, Processor};
-use tokenmill_model::{Backend, LoadOptions, ModelInfo, Tower};
+use tokenmill_media::{Encoder, Limits, Processor, TowerSource};
+use tokenmill_model::{Backend, LoadOptions, ModelInfo, Tower, TowerInfo};
 use tokenmill_server::Sources;
 use tokenmill_tokenizer::Tokenizer;
 
@@ -41,16 +41,17 @@ pub struct MediaArgs {
     max_media_seconds: Option<usize>,
 }
 
-/// A model's encoder, before its memory is settled.
+/// All of a model's encoder but its weights, before its memory is settled.
 pub struct Media {
-    pub tower: Arc<Tower>,
+    pub info: TowerInfo,
     processor: Processor,
     limits: Limits,
 }
 
 impl Media {
-    pub fn start(self, cache_bytes: u64) -> Encoder {
-        Encoder::new(self.processor, self.tower, self.limits, cache_bytes as usize)
+    /// `tower` gives the weights that work at the time.
+    pub fn start(self, cache_bytes: u64, tower: impl TowerSource) -> Encoder {
+        Encoder::with_source(self.processor, &self.info, tower, self.limits, cache_bytes as usize)
     }
 }
 
@@ -90,13 +91,13 @@ impl MediaArgs {
         (model, tokenizer): (&ModelInfo, &Tokenizer),
         backend: Arc<dyn Backend>,
         options: &LoadOptions,
-    ) -> Result<Option<Media>> {
+    ) -> Result<Option<(Arc<Tower>, Media)>> {
         let load = || -> Result<_> {
             let Some(info) = Tower::outline(files, options)? else { return Ok(None) };
             info.check_fits(model)?;
             let (processor, limits) = (Processor::new(files, &info, tokenizer)?, self.limits());
             let tower = Tower::load(files, backend, options)?;
-            Ok(tower.map(|tower| Media { tower: Arc::new(tower), processor, limits }))
+            Ok(tower.map(|it| (Arc::new(it), Media { info, processor, limits })))
         };
         match &self.mmproj {
             _ if self.text_only == Some(true) => Ok(None),

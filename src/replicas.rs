@@ -12,9 +12,10 @@ const MAX_REPLICAS: usize = 256;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Replicas")]
 pub struct ReplicaArgs {
-    /// Engines that serve each model side by side, dividing --threads and --cache-memory
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count)]
-    pub replicas: usize,
+    /// Engines that serve each model side by side, dividing --threads and --cache-memory [default:
+    /// one for each GPU that holds the model, or 1]
+    #[arg(long, value_name = "N", value_parser = count)]
+    pub replicas: Option<usize>,
     /// Which replica takes a request: the one that holds its prefix, or each in turn
     #[arg(long, value_name = "POLICY", ignore_case = true, default_value = "prefix")]
     placement: Policy,

@@ -65,7 +65,7 @@ pub fn run(mut args: Args) -> Result<()> {
     loaded.ensure_generates()?;
     let templated = loaded.has_chat_template();
     if prompt.is_none() {
-        note(format_args!("Loaded {loaded}\n{}", loaded.memory_plan()));
+        note(format_args!("Loaded {loaded}\n{}", loaded.plan().join("\n")));
     }
     if !templated {
         ensure!(args.system.is_none(), "this model has no chat template. Leave out --system");

@@ -48,6 +48,7 @@ fn assert_fails<T: std::fmt::Debug>(result: Result<T, Error>, kind: ErrorKind, w
 fn a_reply_is_the_command_s_whole_or_streamed() {
     let name = fixture("llama/hf");
     let mut command = Command::new(env!("CARGO_BIN_EXE_tokenmill"));
+    command.env("TOKENMILL_DEVICE", "cpu");
     command.args(["run", &name, "Hi", "--system=Be brief.", "--seed=3", "--max-tokens=16"]);
     let printed = String::from_utf8(command.arg("--quant=q8_0").output().unwrap().stdout).unwrap();
 

@@ -92,7 +92,7 @@ impl ModelArgs {
             (budget.cache_tokens, budget.source) = (needed, "--max-running full contexts");
         }
         note(format_args!("Loaded {loaded}"));
-        note(loaded.memory_plan());
+        loaded.plan().iter().for_each(note);
         let id = loaded.name.clone();
         let generator = loaded.start()?.with_default_max_tokens(self.defaults.max_tokens);
         Ok(OneModel { id, adapters: self.extras.adapters.names(), generator: Arc::new(generator) })

@@ -6,6 +6,7 @@ mod tests;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use indicatif::HumanBytes;
+use tokenmill_devices::Needs;
 use tokenmill_model::{Footprint, PAGE_TOKENS};
 
 /// Assumed where the system does not say how much memory is free.
@@ -17,6 +18,10 @@ const ENCODER_TOKENS: usize = 1 << 26;
 /// Encoded media gets this part of the cache's memory, up to the most.
 const MEDIA_SHARES: u64 = 8;
 const MAX_MEDIA_BYTES: u64 = 1 << 30;
+/// A GPU's cache takes all its memory at once, so by default it has no more than this many contexts,
+const MAX_GPU_CONTEXTS: usize = 64;
+/// and no more than this part of memory that is also the CPU's.
+const HOST_SHARES: u64 = 8;
 /// Pages have 32-bit numbers.
 const MAX_PAGES: usize = u32::MAX as usize;
 
@@ -102,6 +107,23 @@ impl Room {
         let context = demand.context.map_or(1, |tokens| tokens.min(demand.max_context));
         let default_cache = allowance.share.max(demand.bytes_for(context, 0)).min(free);
         Ok(Self { free: Some(free), default_cache, default_name: "its share of the memory" })
+    }
+
+    /// The cache gets half of what is `free`, or more if the context that was planned for needs it.
+    pub fn on_gpu(free: u64, is_on_host: bool, demand: Demand) -> Self {
+        let context = demand.context.unwrap_or(demand.trained_context).min(demand.max_context);
+        let least = demand.context.map_or(context.min(Needs::LEAST_CONTEXT), |_| context);
+        let most = context.next_multiple_of(PAGE_TOKENS).saturating_mul(MAX_GPU_CONTEXTS);
+        let share =
+            (free / if is_on_host { HOST_SHARES } else { 2 }).min(demand.bytes_for(most, most));
+        let default_cache = share.max(demand.bytes_for(least, 0)).min(free);
+        Self { free: Some(free), default_cache, default_name: "its share of the GPU's memory" }
+    }
+
+    /// With all that is free for the cache.
+    pub fn whole(self) -> Self {
+        let default_cache = self.free.unwrap_or(UNKNOWN_MEMORY);
+        Self { default_cache, default_name: "the device's free memory", ..self }
     }
 }
 
@@ -220,6 +242,17 @@ impl Budget {
             _ => longest(covered_tokens),
         };
         Ok(Self { context, cache_tokens, covered_tokens, media_bytes, source, replicas })
+    }
+
+    /// Lowered so that it keeps to `other` too, which is for a part of the cache.
+    pub fn within(self, other: Self) -> Self {
+        Self {
+            context: self.context.min(other.context),
+            cache_tokens: self.cache_tokens.min(other.cache_tokens),
+            covered_tokens: self.covered_tokens.min(other.covered_tokens),
+            source: if other.cache_tokens < self.cache_tokens { other.source } else { self.source },
+            ..self
+        }
     }
 
     /// The pages of each kind for one of the demand's models, on one replica.

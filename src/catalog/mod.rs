@@ -52,8 +52,15 @@ struct State {
     generator: Option<Arc<Generator>>,
     bytes: u64,
     last_used: u64,
-    /// As of its latest load.
+    /// This and the next are as of its latest load.
     context: Option<usize>,
+    is_on_gpu: bool,
+}
+
+impl State {
+    fn is_idle(&self) -> bool {
+        self.generator.as_ref().is_some_and(|it| Arc::strong_count(it) == 1)
+    }
 }
 
 /// The models that would have to leave are in use.
@@ -161,10 +168,11 @@ impl Catalog {
         let mut files = Files::open(&config.source, load, extras)?;
         files.transfers_pages = self.transfer.is_on();
         config.check_rope(files.checkpoint())?;
+        self.clear_gpus(index, &files);
+        files.place(&self.processor)?;
         let allowance = self.sharing.allowance();
         if let Some(allowance) = allowance {
-            let weight_bytes = files.weight_bytes(&self.processor, allowance);
-            let expected = allowance.expect(weight_bytes, files.cache_bytes())?;
+            let expected = files.expected_bytes(&self.processor, allowance)?;
             self.reserve(index, expected, allowance.total)?;
         }
         let mut loaded = files.load(&self.processor, allowance)?;
@@ -172,14 +180,14 @@ impl Catalog {
             self.reserve(index, loaded.bytes(), allowance.total)?;
         }
 
+        lock(&self.states)[index].is_on_gpu = !loaded.sites.is_empty();
         loaded.name.clone_from(&config.id);
         loaded.max_running = config.settings.max_running;
         loaded.max_waiting = config.settings.max_queue;
         loaded.supervision = self.replicas.options();
         loaded.sampling = defaults.sampling().or(loaded.sampling);
         note(format_args!("Loaded {loaded}"));
-        loaded.replica_plan().iter().for_each(note);
-        note(loaded.memory_plan());
+        loaded.plan().iter().for_each(note);
         self.transfer.warn_if_short(loaded.cache_bytes());
         let generator = loaded.start()?.with_default_max_tokens(defaults.max_tokens);
         crate::template::report_syntax(&generator);
@@ -205,11 +213,36 @@ impl Catalog {
         let mut holdings = Vec::from_iter(states.iter().map(|state| Holding {
             bytes: state.bytes,
             last_used: state.last_used,
-            is_idle: state.generator.as_ref().is_some_and(|it| Arc::strong_count(it) == 1),
+            is_idle: state.is_idle(),
         }));
         holdings[index].bytes = 0;
         let Some(leaving) = ledger::to_evict(&holdings, bytes, total) else { return false };
         states[index].bytes = bytes;
+        self.unload(states, leaving, index);
+        true
+    }
+
+    /// Unloads idle models, least recently used first, while they keep `files` off the GPUs.
+    fn clear_gpus(&self, index: usize, files: &Files) {
+        let deadline = Instant::now() + PATIENCE;
+        let has_others =
+            || lock(&self.states).iter().any(|it| it.is_on_gpu && it.generator.is_some());
+        while has_others() && files.is_crowded_out(&self.processor) {
+            let (evicting, states) = (lock(&self.evicting), lock(&self.states));
+            let idle = (0..states.len()).filter(|&it| states[it].is_on_gpu && states[it].is_idle());
+            if let Some(oldest) = idle.min_by_key(|&other| states[other].last_used) {
+                self.unload(states, vec![oldest], index);
+            } else if Instant::now() < deadline {
+                drop((evicting, states));
+                thread::sleep(POLL);
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// The caller holds `evicting`.
+    fn unload(&self, mut states: MutexGuard<Vec<State>>, leaving: Vec<usize>, coming: usize) {
         let leaving = Vec::from_iter(leaving.into_iter().map(|other| {
             states[other].bytes = 0;
             (&self.slots[other].config.id, states[other].generator.take())
@@ -218,9 +251,8 @@ impl Catalog {
         for (id, generator) in leaving {
             // This waits for its disk cache.
             drop(generator);
-            note(format_args!("Unloaded {id} to make room for {}", self.slots[index].config.id));
+            note(format_args!("Unloaded {id} to make room for {}", self.slots[coming].config.id));
         }
-        true
     }
 }
 

@@ -23,7 +23,8 @@ const RENAMED: [[&str; 2]; 3] =
     [["model_alias", "alias"], ["ssl_certfile", "tls_cert"], ["ssl_keyfile", "tls_key"]];
 
 /// Those that [`translate`] has a rule for.
-const CONVERTED: [&str; 12] = [
+const CONVERTED: [&str; 13] = [
+    "n_gpu_layers",
     "clip_model_path",
     "lora_path",
     "embedding",
@@ -43,8 +44,8 @@ const CACHING: &str = "prompts are always cached. See --cache-memory and --disk-
 /// Settings that have no meaning here, by the reason.
 const NO_EFFECT: [(&str, &[&str]); 10] = [
     (
-        "models run on this machine's CPU",
-        &["n_gpu_layers", "split_mode", "main_gpu", "tensor_split", "offload_kqv", "rpc_servers"],
+        "layers are divided among this machine's GPUs by their free memory. See --device",
+        &["split_mode", "main_gpu", "tensor_split", "offload_kqv", "rpc_servers"],
     ),
     ("the weights are always read into memory", &["use_mmap", "use_mlock", "vocab_only"]),
     (
@@ -150,6 +151,8 @@ pub fn translate(given: &Given, neighbours: &[Given]) -> Result<Translation> {
             Some(path) => Becomes("lora", format!("={path}").into()),
             None => return Err(given.error("give a path, in quotes")),
         },
+        "n_gpu_layers" if number(value) == Some(-1.0) => Becomes("gpu_layers", Value::Null),
+        "n_gpu_layers" => Becomes("gpu_layers", value.clone()),
         "n_ctx" if number(value) == Some(0.0) => Becomes("ctx", Value::Null),
         "n_ctx" => Becomes("ctx", value.clone()),
         "n_threads" if number(value) == Some(-1.0) => {

@@ -29,8 +29,8 @@ pub fn given(warnings: &mut Warnings) -> Result<Vec<Given>> {
     for (name, value) in env::vars_os() {
         let place = name.to_string_lossy().into_owned();
         let Some(key) = place.strip_prefix(PREFIX).map(str::to_lowercase) else { continue };
-        // `TOKENMILL_BIN` tells scripts where this program is.
-        if ["config", "bin"].contains(&key.as_str()) {
+        // The last two are for scripts and tests.
+        if ["config", "bin", "test_gpu"].contains(&key.as_str()) {
             continue;
         }
         if !schema::is_known(&key) {

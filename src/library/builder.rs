@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use anyhow::{Context, ensure};
+use tokenmill_devices::Choice;
 
 use crate::load::{self, Extras, Files, LoadArgs, Processor};
 use crate::source::Source;
@@ -31,6 +32,21 @@ pub struct ModelBuilder {
     quant: Option<Quant>,
     cache_memory: Option<u64>,
     mmproj: Option<PathBuf>,
+    device: Device,
+    gpu_layers: Option<usize>,
+    cpu_experts: bool,
+}
+
+/// What computes a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// Real GPUs if they hold the model, and otherwise the CPU, which also takes over if one fails.
+    Auto,
+    /// The only one on which results are the same, bit for bit, whatever else is computed.
+    Cpu,
+    /// The GPU with this number in `tokenmill devices`, or else the best, even a software one.
+    Gpu(Option<usize>),
 }
 
 /// What weights can be quantised to while they load.
@@ -46,7 +62,32 @@ pub enum Quant {
 impl ModelBuilder {
     pub(super) fn new(name: &Path) -> Self {
         let name = name.into();
-        Self { name, threads: None, ctx: None, quant: None, cache_memory: None, mmproj: None }
+        Self {
+            name,
+            threads: None,
+            ctx: None,
+            quant: None,
+            cache_memory: None,
+            mmproj: None,
+            device: Device::Cpu,
+            gpu_layers: None,
+            cpu_experts: false,
+        }
+    }
+
+    /// What computes. Unlike the command's, the default is [`Device::Cpu`].
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Puts only the last so many layers on GPUs, and the rest on the CPU.
+    pub fn gpu_layers(self, layers: usize) -> Self {
+        Self { gpu_layers: Some(layers), ..self }
+    }
+
+    /// Keeps a mixture's experts on the CPU, and the rest of each layer on GPUs.
+    pub fn cpu_experts(self, on_cpu: bool) -> Self {
+        Self { cpu_experts: on_cpu, ..self }
     }
 
     /// Threads for the kernels, lowered to the CPUs that the process may use. The default is its
@@ -94,6 +135,13 @@ impl ModelBuilder {
             Quant::Q8_0 => load::Quant::Q8_0,
             Quant::Q4_0 => load::Quant::Q4_0,
         });
+        args.devices.device = Some(match self.device {
+            Device::Auto => Choice::Auto,
+            Device::Cpu => Choice::Cpu,
+            Device::Gpu(number) => Choice::Gpu(number),
+        });
+        (args.devices.gpu_layers, args.devices.cpu_experts) =
+            (self.gpu_layers, Some(self.cpu_experts));
         let mut extras = Extras::default();
         extras.media.mmproj = self.mmproj.as_deref().map(text).transpose()?.map(Into::into);
         let source = Source::named(text(&self.name)?);

@@ -16,8 +16,8 @@ use crate::{Batch, Logits, Model, Result};
 /// A cache of your own over a model's weights, for decoding methods that a
 /// [`Request`](crate::Request) cannot express. It has no scheduler, template or sampler.
 ///
-/// Logits are the same, bit for bit, however tokens are divided among steps and whatever else is
-/// in a batch.
+/// On the CPU, logits are the same, bit for bit, however tokens are divided among steps and whatever
+/// else is in a batch.
 ///
 /// ```
 /// use tokenmill::{Batch, Model};
@@ -55,8 +55,8 @@ pub struct Sequence(u64);
 
 impl Model {
     /// A [`Context`] with room for `tokens` in all, in up to `sequences` sequences. What forks
-    /// share counts once. Its cache is apart from that of [`chat`](Self::chat), and takes memory
-    /// only as it fills.
+    /// share counts once. Its cache is apart from that of [`chat`](Self::chat), and on the CPU
+    /// takes memory only as it fills.
     ///
     /// # Errors
     /// [`NoRoom`] if the full cache would exceed the free memory, and [`Unsupported`] if the model

@@ -13,8 +13,8 @@ use crate::{Error, ErrorKind, ModelBuilder, Reply, Request, Result, Stream};
 /// A model in memory, with its engine running.
 ///
 /// Clones are cheap and share everything. Requests from any number of threads are computed in one
-/// batch and share one prefix cache, and neither changes a result. The memory is freed when the
-/// last clone, [`Stream`] and [`Context`](crate::Context) are gone.
+/// batch and share one prefix cache, and on the CPU neither changes a result. The memory is freed
+/// when the last clone, [`Stream`] and [`Context`](crate::Context) are gone.
 #[derive(Clone)]
 pub struct Model(pub(super) Arc<Running>);
 
@@ -42,7 +42,7 @@ impl Model {
         ModelBuilder::new(name.as_ref())
     }
 
-    pub(super) fn start(loaded: Loaded, _processor: Arc<Processor>) -> anyhow::Result<Self> {
+    pub(crate) fn start(loaded: Loaded, _processor: Arc<Processor>) -> anyhow::Result<Self> {
         let (name, weights) = (loaded.name.clone(), Arc::clone(&loaded.model));
         let (cache_type, generator) = (loaded.cache_type, loaded.start()?);
         Ok(Self(Arc::new(Running { generator, weights, cache_type, name, _processor })))

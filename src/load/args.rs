@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokenmill_formats::{Checkpoint, WeightType};
 use tokenmill_model::{CacheType, is_encoder};
 
+use super::placing::DeviceArgs;
 use crate::adapters::{self, AdapterArgs};
 use crate::budget::size;
 use crate::disk::DiskArgs;
@@ -37,6 +38,8 @@ pub struct LoadArgs {
     /// How keys and values are stored; int8 holds nearly twice the tokens, less exactly
     #[arg(long, value_name = "TYPE", ignore_case = true, default_value = "f16")]
     pub(super) cache_type: CacheFormat,
+    #[command(flatten)]
+    pub devices: DeviceArgs,
 }
 
 /// Flags for real text. They would do nothing for the random prompts of `bench`.

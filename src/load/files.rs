@@ -1,41 +1,42 @@
-//! Opening a model's files, and reading them.
+//! Opening a model's files, choosing its devices, and reading its first copy.
 
 use std::sync::Arc;
 use std::{iter, panic, thread};
 
 use anyhow::{Context, Result};
-use indicatif::HumanBytes;
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::SamplingOverrides;
-use tokenmill_engine::{EngineOptions, ReplicaOptions};
+use tokenmill_devices::{Needs, Site};
 use tokenmill_formats::{Checkpoint, SentenceFiles, WeightType};
 use tokenmill_hub::Resolved;
-use tokenmill_model::{LoadOptions, Model, ModelInfo, Outline, is_encoder};
+use tokenmill_model::{LoadOptions, Model, Outline, is_encoder};
 use tokenmill_tokenizer::Tokenizer;
 
-use super::processor::Device;
-use super::replica::Weights;
-use super::{Extras, LoadArgs, Loaded, Processor, weights};
+use super::home::{Place, Weights};
+use super::processor::Cores;
+use super::{Extras, LoadArgs, Processor, memory, weights};
 use crate::adapters::{self, AdapterFiles};
-use crate::budget::{Allowance, Budget, Demand, Room};
-use crate::disk::{self, Folder};
+use crate::budget::Allowance;
+use crate::disk::Folder;
+use crate::media::Media;
 use crate::source::Source;
-use crate::template::TemplateArgs;
-use crate::terminal::{note, warn};
+use crate::terminal::warn;
 
 /// A model whose files are open, and whose weights are still to be read.
 pub struct Files<'a> {
-    source: &'a Source,
-    name: String,
-    checkpoint: Checkpoint,
-    draft: Option<Checkpoint>,
-    pub mmproj: Option<Checkpoint>,
+    pub(super) source: &'a Source,
+    pub(super) name: String,
+    pub(super) checkpoint: Arc<Checkpoint>,
+    pub(super) draft: Option<Arc<Checkpoint>>,
+    pub mmproj: Option<Arc<Checkpoint>>,
     pub adapters: Vec<AdapterFiles<'a>>,
     /// Whether pages may go to other workers, or come from them.
     pub transfers_pages: bool,
-    folder: Option<Folder<'a>>,
-    args: &'a LoadArgs,
-    extras: &'a Extras,
+    /// `None` until it is placed, and then empty if it gets no GPU.
+    pub(super) sites: Option<Vec<Site>>,
+    pub(super) folder: Option<Folder<'a>>,
+    pub(super) args: &'a LoadArgs,
+    pub(super) extras: &'a Extras,
 }
 
 impl<'a> Files<'a> {
@@ -53,11 +54,12 @@ impl<'a> Files<'a> {
         Ok(Self {
             source,
             name,
-            checkpoint,
-            draft,
-            mmproj,
+            checkpoint: Arc::new(checkpoint),
+            draft: draft.map(Arc::new),
+            mmproj: mmproj.map(Arc::new),
             adapters,
             transfers_pages: false,
+            sites: None,
             folder,
             args,
             extras,
@@ -68,12 +70,49 @@ impl<'a> Files<'a> {
         &self.checkpoint
     }
 
-    /// What the weights will take, with their copies, the draft model, the adapters and the encoder.
-    pub fn weight_bytes(&self, processor: &Processor, allowance: Allowance) -> u64 {
-        self.bytes_with(None, self.homes(processor, Some(allowance.total)).len())
+    /// Chooses its devices, unless that is done.
+    pub fn place(&mut self, processor: &Processor) -> Result<()> {
+        if self.sites.is_none() {
+            let offer = (processor.gpus, processor.replicas);
+            self.sites = Some(self.args.devices.place(offer, || self.needs())?);
+        }
+        Ok(())
     }
 
-    /// The same for so many `copies`, if `--quant` were `instead`.
+    /// Whether other models hold the GPU memory that it needs.
+    pub fn is_crowded_out(&self, processor: &Processor) -> bool {
+        self.args.devices.is_crowded_out((processor.gpus, processor.replicas), || self.needs())
+    }
+
+    fn needs(&self) -> Option<Needs> {
+        let (options, cache_type) = (self.options(), self.args.cache_type.into());
+        let outline = Outline::read(&self.checkpoint, &options).ok()?;
+        let draft = self.draft.as_ref().and_then(|draft| Outline::read(draft, &options).ok());
+        let draft_bytes = draft.as_ref().map_or(0, |draft| draft.info.weight_bytes as u64);
+        Some(Needs {
+            beside_bytes: draft_bytes + self.adapters.iter().map(AdapterFiles::bytes).sum::<u64>(),
+            draft_footprint: draft.map(|draft| draft.footprint(cache_type)).unwrap_or_default(),
+            tower_bytes: self.extras.media.weight_bytes(self.tower_files(), &options),
+            ..Needs::of(&outline, cache_type, self.args.ctx)
+        })
+    }
+
+    pub(super) fn sites(&self) -> &[Site] {
+        self.sites.as_deref().unwrap_or_default()
+    }
+
+    /// What it will probably take of the CPU's memory, once it is placed.
+    pub fn expected_bytes(&self, processor: &Processor, allowance: Allowance) -> Result<u64> {
+        let copies = self.places(processor, Some(allowance.total)).len();
+        let is_apart = memory::bytes_apart(self.sites()) > 0;
+        allowance.expect(
+            self.bytes_with(None, copies),
+            if is_apart { Some(0) } else { self.cache_bytes() },
+        )
+    }
+
+    /// The weights in the CPU's memory, with their `copies`, the draft model, the adapters and the
+    /// encoder, if `--quant` were `instead`.
     fn bytes_with(&self, instead: Option<WeightType>, copies: usize) -> u64 {
         let options = self.options();
         let options = LoadOptions { quantize: instead.or(options.quantize), ..options };
@@ -81,12 +120,21 @@ impl<'a> Files<'a> {
         let models = models.map(|checkpoint| weights::size(checkpoint, &options)).sum::<u64>();
         let adapters = self.adapters.iter().map(AdapterFiles::bytes).sum::<u64>();
         let tower = self.extras.media.weight_bytes(self.tower_files(), &options);
-        models * copies as u64 + adapters + tower
+        ((models + adapters) * copies as u64 + tower)
+            .saturating_sub(memory::bytes_apart(self.sites()))
     }
 
-    /// The devices that get a copy of the weights. Copies are only for speed, so they must leave
+    /// Where the copies of the weights go. On the CPU they are only for speed, so they must leave
     /// the cache what it asks for, or else half of the `memory`.
-    fn homes<'p>(&self, processor: &'p Processor, memory: Option<u64>) -> Vec<&'p Device> {
+    pub(super) fn places(&self, processor: &Processor, memory: Option<u64>) -> Vec<Place> {
+        let place = |cores: &Cores, site: Option<&Site>| Place {
+            cores: cores.clone(),
+            site: site.cloned(),
+        };
+        if !self.sites().is_empty() {
+            let sites = self.sites().iter().enumerate();
+            return sites.map(|(index, site)| place(processor.cores(index), Some(site))).collect();
+        }
         let mut homes = processor.homes();
         if let Some(memory) = memory.filter(|_| homes.len() > 1) {
             let left = memory.saturating_sub(self.cache_bytes().unwrap_or(memory / 2));
@@ -94,14 +142,14 @@ impl<'a> Files<'a> {
                 homes.truncate(1);
             }
         }
-        homes
+        homes.into_iter().map(|cores| place(cores, None)).collect()
     }
 
     fn tower_files(&self) -> &Checkpoint {
         self.mmproj.as_ref().unwrap_or(&self.checkpoint)
     }
 
-    fn options(&self) -> LoadOptions {
+    pub(super) fn options(&self) -> LoadOptions {
         let next_token_head = self.extras.draft.uses_head(&self.checkpoint);
         LoadOptions { quantize: self.args.quant.map(Into::into), next_token_head }
     }
@@ -117,147 +165,67 @@ impl<'a> Files<'a> {
                 unknown_settings.join(", ")
             ));
         }
-        free.map_or(Ok(()), |free| weights::ensure_fit(|instead| self.bytes_with(instead, 1), free))
+        let needed = |instead| self.bytes_with(instead, self.sites().len().max(1));
+        free.map_or(Ok(()), |free| weights::ensure_fit(needed, free))
     }
 
     /// The cache's size, where it is settled already.
-    pub fn cache_bytes(&self) -> Option<u64> {
+    fn cache_bytes(&self) -> Option<u64> {
         if is_encoder(&self.checkpoint) { Some(0) } else { self.args.cache_memory }
     }
 
-    pub fn load(self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
-        let Self { source, args, extras, ref checkpoint, .. } = self;
+    /// The first copy of the weights, and all that there is only one of.
+    pub(super) fn read(&self, place: &Place, free: Option<u64>) -> Result<(Weights, Parts)> {
+        let Self { source, extras, .. } = self;
         let options = self.options();
-        // An allowance has been held against the weights already.
-        let free = tokenmill_platform::available_memory().filter(|_| allowance.is_none());
-        let memory = allowance.map(|allowance| allowance.total).or(free);
-        let homes = self.homes(processor, memory);
-        let first = homes[0];
-        let (model, TextParts { tokenizer, template, sampling, sentence_files }) =
-            (self.check(free).and_then(|()| read(checkpoint, &extras.template, first, &options)))
-                .with_context(|| format!("cannot load {source}"))?;
-        let draft = if model.info().abilities.generates {
-            first.near(|it| extras.draft.load(self.draft.as_ref(), &tokenizer, it, &options))?
-        } else {
-            extras.refuse_draft().map(|()| None)?
-        };
-        let (adapters, media) = first.near(|backend| -> Result<_> {
-            let (adapters, served) =
-                (adapters::load(&self.adapters, &model)?, (model.info(), &tokenizer));
-            Ok((adapters, extras.media.load(self.tower_files(), served, backend, &options)?))
+        let (model, mut parts) = (self.check(free).and_then(|()| self.read_model(place)))
+            .with_context(|| format!("cannot load {source}"))?;
+        let weights = place.load(|_, whole| -> Result<_> {
+            let draft = if model.info().abilities.generates {
+                extras.draft.load(
+                    self.draft.as_deref(),
+                    &parts.tokenizer,
+                    whole.clone(),
+                    &options,
+                )?
+            } else {
+                extras.refuse_draft().map(|()| None)?
+            };
+            let adapters = adapters::load(&self.adapters, &model)?;
+            let served = (model.info(), &parts.tokenizer);
+            let tower;
+            (tower, parts.media) =
+                extras.media.load(self.tower_files(), served, whole, &options)?.unzip();
+            Ok(Weights { place: place.clone(), model: Arc::new(model), draft, adapters, tower })
         })?;
+        Ok((weights, parts))
+    }
 
-        let mut copies = vec![Weights { home: first.clone(), model, draft }];
-        for home in &homes[1..] {
-            let copy = copies[0].load_copy(home, checkpoint, self.draft.as_ref());
-            copies.push(copy.with_context(|| format!("cannot load a copy of {source}"))?);
-        }
-        if let Some(memory) = memory.filter(|_| copies.len() < processor.homes().len()) {
-            warn(format_args!(
-                "all replicas read the first NUMA node's weights, which is slower, since a copy \
-                 for each node would leave the cache too little of {}",
-                HumanBytes(memory)
-            ));
-        }
-
-        let cache_type = args.cache_type.into();
-        let weight_bytes = copies.iter().map(Weights::bytes).sum::<u64>()
-            + adapters::weight_bytes(&adapters)
-            + media.as_ref().map_or(0, |media| media.tower.info().weight_bytes as u64);
-        let footprints = copies[0].footprints(cache_type);
-        let ModelInfo { trained_context, max_context, .. } = *copies[0].model.info();
-        let demand = Demand {
-            context: args.context(max_context),
-            cache_bytes: args.cache_memory,
-            trained_context,
-            max_context,
-            footprints,
-            has_media: media.is_some(),
-            replicas: processor.devices.len(),
+    fn read_model(&self, place: &Place) -> Result<(Model, Parts)> {
+        let (checkpoint, template, options) =
+            (&self.checkpoint, &self.extras.template, self.options());
+        let read_text = || -> Result<_> {
+            let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
+            let template = template.read(checkpoint, &tokenizer)?;
+            let sampling = SamplingOverrides::from_checkpoint(checkpoint)?;
+            let sentence_files = SentenceFiles::read(checkpoint)?;
+            Ok(Parts { tokenizer, template, sampling, sentence_files, media: None })
         };
-        let budget = settle(demand, weight_bytes, allowance)?;
-
-        let replicas = Weights::hand_out(copies, &processor.devices, budget.context);
-        let model = Arc::clone(&replicas[0].model);
-        let transfers_pages = self.transfers_pages && model.info().abilities.generates;
-        self.folder.iter().try_for_each(|folder| folder.check(footprints[0]))?;
-        let fingerprint = (transfers_pages || self.folder.is_some())
-            .then(|| disk::fingerprint(&model, checkpoint, self.mmproj.as_ref(), cache_type))
-            .transpose()?;
-        let disk_cache = self.folder.zip(fingerprint).map(|(folder, it)| folder.open(it));
-        let EngineOptions { max_running, max_waiting, .. } = EngineOptions::default();
-        Ok(Loaded {
-            name: self.name,
-            model,
-            threads: processor.threads,
-            kernels: processor.description(),
-            budget,
-            cache_type,
-            max_running,
-            max_waiting,
-            supervision: ReplicaOptions::default(),
-            sampling,
-            sentence_files,
-            weight_bytes,
-            footprints,
-            replicas,
-            copies: homes.len(),
-            disk_cache: disk_cache.transpose()?,
-            fingerprint: fingerprint.filter(|_| transfers_pages),
-            adapters,
-            media,
-            tokenizer,
-            template,
-            template_settings: extras.template.settings(),
-        })
+        // A large tokenizer takes as long to build as small weights take to load.
+        let (model, text) = thread::scope(|scope| {
+            let text = scope.spawn(read_text);
+            let model = place.load(|devices, _| Model::load(checkpoint, devices, &options));
+            (model, text.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+        });
+        Ok((model?, text?))
     }
 }
 
-/// The budget, once the weights are in memory.
-fn settle(demand: Demand, weight_bytes: u64, allowance: Option<Allowance>) -> Result<Budget> {
-    let room = match allowance {
-        Some(allowance) => Room::shared(allowance, weight_bytes, demand)?,
-        None => Room::alone(tokenmill_platform::available_memory()),
-    };
-    let budget = Budget::new(demand, room)?;
-    if demand.context.is_none() && budget.context < demand.trained_context {
-        let caches = match demand.replicas {
-            1 => "the cache fits".into(),
-            replicas => format!("the caches of {replicas} replicas fit"),
-        };
-        note(format_args!(
-            "note: the context is {} tokens, not the model's {}, so that {caches} in {}",
-            budget.context, demand.trained_context, budget.source,
-        ));
-    }
-    Ok(budget)
-}
-
-struct TextParts {
-    tokenizer: Tokenizer,
-    template: Option<ChatTemplate>,
-    sampling: SamplingOverrides,
-    sentence_files: Option<SentenceFiles>,
-}
-
-fn read(
-    checkpoint: &Checkpoint,
-    template: &TemplateArgs,
-    device: &Device,
-    options: &LoadOptions,
-) -> Result<(Model, TextParts)> {
-    let read_text = || -> Result<_> {
-        let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
-        let template = template.read(checkpoint, &tokenizer)?;
-        let sampling = SamplingOverrides::from_checkpoint(checkpoint)?;
-        let sentence_files = SentenceFiles::read(checkpoint)?;
-        Ok(TextParts { tokenizer, template, sampling, sentence_files })
-    };
-    // A large tokenizer takes as long to build as small weights take to load.
-    let (model, text) = thread::scope(|scope| {
-        let text = scope.spawn(read_text);
-        let model = device.near(|backend| Model::load(checkpoint, backend, options));
-        (model, text.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
-    });
-    Ok((model?, text?))
+/// What a model has besides weights.
+pub(super) struct Parts {
+    pub tokenizer: Tokenizer,
+    pub template: Option<ChatTemplate>,
+    pub sampling: SamplingOverrides,
+    pub sentence_files: Option<SentenceFiles>,
+    pub media: Option<Media>,
 }

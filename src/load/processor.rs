@@ -1,24 +1,29 @@
-//! The devices that replicas compute on. This is the one place that chooses a back end.
+//! The cores and GPUs that models may compute on.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::{fmt, panic, thread};
 
 use tokenmill_cpu::Cpu;
+use tokenmill_devices::Gpus;
 use tokenmill_model::Backend;
 use tokenmill_platform::CoreGroup;
 
 use crate::terminal::warn;
 
-/// One device for each replica. Models that share it take turns on each.
+/// Models that share it take turns on each group of cores.
 pub struct Processor {
-    pub(super) devices: Vec<Device>,
+    /// One for each replica on the CPU.
+    pub(super) groups: Vec<Cores>,
     pub threads: usize,
+    pub(super) gpus: &'static Gpus,
+    /// `None` is one for each GPU that holds the model.
+    pub(super) replicas: Option<usize>,
 }
 
 /// A group of cores, with the threads that run the kernels on it.
 #[derive(Clone)]
-pub(super) struct Device {
+pub(super) struct Cores {
     cpu: Cpu,
     group: CoreGroup,
 }
@@ -26,26 +31,33 @@ pub(super) struct Device {
 impl Processor {
     /// For one replica.
     pub fn new(requested_threads: Option<usize>) -> Self {
-        Self::divided(requested_threads, 1)
+        Self::divided(requested_threads, Some(1))
     }
 
-    pub fn divided(requested_threads: Option<usize>, replicas: usize) -> Self {
-        let threads = Self::threads_for(requested_threads);
+    pub fn divided(requested_threads: Option<usize>, requested_replicas: Option<usize>) -> Self {
+        let (threads, replicas) =
+            (Self::threads_for(requested_threads), requested_replicas.unwrap_or(1));
         if replicas > threads {
             warn(format_args!(
                 "--replicas {replicas} is more than the threads ({threads}), and each still gets one"
             ));
         }
-        Self::on(match replicas {
+        let groups = match replicas {
             1 => vec![CoreGroup { threads, ..CoreGroup::default() }],
             _ => tokenmill_platform::core_groups(replicas, threads),
-        })
+        };
+        Self { replicas: requested_replicas, ..Self::on(groups) }
     }
 
     pub(super) fn on(groups: Vec<CoreGroup>) -> Self {
-        let threads = groups.iter().map(|group| group.threads).sum();
-        let device = |group| Device { cpu: within(&group, || Cpu::new(group.threads)), group };
-        Self { devices: groups.into_iter().map(device).collect(), threads }
+        let (threads, replicas) = (groups.iter().map(|it| it.threads).sum(), Some(groups.len()));
+        let cores = |group| Cores { cpu: within(&group, || Cpu::new(group.threads)), group };
+        Self {
+            groups: groups.into_iter().map(cores).collect(),
+            threads,
+            gpus: Gpus::system(),
+            replicas,
+        }
     }
 
     pub fn threads_for(requested: Option<usize>) -> usize {
@@ -60,37 +72,35 @@ impl Processor {
         threads.min(most)
     }
 
-    /// The devices that should have a copy of the weights. Every other shares memory with one.
-    pub(super) fn homes(&self) -> Vec<&Device> {
-        let mut homes = Vec::<&Device>::new();
-        for device in &self.devices {
-            if !homes.iter().any(|home| home.shares_memory_with(device)) {
-                homes.push(device);
+    /// The groups that should have a copy of the weights. Every other shares memory with one.
+    pub(super) fn homes(&self) -> Vec<&Cores> {
+        let mut homes = Vec::<&Cores>::new();
+        for cores in &self.groups {
+            if !homes.iter().any(|home| home.shares_memory_with(cores)) {
+                homes.push(cores);
             }
         }
         homes
     }
 
-    pub(super) fn description(&self) -> String {
-        match &self.devices[..] {
-            [device] => device.to_string(),
-            devices => format!("{} replicas", devices.len()),
-        }
+    /// A replica's. Those on GPUs share one group unless `--replicas` was given.
+    pub(super) fn cores(&self, replica: usize) -> &Cores {
+        &self.groups[replica % self.groups.len()]
     }
 }
 
-impl Device {
+impl Cores {
     /// Whether weights that were loaded for one are as near to the other.
     pub fn shares_memory_with(&self, other: &Self) -> bool {
         self.group.nodes == other.group.nodes
     }
 
-    /// Runs `work` so that the memory which it fills and the threads which it starts are near this device.
+    /// Runs `work` so that the memory which it fills and the threads which it starts are near these cores.
     pub fn near<T: Send>(&self, work: impl FnOnce(Arc<dyn Backend>) -> T + Send) -> T {
         within(&self.group, || work(Arc::new(self.cpu.clone())))
     }
 
-    /// Makes the calling thread drive this device, through a back end that adds to `pulse` for as
+    /// Makes the calling thread drive these cores, through a back end that adds to `pulse` for as
     /// long as it gets on. On a restart, the thread before may still be stuck in it.
     pub fn enter(&self, is_restart: bool, pulse: Arc<AtomicU64>) -> Arc<dyn Backend> {
         pin(&self.group);
@@ -101,8 +111,8 @@ impl Device {
     }
 }
 
-/// The device, its instruction set and its threads.
-impl fmt::Display for Device {
+/// The instruction set and the threads.
+impl fmt::Display for Cores {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.cpu.description())?;
         match &self.group {

@@ -1,95 +1,104 @@
-//! Which weights each replica reads, and making its core: at the start and after every failure.
+//! Making a replica's core: at the start and after every failure.
 
-use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use anyhow::Result;
-use tokenmill_engine::EngineOptions;
-use tokenmill_formats::Checkpoint;
-use tokenmill_model::{CacheType, Context, Footprint, Model};
+use anyhow::{Context as _, Result};
+use tokenmill_engine::{EngineOptions, SharedDiskCache};
+use tokenmill_model::{Backend, CacheType, Context, Model};
 
-use super::processor::Device;
-use crate::budget::Budget;
-use crate::draft::Draft;
+use super::home::{Home, Weights};
+use super::processor::Cores;
+use crate::budget::{Budget, Demand, Room};
 
-/// One copy of what a step reads all of.
-pub(super) struct Weights {
-    pub home: Device,
-    pub model: Model,
-    pub draft: Option<Draft>,
+/// What all of a model's cores are made with.
+pub(super) struct Settings {
+    pub budget: Budget,
+    /// What that was made from.
+    pub demand: Demand,
+    pub cache_type: CacheType,
+    pub max_running: usize,
+    pub max_waiting: usize,
+    pub sharing: PageSharing,
 }
 
-impl Weights {
-    pub fn load_copy(
-        &self,
-        home: &Device,
-        files: &Checkpoint,
-        draft_files: Option<&Checkpoint>,
-    ) -> Result<Self> {
-        home.near(|backend| {
-            let model = self.model.load_copy(files, Arc::clone(&backend))?;
-            let draft = self.draft.as_ref().map(|draft| draft.load_copy(draft_files, backend));
-            Ok(Self { home: home.clone(), model, draft: draft.transpose()? })
-        })
-    }
-
-    fn models(&self) -> impl Iterator<Item = &Model> {
-        iter::once(&self.model).chain(self.draft.iter().flat_map(|draft| draft.model.as_deref()))
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.models().map(|model| model.info().weight_bytes as u64).sum()
-    }
-
-    /// Of the model's cache and the draft model's.
-    pub fn footprints(&self, cache_type: CacheType) -> [Footprint; 2] {
-        let mut footprints = self.models().map(|model| model.footprint(cache_type));
-        [(); 2].map(|()| footprints.next().unwrap_or_default())
-    }
-
-    /// A replica on each device, with the copy that is near it or else the first.
-    pub fn hand_out(copies: Vec<Self>, devices: &[Device], context: usize) -> Vec<Replica> {
-        let copies = Vec::from_iter(copies.into_iter().map(|Self { home, mut model, draft }| {
-            model.serve(context);
-            (home, Arc::new(model), draft)
-        }));
-        let replica = |device: &Device| {
-            let near = copies.iter().find(|(home, ..)| home.shares_memory_with(device));
-            let (_, model, draft) = near.unwrap_or(&copies[0]).clone();
-            Replica { device: device.clone(), model, draft, has_started: AtomicBool::new(false) }
-        };
-        devices.iter().map(replica).collect()
-    }
+/// The pages that leave a cache are those of the first replica's devices, and of like ones.
+#[derive(Clone, Default)]
+pub(super) struct PageSharing {
+    pub identity: Option<String>,
+    pub disk_cache: Option<SharedDiskCache>,
+    /// Set if pages may be transferred.
+    pub fingerprint: Option<[u8; 32]>,
 }
 
 pub(super) struct Replica {
-    pub device: Device,
-    pub model: Arc<Model>,
-    pub draft: Option<Draft>,
+    pub cores: Cores,
+    pub home: Arc<Home>,
+    /// Where it began, in words.
+    pub description: String,
     has_started: AtomicBool,
 }
 
 impl Replica {
+    pub fn new(cores: Cores, home: Arc<Home>, description: String) -> Self {
+        Self { cores, home, description, has_started: AtomicBool::new(false) }
+    }
+
     /// A core with an empty cache, for the calling thread to step.
-    pub fn start(
+    pub fn start(&self, settings: &Settings) -> Result<(Context, EngineOptions)> {
+        let is_restart = self.has_started.swap(true, Relaxed);
+        let weights = self.home.weights()?;
+        match self.core(&weights, settings, is_restart) {
+            Err(cause) if self.home.fall_back(&cause) => {
+                drop(weights);
+                self.core(&*self.home.weights()?, settings, false)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn core(
         &self,
-        budget: &Budget,
-        cache_type: CacheType,
+        weights: &Weights,
+        settings: &Settings,
+        is_restart: bool,
     ) -> Result<(Context, EngineOptions)> {
+        let Settings { cache_type, max_running, max_waiting, .. } = *settings;
         let pulse = Arc::<AtomicU64>::default();
-        let backend = self.device.enter(self.has_started.swap(true, Relaxed), Arc::clone(&pulse));
-        let context = |model: &Arc<Model>| {
-            let capacity = budget.capacity(model.footprint(cache_type));
-            Ok(Context::on(&*backend, Arc::clone(model), capacity, cache_type)?)
+        let cpu = self.cores.enter(is_restart, Arc::clone(&pulse));
+        let (backends, budget) = match &weights.place.site {
+            Some(site) => (site.backends(cpu, &pulse), settings.budget),
+            None if self.home.can_move() => (vec![cpu], settings.budget_on_cpu()?),
+            None => (vec![cpu], settings.budget),
         };
+        let context = |backends: &[Arc<dyn Backend>], model: &Arc<Model>| {
+            let capacity = budget.capacity(model.footprint(cache_type));
+            Ok(Context::across(backends, Arc::clone(model), capacity, cache_type)?)
+        };
+        let drafting = weights.draft.as_ref().map(|it| it.start(|it| context(&backends[..1], it)));
+        let sharing = Some(&settings.sharing).filter(|it| it.identity == weights.identity());
         let options = EngineOptions {
             context: budget.context,
-            drafting: self.draft.as_ref().map(|draft| draft.start(context)).transpose()?,
+            max_running,
+            max_waiting,
+            drafting: drafting.transpose()?,
+            disk_cache: sharing.and_then(|it| it.disk_cache.as_ref()).map(SharedDiskCache::handle),
+            fingerprint: sharing.and_then(|it| it.fingerprint),
+            adapters: weights.adapters.clone(),
             pulse: Some(pulse),
             ..Default::default()
         };
-        Ok((context(&self.model)?, options))
+        Ok((context(&backends, &weights.model)?, options))
+    }
+}
+
+impl Settings {
+    /// The CPU may have less room than the GPU that it stands in for.
+    fn budget_on_cpu(&self) -> Result<Budget> {
+        let context = Some(self.budget.context);
+        let demand = Demand { context, cache_bytes: None, has_media: false, ..self.demand };
+        let own = Budget::new(demand, Room::alone(tokenmill_platform::available_memory()));
+        Ok(self.budget.within(own.context("the CPU cannot take over")?))
     }
 }

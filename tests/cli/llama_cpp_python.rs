@@ -10,7 +10,7 @@ use crate::support::{ConfigFile, GGUF, Outcome, Served, assert_has, refusal, sna
 #[test]
 fn a_file_with_every_key_works_and_each_idle_one_warns_once() {
     let idle = json!({
-        "n_gpu_layers": -1, "split_mode": 1, "main_gpu": 0, "tensor_split": [0.5, 0.5],
+        "split_mode": 1, "main_gpu": 0, "tensor_split": [0.5, 0.5],
         "vocab_only": false, "use_mmap": true, "use_mlock": true, "kv_overrides": [],
         "n_batch": 512, "n_ubatch": 512, "n_threads_batch": 8, "mul_mat_q": true,
         "logits_all": true, "embedding": false, "offload_kqv": true, "flash_attn": false,
@@ -31,7 +31,7 @@ fn a_file_with_every_key_works_and_each_idle_one_warns_once() {
             "seed": 4294967295u32, "rpc_servers": null, "lora_base": null, "lora_path": null,
             "clip_model_path": null, "hf_tokenizer_config_path": null, "hf_model_repo_id": null,
             "hf_pretrained_model_name_or_path": null, "draft_model": null, "type_k": null,
-            "type_v": null, "draft_model_num_pred_tokens": 10,
+            "type_v": null, "draft_model_num_pred_tokens": 10, "n_gpu_layers": -1,
         });
         model.as_object_mut().unwrap().extend(warned.clone());
         model

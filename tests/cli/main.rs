@@ -7,6 +7,7 @@ mod bench;
 mod bench_url;
 mod config_errors;
 mod config_sources;
+mod devices;
 mod disk_cache;
 mod draft;
 mod embeddings;

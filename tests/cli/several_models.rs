@@ -190,3 +190,16 @@ fn a_stalled_download_holds_up_neither_other_models_nor_the_exit() {
     served.terminate();
     served.ends_well();
 }
+
+#[test]
+fn an_idle_model_leaves_a_full_gpu() {
+    if tokenmill_gpu::adapter_for_tests().is_none() {
+        return;
+    }
+    let mut settings = crowded(GGUF);
+    (settings["gpu_memory"], settings["cache_memory"]) = ("30MiB".into(), "50MiB".into());
+    let file = ConfigFile::json(&settings);
+    let served = Served::started(file.command().arg("--device=gpu:0"));
+    assert_eq!(ask(&served, "b").0, 200);
+    assert_eq!(comings_and_goings(served), "+a -a +b");
+}

@@ -27,6 +27,8 @@ pub fn tokenmill(args: &[&str]) -> Command {
             command.env_remove(name);
         }
     }
+    // Most tests expect the same bits, which no GPU promises.
+    command.env("TOKENMILL_DEVICE", "cpu");
     command.env("HF_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("empty-hub"));
     command.env("HF_HUB_OFFLINE", "1").args(args);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -20,6 +20,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from servers import HOST, serving
 
 ROOT = Path(__file__).parents[2]
+# Most tests expect the same bits, which no GPU promises.
+os.environ["TOKENMILL_DEVICE"] = "cpu"
 
 
 @pytest.fixture(autouse=True)

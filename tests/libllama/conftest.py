@@ -30,6 +30,8 @@ def pytest_configure(config):
     install = [ROOT / "scripts/install_libllama.sh", folder.name, library]
     subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
     os.environ["LLAMA_CPP_LIB_PATH"] = os.environ["MTMD_CPP_LIB"] = folder.name
+    # Most tests expect the same bits, which no GPU promises.
+    os.environ["TOKENMILL_DEVICE"] = "cpu"
 
 
 @pytest.fixture(scope="session")

@@ -405,10 +405,11 @@ typedef struct llama_model_kv_override {
   union llama_model_kv_override_value value;
 } llama_model_kv_override;
 
-// The model runs on the CPU, so the fields that place layers on GPUs have no effect.
+// `TOKENMILL_DEVICE` chooses the GPUs: `split_mode`, `main_gpu` and `tensor_split` have no effect.
 typedef struct llama_model_params {
   void *const *devices;
   const void *tensor_buft_overrides;
+  // How many of the last layers go to GPUs. Negative is all.
   int32_t n_gpu_layers;
   int32_t split_mode;
   int32_t load_mode;
@@ -432,8 +433,9 @@ typedef struct llama_model_params {
 // Returns false to stop loading.
 typedef bool (*mtmd_progress_callback)(float progress, void *user_data);
 
-// `use_gpu`, `flash_attn_type` and `warmup` change no result and have no effect.
+// `flash_attn_type` and `warmup` change no result and have no effect.
 typedef struct mtmd_context_params {
+  // Puts the encoder on the model's GPU, if it has one.
   bool use_gpu;
   bool print_timings;
   int n_threads;
@@ -1617,7 +1619,7 @@ size_t llama_state_seq_load_file(struct llama_context *ctx,
 // `tokenmill` and its version.
 const char *llama_version(void);
 
-// One line that names the version and the kernels in use.
+// One line that names the version and the CPU's kernels.
 const char *llama_print_system_info(void);
 
 // Does nothing: the back end starts with the first model.
@@ -1647,7 +1649,7 @@ bool llama_supports_mmap(void);
 // False: weights are not locked in memory.
 bool llama_supports_mlock(void);
 
-// False: models run on the CPU.
+// Whether there is a GPU that `n_gpu_layers` may use.
 bool llama_supports_gpu_offload(void);
 
 // False: models run in this process.

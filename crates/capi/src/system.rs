@@ -18,11 +18,11 @@ pub extern "C" fn llama_version() -> *const c_char {
     VERSION.as_ptr().cast()
 }
 
-/// One line that names the version and the kernels in use.
+/// One line that names the version and the CPU's kernels.
 #[unsafe(no_mangle)]
 pub extern "C" fn llama_print_system_info() -> *const c_char {
     static INFO: LazyLock<CString> = LazyLock::new(|| {
-        c_string(format!("{} | {}", VERSION.trim_end_matches('\0'), device::backend().identity()))
+        c_string(format!("{} | {}", VERSION.trim_end_matches('\0'), device::cpu().identity()))
     });
     guard("llama_print_system_info", c"".as_ptr(), || Ok(INFO.as_ptr()))
 }
@@ -80,10 +80,10 @@ pub extern "C" fn llama_supports_mlock() -> bool {
     false
 }
 
-/// False: models run on the CPU.
+/// Whether there is a GPU that `n_gpu_layers` may use.
 #[unsafe(no_mangle)]
 pub extern "C" fn llama_supports_gpu_offload() -> bool {
-    false
+    guard("llama_supports_gpu_offload", false, device::has_gpu)
 }
 
 /// False: models run in this process.

@@ -17,7 +17,7 @@ mod video;
 pub use audio::Audio;
 pub use bitmap::Bitmap;
 pub use chunk::{Chunk, Piece};
-pub use encoder::{Encoder, Encoding, Refusal};
+pub use encoder::{Encoder, Encoding, Refusal, TowerSource};
 pub use error::MediaError;
 pub use limits::Limits;
 pub use processor::{Options, Processor};

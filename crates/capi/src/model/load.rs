@@ -50,15 +50,19 @@ unsafe fn load(
     if let Some(outline) = outline.filter(|_| !params.no_alloc) {
         report(0.0)?;
         check_weights(&checkpoint, &outline, params.check_tensors)?;
-        let model = Model::load(&checkpoint, device::backend(), &options)?;
+        let (model, site) = device::load(&outline, params.n_gpu_layers, |devices, bytes_apart| {
+            check_memory(outline.info.weight_bytes as u64 - bytes_apart)?;
+            Ok(Model::load(&checkpoint, devices, &options)?)
+        })?;
         report(1.0)?;
         facts.input_size = model.input_size();
-        let identity = model_identity(&checkpoint)?;
-        loaded =
-            Some(Loaded { weights: Arc::new(model), checkpoint: Arc::new(checkpoint), identity });
+        let (weights, identity) = (Arc::new(model), model_identity(&checkpoint)?);
+        loaded = Some(Loaded { weights, site, checkpoint: Arc::new(checkpoint), identity });
     }
     let load_time = start.elapsed();
-    log::info(format_args!("tokenmill: loaded {} in {load_time:.2?}", facts.description));
+    let site = loaded.as_ref().and_then(|loaded| loaded.site.as_ref());
+    let site = site.map_or(String::new(), |site| format!(", for {site}"));
+    log::info(format_args!("tokenmill: loaded {} in {load_time:.2?}{site}", facts.description));
     let template = metadata.get(TEMPLATE_KEY);
     Ok(into_handle(llama_model {
         _end_text: template.map(|source| EndText::register(source, vocab.piece(vocab.eos(), true))),
@@ -94,16 +98,19 @@ fn describe_folder(folder: &Checkpoint, mut keys: Metadata, facts: &Facts) -> Re
     Ok(MetadataText::new(&keys))
 }
 
+fn check_memory(needed: u64) -> Result<()> {
+    if let Some(free) = tokenmill_platform::available_memory().filter(|&free| free < needed) {
+        bail!("the weights need {} MiB, and only {} MiB is free", needed >> 20, free >> 20);
+    }
+    Ok(())
+}
+
 fn check_weights(checkpoint: &Checkpoint, outline: &Outline, reads_values: bool) -> Result<()> {
     if !outline.unknown_settings.is_empty() {
         log::warn(format_args!(
             "ignoring unknown settings: {}",
             outline.unknown_settings.join(", ")
         ));
-    }
-    let needed = outline.info.weight_bytes as u64;
-    if let Some(free) = tokenmill_platform::available_memory().filter(|&free| free < needed) {
-        bail!("the weights need {} MiB, and only {} MiB is free", needed >> 20, free >> 20);
     }
     if !reads_values {
         return Ok(());

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokenmill_devices::Site;
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::Model;
 
@@ -34,6 +35,8 @@ pub struct llama_model {
 
 struct Loaded {
     weights: Arc<Model>,
+    /// `None` on the CPU.
+    site: Option<Site>,
     checkpoint: Arc<Checkpoint>,
     identity: [u8; 32],
 }
@@ -45,6 +48,11 @@ impl llama_model {
 
     pub fn weights(&self) -> Result<&Arc<Model>> {
         Ok(&self.loaded()?.weights)
+    }
+
+    /// Its GPUs, if it has any.
+    pub fn site(&self) -> Option<&Site> {
+        self.loaded.as_ref()?.site.as_ref()
     }
 
     /// The files that the weights came from.

@@ -28,11 +28,12 @@ pub struct llama_model_kv_override {
     pub value: llama_model_kv_override_value,
 }
 
-/// The model runs on the CPU, so the fields that place layers on GPUs have no effect.
+/// `TOKENMILL_DEVICE` chooses the GPUs: `split_mode`, `main_gpu` and `tensor_split` have no effect.
 #[repr(C)]
 pub struct llama_model_params {
     pub devices: *const *mut c_void,
     pub tensor_buft_overrides: *const c_void,
+    /// How many of the last layers go to GPUs. Negative is all.
     pub n_gpu_layers: i32,
     pub split_mode: i32,
     pub load_mode: i32,
@@ -86,6 +87,9 @@ impl llama_model_params {
             // SAFETY: each list is null, or ends with an item that starts with a null pointer.
             let is_empty = unsafe { list.as_ref() }.is_none_or(|first| first.is_null());
             ensure!(is_empty, "{name} holds ggml's objects, which tokenmill does not support");
+        }
+        if self.n_gpu_layers != 0 && (self.main_gpu != 0 || !self.tensor_split.is_null()) {
+            log::warn("main_gpu and tensor_split have no effect; TOKENMILL_DEVICE chooses a GPU");
         }
         let mode = self.load_mode;
         ensure!(names::load_mode_name(mode).is_some(), "load_mode {mode} is unknown");

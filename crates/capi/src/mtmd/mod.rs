@@ -18,6 +18,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
+use tokenmill_devices::Site;
 use tokenmill_formats::Checkpoint;
 use tokenmill_media::{Audio, Limits, Modality, Options, Processor};
 use tokenmill_model::{LoadOptions, Tower, TowerFamily, TowerInfo};
@@ -63,7 +64,8 @@ impl mtmd_context {
         let vocab = model.vocab.clone();
         let processor = Processor::new(&checkpoint, &info, &vocab.tokenizer)?;
         let (options, limits) = params.sizes(&info, &processor)?;
-        let tower = Tower::load(&checkpoint, device::backend(), &LoadOptions::default())?;
+        let backend = model.site().filter(|_| params.use_gpu).map_or_else(device::cpu, Site::first);
+        let tower = Tower::load(&checkpoint, backend, &LoadOptions::default())?;
         let tower = Arc::new(SharedTower::new(tower.context(NO_ENCODER)?, params));
         // SAFETY: as above.
         unsafe { params.report(1.0) }?;

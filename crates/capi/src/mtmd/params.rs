@@ -17,9 +17,10 @@ const DEFAULT_MARKER: &CStr = c"<__media__>";
 pub type mtmd_progress_callback =
     Option<unsafe extern "C" fn(progress: f32, user_data: *mut c_void) -> bool>;
 
-/// `use_gpu`, `flash_attn_type` and `warmup` change no result and have no effect.
+/// `flash_attn_type` and `warmup` change no result and have no effect.
 #[repr(C)]
 pub struct mtmd_context_params {
+    /// Puts the encoder on the model's GPU, if it has one.
     pub use_gpu: bool,
     pub print_timings: bool,
     pub n_threads: c_int,

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::task::{Context, Poll};
 use std::thread::JoinHandle;
 
-use tokenmill_model::Tower;
+use tokenmill_model::{Tower, TowerInfo};
 
 use crate::{Chunk, Limits, MediaError, Processor};
 use cache::Cache;
@@ -20,6 +20,11 @@ use slot::Slot;
 type Key = [u8; 32];
 /// A request's chunks that wait for the worker.
 type Line = std::collections::VecDeque<Weak<Slot>>;
+
+/// Gives a tower's weights, which are others once their device has been lost and replaced.
+pub trait TowerSource: Fn() -> Result<Arc<Tower>, String> + Send + 'static {}
+
+impl<F: Fn() -> Result<Arc<Tower>, String> + Send + 'static> TowerSource for F {}
 
 pub struct Encoder {
     processor: Processor,
@@ -68,12 +73,22 @@ impl Encoder {
         limits: Limits,
         cache_bytes: usize,
     ) -> Self {
+        let info = tower.info().clone();
+        Self::with_source(processor, &info, move || Ok(Arc::clone(&tower)), limits, cache_bytes)
+    }
+
+    pub fn with_source(
+        processor: Processor,
+        info: &TowerInfo,
+        tower: impl TowerSource,
+        limits: Limits,
+        cache_bytes: usize,
+    ) -> Self {
         let shared = Arc::new(Shared {
             cache: Mutex::new(Cache::new(cache_bytes)),
             encoded_tokens: AtomicU64::new(0),
             is_stopping: AtomicBool::new(false),
         });
-        let info = tower.info();
         let (row_bytes, is_causal) = (info.row_width * size_of::<f32>(), info.is_causal);
         let ((sender, lines), seen) = (mpsc::channel(), Arc::clone(&shared));
         let thread = std::thread::Builder::new().name("media-encoder".into());

@@ -1,5 +1,7 @@
 //! Replicas of the toy model, on NUMA nodes that are made up.
 
+mod gpus;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::channel;
 use std::sync::{Arc, RwLock};
@@ -24,13 +26,25 @@ fn processor(nodes: &[usize]) -> Processor {
     Processor::on(nodes.iter().map(group).collect())
 }
 
-fn load(processor: &Processor, flags: &[&str], limit: Option<u64>) -> Loaded {
+fn parse(flags: &[&str]) -> (LoadArgs, Extras) {
     let command = Extras::augment_args(LoadArgs::augment_args(clap::Command::new("test")));
-    let matches = command.no_binary_name(true).get_matches_from(flags);
-    let args = LoadArgs::from_arg_matches(&matches).unwrap();
-    let (extras, source) = (Extras::from_arg_matches(&matches).unwrap(), Source::named(TOY));
-    let allowance = Sharing { models: 1, limit }.allowance();
-    Files::open(&source, &args, &extras).unwrap().load(processor, allowance).unwrap()
+    let command = command.no_binary_name(true).args_override_self(true);
+    let matches = command.get_matches_from(["--device=cpu"].iter().chain(flags));
+    (LoadArgs::from_arg_matches(&matches).unwrap(), Extras::from_arg_matches(&matches).unwrap())
+}
+
+fn try_load(
+    model: &str,
+    processor: &Processor,
+    flags: &[&str],
+    limit: Option<u64>,
+) -> Result<Loaded> {
+    let ((args, extras), source) = (parse(flags), Source::named(model));
+    Files::open(&source, &args, &extras)?.load(processor, Sharing { models: 1, limit }.allowance())
+}
+
+fn load(processor: &Processor, flags: &[&str], limit: Option<u64>) -> Loaded {
+    try_load(TOY, processor, flags, limit).unwrap()
 }
 
 /// The tokens of a seeded reply with their scores, and the replica that ended it.
@@ -56,14 +70,14 @@ fn on(replica: usize) -> Job {
 fn each_node_has_one_copy_of_the_weights_and_all_give_the_same_bits() {
     let flags = ["--draft", TOY, "--lora=tests/fixtures/adapters/plain/peft", "--cache-memory=8MB"];
     let loaded = load(&processor(&[0, 0, 1, 1]), &flags, None);
-    let draft =
-        |replica: &Replica| Arc::as_ptr(replica.draft.as_ref().unwrap().model.as_ref().unwrap());
-    let weights =
-        Vec::from_iter(loaded.replicas.iter().map(|it| [Arc::as_ptr(&it.model), draft(it)]));
+    let weights = Vec::from_iter(loaded.replicas.iter().map(|replica| {
+        let weights = replica.home.weights().unwrap();
+        [&weights.model, weights.draft.as_ref().unwrap().model.as_ref().unwrap()].map(Arc::as_ptr)
+    }));
     assert_eq!([weights[0], weights[2]], [weights[1], weights[3]]);
     assert!(weights[0].iter().all(|model| !weights[2].contains(model)));
     let once = loaded.model.info().weight_bytes as u64;
-    assert_eq!(loaded.weight_bytes, 4 * once + adapters::weight_bytes(&loaded.adapters));
+    assert_eq!(loaded.host.weight_bytes, 4 * once + 2 * loaded.adapters[0].1.weight_bytes() as u64);
     assert!(loaded.memory_plan().starts_with("Memory: 2 x "), "{}", loaded.memory_plan());
 
     let adapter = Some(Arc::clone(&loaded.adapters[0].1));
@@ -87,7 +101,7 @@ fn copies_of_the_weights_never_take_the_room_of_the_cache() {
         (&cache, 2 * once + 99_999, 1),
     ] {
         let loaded = load(&processor, flags, Some(limit));
-        assert_eq!(loaded.weight_bytes, copies * once, "{flags:?} {limit}");
+        assert_eq!(loaded.host.weight_bytes, copies * once, "{flags:?} {limit}");
         assert!(loaded.bytes() <= limit);
     }
 }
@@ -112,7 +126,7 @@ fn a_replica_whose_threads_are_stuck_gets_new_ones() {
         // Weights are read on the threads that run the kernels.
         scope.spawn(|| {
             let source = MatrixSource { count: 2, rows: 16, columns: 32, weight_type, read: &read };
-            processor.devices[0].near(|backend| drop(backend.matrix(&source)));
+            processor.groups[0].near(|backend| drop(backend.matrix(&source)));
         });
         is_stuck.recv().unwrap();
 
@@ -131,7 +145,7 @@ fn a_replica_whose_threads_are_stuck_gets_new_ones() {
 #[test]
 fn a_step_shows_progress_before_it_ends_and_only_for_its_own_core() {
     let loaded = load(&processor(&[0]), &[], None);
-    let start = || loaded.replicas[0].start(&loaded.budget, loaded.cache_type).unwrap();
+    let start = || loaded.replicas[0].start(&loaded.settings()).unwrap();
     let ((mut core, stepped), (_, idle)) = (start(), start());
     let mut batch = Batch::default();
     batch.push(core.memory().create(&[], 0), 0, &[5, 6, 7], 0);
