@@ -1,5 +1,6 @@
 //! The GPUs that this machine has.
 
+use std::cell::Cell;
 use std::fmt;
 use std::io::Write;
 use std::sync::LazyLock;
@@ -117,7 +118,8 @@ pub fn adapters() -> Vec<Adapter> {
 #[doc(hidden)]
 pub fn adapter_for_tests() -> Option<&'static Adapter> {
     static ADAPTERS: LazyLock<Vec<Adapter>> = LazyLock::new(adapters);
-    if ADAPTERS.is_empty() {
+    thread_local!(static IS_REPORTED: Cell<bool> = const { Cell::new(false) });
+    if ADAPTERS.is_empty() && !IS_REPORTED.replace(true) {
         let is_required = std::env::var_os("TOKENMILL_TEST_GPU").is_some();
         assert!(!is_required, "TOKENMILL_TEST_GPU is set, but there is no GPU");
         let thread = std::thread::current();
