@@ -53,6 +53,16 @@ pub fn peak_resident_memory() -> Option<u64> {
     System::current().peak_resident_memory()
 }
 
+/// False only if there is surely no GPU, so that no driver need be loaded to find out.
+pub fn may_have_gpu() -> bool {
+    System::current().may_have_gpu()
+}
+
+/// Asks for huge pages where the system gives them on request. Without them everything still works.
+pub fn prefer_huge_pages(memory: &memmap2::MmapMut) {
+    System::prefer_huge_pages(memory);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

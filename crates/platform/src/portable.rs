@@ -28,6 +28,12 @@ impl System {
         Err(std::io::ErrorKind::Unsupported.into())
     }
 
+    pub fn may_have_gpu(&self) -> bool {
+        true
+    }
+
+    pub fn prefer_huge_pages(_memory: &memmap2::MmapMut) {}
+
     pub fn available_memory(mut self) -> Option<u64> {
         self.0.refresh_memory();
         Some(self.0.available_memory()).filter(|&bytes| bytes > 0)

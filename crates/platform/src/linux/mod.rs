@@ -1,4 +1,4 @@
-//! Linux, through `/proc` and `/sys`.
+//! Linux, through `/proc`, `/sys` and `/dev`.
 
 mod cgroup;
 #[cfg(test)]
@@ -41,6 +41,18 @@ impl System {
 
     pub fn peak_resident_memory(&self) -> Option<u64> {
         self.kibibytes("proc/self/status", "VmHWM:")
+    }
+
+    /// Mesa's drivers use render nodes. The others are NVIDIA's, WSL's, Arm's and Qualcomm's.
+    pub fn may_have_gpu(&self) -> bool {
+        let devices = self.root.join("dev");
+        let mut nodes = fs::read_dir(devices.join("dri")).into_iter().flatten().flatten();
+        nodes.any(|node| node.file_name().as_encoded_bytes().starts_with(b"renderD"))
+            || ["nvidiactl", "dxg", "mali0", "kgsl-3d0"].iter().any(|it| devices.join(it).exists())
+    }
+
+    pub fn prefer_huge_pages(memory: &memmap2::MmapMut) {
+        let _ = memory.advise(memmap2::Advice::HugePage);
     }
 
     /// The affinity mask, which reflects cpusets too, without the CPUs that are offline.

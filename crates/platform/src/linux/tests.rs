@@ -179,3 +179,14 @@ fn pinning_holds_for_a_thread_and_its_children_but_not_for_the_process() {
     });
     assert_eq!(pinned.join().unwrap(), (cpus, before));
 }
+
+#[test]
+fn a_gpu_shows_as_a_render_node_or_a_vendors_device() {
+    for (device, is_gpu) in
+        [("null", false), ("dri/card0", false), ("dri/renderD129", true), ("nvidiactl", true)]
+    {
+        let machine = Machine::new();
+        machine.write(&format!("dev/{device}"), "");
+        assert_eq!(machine.system().may_have_gpu(), is_gpu, "{device}");
+    }
+}
