@@ -34,8 +34,37 @@ pub(crate) struct NarrowBlock {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct WideBlock {
+    /// With [`SPLITS_WORDS`], the bytes are each value's high digit and then each one's low digit.
     pub values: [i16; BLOCK],
     pub scale: f32,
+}
+
+/// Whether 16-bit input is kept as two digits from -127 to 127, for want of dot products of words.
+pub(crate) const SPLITS_WORDS: bool = cfg!(target_arch = "aarch64");
+
+pub(crate) const DIGIT_BASE: i16 = 255;
+
+impl WideBlock {
+    /// The largest magnitude of a value.
+    pub const LIMIT: i16 = if SPLITS_WORDS { 127 * DIGIT_BASE + 127 } else { i16::MAX };
+
+    pub fn new(mut values: [i16; BLOCK], scale: f32) -> Self {
+        if SPLITS_WORDS {
+            let high = values.map(|value| (value + 127).div_euclid(DIGIT_BASE) as i8);
+            let low = values.map(|value| ((value + 127).rem_euclid(DIGIT_BASE) - 127) as i8);
+            values = bytemuck::cast([high, low]);
+        }
+        Self { values, scale }
+    }
+
+    /// The values that [`Self::new`] was given.
+    pub fn numbers(&self) -> [i16; BLOCK] {
+        if !SPLITS_WORDS {
+            return self.values;
+        }
+        let [high, low]: [[i8; BLOCK]; 2] = bytemuck::cast(self.values);
+        from_fn(|at| i16::from(high[at]) * DIGIT_BASE + i16::from(low[at]))
+    }
 }
 
 pub(crate) type FloatBlock = [f32; BLOCK];

@@ -122,8 +122,8 @@ pub(crate) trait Kernels: Sync {
 /// What this processor can run, best first.
 pub(crate) fn available() -> Vec<&'static dyn Kernels> {
     let mut all: Vec<&'static dyn Kernels> = Vec::new();
-    #[cfg(target_arch = "x86_64")]
-    all.extend(crate::x86::detect());
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    all.extend(crate::simd::detect());
     all.push(&Scalar);
     all
 }

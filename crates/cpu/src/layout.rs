@@ -7,6 +7,8 @@
 
 use tokenmill_formats::WeightType;
 
+use crate::input::SPLITS_WORDS;
+
 /// Rows in a group.
 pub(crate) const GROUP: usize = 16;
 
@@ -56,6 +58,7 @@ impl Layout {
             WeightType::F32 => (Form::Float, fields![0..128 => 4]),
             WeightType::F16 => (Form::Float, fields![0..64 => 2]),
             WeightType::BF16 => (Form::Float, fields![0..64 => 4]),
+            WeightType::Q8_0 if SPLITS_WORDS => (Form::Wide, fields![0..2 => 2, 2..34 => 4]),
             WeightType::Q8_0 => (Form::Wide, fields![0..34 => 2]),
             WeightType::Q4_0 | WeightType::Iq4Nl => (Form::Narrow, fields![0..2 => 2, 2..18 => 4]),
             WeightType::Q4_1 => (Form::Narrow, fields![0..4 => 2, 4..20 => 4]),

@@ -20,17 +20,19 @@ mod portable;
 mod region;
 mod rows;
 mod rowwise;
+mod samples;
 mod scalar;
+mod self_check;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod simd;
 mod slots;
 #[cfg(test)]
 mod tests;
 mod turns;
 mod within;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use tokenmill_backend::{Backend, BackendError, Executor, Matrix, MatrixSource, Vector};
 
@@ -53,15 +55,21 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    /// Uses the best instructions that this processor has. The calling thread is one of `threads`.
+    /// Uses the best instructions that this processor has and that agree with the reference loops
+    /// on a small input. The calling thread is one of `threads`.
     pub fn new(threads: usize) -> Self {
-        let (turns, pulse) = Default::default();
-        Self { pool: Pool::new(threads), turns, pulse, kernels: kernels::available()[0] }
+        static BEST: OnceLock<&dyn Kernels> = OnceLock::new();
+        Self::with(*BEST.get_or_init(|| self_check::first_sound(&kernels::available())), threads)
     }
 
     /// Uses the plain reference loops, which are slow and run anywhere.
     pub fn scalar(threads: usize) -> Self {
-        Self { kernels: &scalar::Scalar, ..Self::new(threads) }
+        Self::with(&scalar::Scalar, threads)
+    }
+
+    fn with(kernels: &'static dyn Kernels, threads: usize) -> Self {
+        let (turns, pulse) = Default::default();
+        Self { pool: Pool::new(threads), turns, pulse, kernels }
     }
 
     /// A clone whose executors add to `pulse` at each long operation, so that a slow step can be

@@ -141,7 +141,7 @@ impl Target<'_> {
     }
 
     /// Only for prefetching.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     pub fn address(&self, group: usize, token: usize) -> *const f32 {
         self.out.start().wrapping_add(token * self.matrix.rows + (group - self.first_group) * GROUP)
     }

@@ -263,7 +263,7 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: items.as_mut_ptr(), len: items.len(), borrow: PhantomData }
     }
 
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     pub fn start(&self) -> *const T {
         self.start
     }

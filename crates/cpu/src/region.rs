@@ -11,9 +11,8 @@ impl Region {
     /// For memory that will all be written at once, and streamed through ever after.
     pub fn dense(bytes: usize, purpose: &str) -> Result<Self, BackendError> {
         let region = Self::map(MmapOptions::new().len(bytes), bytes, purpose)?;
-        // Huge pages make loading faster; without them everything still works.
-        #[cfg(target_os = "linux")]
-        let _ = region.0.advise(memmap2::Advice::HugePage);
+        // They make loading faster.
+        tokenmill_platform::prefer_huge_pages(&region.0);
         Ok(region)
     }
 

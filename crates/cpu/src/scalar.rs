@@ -43,7 +43,7 @@ fn multiply(
             for (at, weights) in (token..).step_by(input.stride).zip(weights.chunks(BLOCK)) {
                 sums.0[row] += match matrix.layout.form {
                     Form::Narrow => input.narrow[at].scale * dot(weights, &input.narrow[at].values),
-                    Form::Wide => input.wide[at].scale * dot(weights, &input.wide[at].values),
+                    Form::Wide => input.wide[at].scale * dot(weights, &input.wide[at].numbers()),
                     Form::Float => dot(weights, &input.float[at]),
                 };
             }
@@ -103,8 +103,8 @@ impl Kernels for Scalar {
 
     fn wide(&self, rows: &[f32], stride: usize, out: &mut [WideBlock]) {
         for (values, out) in first_blocks(rows, stride).zip(out) {
-            let (scale, values) = quantize(values, i16::MAX.into());
-            *out = WideBlock { values: values.map(|value| value as i16), scale };
+            let (scale, values) = quantize(values, WideBlock::LIMIT.into());
+            *out = WideBlock::new(values.map(|value| value as i16), scale);
         }
     }
 
@@ -181,18 +181,24 @@ impl Kernels for Scalar {
         partials: &mut [f32],
     ) {
         let size = segment.head_size;
-        let key = |slot, at| stored(segment, slot, 0, at * PAGE_TOKENS + slot % PAGE_TOKENS);
-        let value = |slot, at| stored(segment, slot, 1, slot % PAGE_TOKENS * size + at);
+        let (Some(first), Some(last)) = (visible.first(), visible.last()) else { return };
+        let (mut keys, mut values) = (Vec::new(), Vec::new());
+        for slot in first.start..last.end {
+            let place = slot % PAGE_TOKENS;
+            keys.extend((0..size).map(|at| stored(segment, slot, 0, at * PAGE_TOKENS + place)));
+            values.extend((0..size).map(|at| stored(segment, slot, 1, place * size + at)));
+        }
         let results = partials.chunks_mut(partial_len(size));
         for ((query, visible), partial) in queries.chunks(size).zip(visible).zip(results) {
-            let score = |slot| (0..size).map(|at| query[at] * key(slot, at)).sum();
-            let scores: Vec<f32> = visible.clone().map(score).collect();
+            let seen = (visible.start - first.start) * size..(visible.end - first.start) * size;
+            let score = |key: &[f32]| query.iter().zip(key).map(|(query, key)| query * key).sum();
+            let scores: Vec<f32> = keys[seen.clone()].chunks(size).map(score).collect();
             partial.fill(0.0);
             partial[size] = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            for (slot, score) in visible.clone().zip(&scores) {
+            for (value, score) in values[seen].chunks(size).zip(&scores) {
                 let weight = (score - partial[size]).exp();
                 partial[size + 1] += weight;
-                (0..size).for_each(|at: usize| partial[at] += weight * value(slot, at));
+                partial.iter_mut().zip(value).for_each(|(sum, value)| *sum += weight * value);
             }
         }
     }

@@ -108,15 +108,16 @@ impl Case {
 
     fn exact(&self) -> Vec<f32> {
         let CacheShape { heads, head_size } = self.shape;
+        let round = |&value: &f32| f16::from_f32(value).to_f64();
+        let [keys, values] =
+            [&self.keys, &self.values].map(|it| Vec::from_iter(it.iter().map(round)));
         let mut out = Vec::new();
         for (index, query) in self.queries.chunks(head_size).enumerate() {
             let (row, head) = (index / (heads * self.group), index / self.group % heads);
-            let stored = |all: &[f32], slot: usize, at: usize| {
-                f16::from_f32(all[(slot * heads + head) * head_size + at]).to_f64()
-            };
+            let stored =
+                |all: &[f64], slot: usize, at: usize| all[(slot * heads + head) * head_size + at];
             let weight = |slot| {
-                let terms =
-                    (0..head_size).map(|at| f64::from(query[at]) * stored(&self.keys, slot, at));
+                let terms = (0..head_size).map(|at| f64::from(query[at]) * stored(&keys, slot, at));
                 (terms.sum::<f64>() * f64::from(SCALE)).exp()
             };
             let is_seen = |slot| row < slot + self.window.unwrap_or(SLOTS);
@@ -128,7 +129,7 @@ impl Case {
             let sink = self.sinks.as_ref().map_or(0.0, |sinks| sinks[index % sinks.len()].exp());
             let total = weights.iter().sum::<f64>() + f64::from(sink);
             out.extend((0..head_size).map(|at| {
-                let terms = (0..=last).map(|slot| weights[slot] * stored(&self.values, slot, at));
+                let terms = (0..=last).map(|slot| weights[slot] * stored(&values, slot, at));
                 (terms.sum::<f64>() / total) as f32
             }));
         }

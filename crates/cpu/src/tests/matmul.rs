@@ -1,46 +1,11 @@
 use fastrand::Rng;
-use half::f16;
-use tokenmill_backend::{Backend, Matrix, MatrixSource, Product};
-use tokenmill_formats::{WeightType, dequantize, quantize};
+use tokenmill_backend::{Backend, Matrix, Product};
+use tokenmill_formats::{WeightType, dequantize};
 
 use super::{assert_close, buffer, cpus, noise, values};
 use crate::Cpu;
 use crate::layout::{Form, Layout};
-
-/// File bytes for a matrix. Quantised blocks are `fill`, or random bits, under a sane scale.
-fn encoded(
-    rng: &mut Rng,
-    ty: WeightType,
-    rows: usize,
-    columns: usize,
-    fill: Option<u8>,
-) -> Vec<u8> {
-    let mut bytes = vec![0; rows * ty.row_bytes(columns)];
-    let scales: &[usize] = match ty {
-        WeightType::F32 | WeightType::F16 | WeightType::BF16 => {
-            quantize(ty, &noise(rng, rows * columns), &mut bytes).unwrap();
-            return bytes;
-        }
-        WeightType::Q8_0 | WeightType::Q4_0 | WeightType::Q5_0 => &[0],
-        WeightType::Iq4Nl | WeightType::Iq4Xs => &[0],
-        WeightType::Q4_1 | WeightType::Q5_1 | WeightType::Q4K | WeightType::Q5K => &[0, 2],
-        WeightType::Q2K => &[80, 82],
-        WeightType::Q3K => &[108],
-        WeightType::Q6K => &[208],
-        WeightType::Mxfp4 => &[],
-    };
-    bytes.fill_with(|| fill.unwrap_or_else(|| rng.u8(..)));
-    for block in bytes.chunks_mut(ty.block_bytes()) {
-        if ty == WeightType::Mxfp4 {
-            block[0] = rng.u8(118..124);
-        }
-        for &at in scales {
-            block[at..at + 2]
-                .copy_from_slice(&f16::from_f32(rng.f32() * 0.02 - 0.005).to_le_bytes());
-        }
-    }
-    bytes
-}
+use crate::samples::{encoded, packed};
 
 struct Case {
     matrix: Matrix,
@@ -56,14 +21,9 @@ impl Case {
 
     fn from_bytes(ty: WeightType, bytes: &[u8], columns: usize) -> Self {
         let rows = bytes.len() / ty.row_bytes(columns);
-        let read = |first: usize, out: &mut [u8]| {
-            out.copy_from_slice(&bytes[first * ty.row_bytes(columns)..][..out.len()]);
-            Ok(())
-        };
-        let source = MatrixSource { count: 1, rows, columns, weight_type: ty, read: &read };
         let mut weights = vec![0.0; rows * columns];
         dequantize(ty, bytes, &mut weights);
-        Self { matrix: Cpu::new(2).matrix(&source).unwrap(), weights, rows, columns }
+        Self { matrix: packed(&Cpu::new(2), ty, bytes, columns).unwrap(), weights, rows, columns }
     }
 
     fn multiply(&self, cpu: &Cpu, input: &[f32]) -> Vec<f32> {

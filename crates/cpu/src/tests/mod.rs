@@ -6,23 +6,30 @@ mod experts;
 mod matmul;
 mod pool;
 mod rowwise;
+mod self_check;
 mod turns;
 mod within;
 
-use fastrand::Rng;
 use tokenmill_backend::Buffer;
 
 use crate::rows::Rows;
+use crate::samples::noise;
 use crate::{Cpu, kernels};
+
+/// Emulators are slow, so their script names the one set to test, which must be the best there.
+fn emulated_kernels() -> Option<String> {
+    std::env::var("TOKENMILL_TEST_KERNELS").ok()
+}
 
 /// Each instruction set that this processor runs, on one thread and on three. Scalar comes last.
 fn cpus() -> Vec<[Cpu; 2]> {
-    let with = |kernels| [1, 3].map(|threads| Cpu { kernels, ..Cpu::new(threads) });
-    kernels::available().into_iter().map(with).collect()
-}
-
-fn noise(rng: &mut Rng, len: usize) -> Vec<f32> {
-    (0..len).map(|_| rng.f32() * 2.0 - 1.0).collect()
+    let mut all = kernels::available();
+    if let Some(name) = emulated_kernels() {
+        all.retain(|kernels| kernels.name() == name);
+        assert!(!all.is_empty(), "this processor cannot run the {name} kernels");
+    }
+    let with = |kernels| [1, 3].map(|threads| Cpu::with(kernels, threads));
+    all.into_iter().map(with).collect()
 }
 
 fn buffer(values: &[f32], width: usize) -> Buffer {

@@ -27,6 +27,23 @@ fn inputs_are_rounded_exactly_as_the_reference_rounds_them() {
 }
 
 #[test]
+fn every_16_bit_input_is_kept_exactly() {
+    let limit = WideBlock::LIMIT;
+    let all = Vec::from_iter(-limit..=limit);
+    let blocks =
+        Vec::from_iter(all.chunks(31).map(|some| {
+            std::array::from_fn::<_, 32, _>(|at| some.get(at).copied().unwrap_or(limit))
+        }));
+    let row = Vec::from_iter(blocks.as_flattened().iter().map(|&value| f32::from(value)));
+    for [cpu, _] in cpus() {
+        let mut wide = vec![WideBlock::zeroed(); blocks.len()];
+        cpu.kernels.wide(&row, 32, &mut wide);
+        let kept = wide.iter().map(WideBlock::numbers);
+        assert!(kept.eq(blocks.iter().copied()), "{}", cpu.description());
+    }
+}
+
+#[test]
 fn activations_are_accurate_over_the_whole_range() {
     let mut gate: Vec<f32> = (-2000..=2000).map(|step| step as f32 / 50.0).collect();
     gate.extend([-1e4, 1e4, -100.0, 100.0]);

@@ -131,15 +131,8 @@ impl<const RUN: usize, const OFFSETS: bool> Form for Halves<RUN, OFFSETS> {
     }
 }
 
-/// `weight = scale * value`, with values that fill a byte, biased as
-/// [`Lanes::add_full_byte_products`] asks.
+/// `weight = scale * value`, with values that fill a byte, plus [`Lanes::FULL_BIAS`].
 pub(super) struct Full;
-
-impl Full {
-    pub const fn bias<L: Lanes>() -> u8 {
-        if L::HAS_BYTE_DOTS { 128 } else { 0 }
-    }
-}
 
 impl Form for Full {
     type Block = NarrowBlock;
@@ -169,10 +162,10 @@ impl Form for Full {
         }
         for group in 0..G {
             let scales: L = weights[group].factors(0);
-            let offsets = scales.times(L::splat_float(-f32::from(Self::bias::<L>())));
+            let offsets = scales.times(L::splat_float(-f32::from(L::FULL_BIAS)));
             for token in 0..T {
                 let (block, sum) = (&input[token], &mut sums[token][group]);
-                if L::HAS_BYTE_DOTS {
+                if L::FULL_BIAS != 0 {
                     *sum = sum.add_product(offsets, L::splat_float(block.sum));
                 }
                 let products = dots[token][group].to_floats().times(scales);

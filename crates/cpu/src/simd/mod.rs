@@ -1,7 +1,9 @@
-//! Kernels for x86-64 processors with AVX2, FMA and F16C. They use AVX-512 where it has VNNI.
+//! The vector kernels, written once over [`Lanes`]. Each architecture adds its lanes, the rounding
+//! of inputs and the form for Q8_0.
 //!
-//! Every `unsafe fn` in this module needs the first three and those of its [`Lanes`], besides what
-//! its own comment says. The helpers are always inlined into the few entry points that enable them.
+//! Every `unsafe fn` in this module needs the instructions of its [`Lanes`] and those that its
+//! architecture's module names, besides what its own comment says. The helpers are always inlined
+//! into the few entry points that enable them.
 
 // The bodies are intrinsics throughout, so blocks within them would mark nothing.
 #![allow(unsafe_op_in_unsafe_fn)]
@@ -18,16 +20,16 @@ macro_rules! enabled {
     };
 }
 
+#[cfg_attr(target_arch = "aarch64", path = "arm/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86/mod.rs")]
+mod arch;
 mod attention;
-mod avx2;
-mod avx512;
 mod delta;
 mod forms;
 mod gemm;
 mod lanes;
 mod math;
 mod narrow;
-mod quantize;
 mod unpack;
 mod unpackers;
 
@@ -43,19 +45,19 @@ use crate::kernels::{DeltaRow, Kernels, Segment, Strip, Sums};
 use crate::matmul::Target;
 use crate::matrix::PackedMatrix;
 use crate::rowwise::{self, Norm};
-use avx2::Avx2;
-use avx512::Avx512;
+use arch::quantize;
 use lanes::Lanes;
 
-struct X86<L>(PhantomData<fn() -> L>);
+struct Simd<L>(PhantomData<fn() -> L>);
 
-/// Best first. The only source of an `X86`, which is what makes its methods safe.
+/// Best first.
 pub(crate) fn detect() -> impl Iterator<Item = &'static dyn Kernels> {
-    let all: [(bool, &'static dyn Kernels); 2] = [
-        (Avx512::is_present(), &X86::<Avx512>(PhantomData)),
-        (Avx2::is_present(), &X86::<Avx2>(PhantomData)),
-    ];
-    all.into_iter().filter_map(|(is_present, kernels)| is_present.then_some(kernels))
+    arch::candidates().into_iter().flatten()
+}
+
+/// The only source of a `Simd`, which is what makes its methods safe.
+fn if_present<L: Lanes>() -> Option<&'static dyn Kernels> {
+    L::is_present().then_some(&Simd::<L>(PhantomData))
 }
 
 /// Calls a function of `gemm` with the unpacker for the matrix's type.
@@ -71,18 +73,18 @@ macro_rules! with_unpacker {
     };
 }
 
-impl<L: Lanes> Kernels for X86<L> {
+impl<L: Lanes> Kernels for Simd<L> {
     fn name(&self) -> &'static str {
         L::NAME
     }
 
     fn narrow(&self, rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
-        // SAFETY: `detect` found the instructions.
+        // SAFETY: `if_present` found the instructions.
         unsafe { quantize::narrow(rows, stride, out) }
     }
 
     fn wide(&self, rows: &[f32], stride: usize, out: &mut [WideBlock]) {
-        // SAFETY: `detect` found the instructions.
+        // SAFETY: `if_present` found the instructions.
         unsafe { quantize::wide(rows, stride, out) }
     }
 
@@ -94,7 +96,7 @@ impl<L: Lanes> Kernels for X86<L> {
         tokens: Range<usize>,
         sums: &mut [Sums],
     ) {
-        // SAFETY: `detect` found the instructions, and the unpacker is the matrix's own.
+        // SAFETY: `if_present` found the instructions, and the unpacker is the matrix's own.
         unsafe { with_unpacker!(streams(matrix, groups, input, tokens, sums) for matrix) }
     }
 
@@ -113,22 +115,22 @@ impl<L: Lanes> Kernels for X86<L> {
     }
 
     fn normalize(&self, norm: &Norm, input: &[f32], out: &mut [f32]) {
-        // SAFETY: `detect` found the instructions.
+        // SAFETY: `if_present` found the instructions.
         unsafe { enabled!(norm.apply(input, out)) }
     }
 
     fn activate(&self, activation: Activation, row: &mut [f32], times: Option<&[f32]>) {
-        // SAFETY: `detect` found the instructions.
+        // SAFETY: `if_present` found the instructions.
         unsafe { math::activate::<L>(activation, row, times) }
     }
 
     fn add_products(&self, sums: &mut [f32], a: &[f32], b: &[f32]) {
-        // SAFETY: `detect` found the instructions.
+        // SAFETY: `if_present` found the instructions.
         unsafe { enabled!(rowwise::add_products(sums, a, b)) }
     }
 
     fn delta_rule(&self, state: &mut [Strip], rows: &[DeltaRow], out: &mut [Strip]) {
-        // SAFETY: `detect` found the instructions.
+        // SAFETY: `if_present` found the instructions.
         unsafe { enabled!(delta::delta_rule::<L>(state, rows, out)) }
     }
 
@@ -144,7 +146,7 @@ impl<L: Lanes> Kernels for X86<L> {
             Some(CacheType::F16) => attention::attend::<L, f16>,
             Some(CacheType::Int8) => attention::attend::<L, i8>,
         };
-        // SAFETY: `detect` found the instructions.
+        // SAFETY: `if_present` found the instructions.
         unsafe { attend(segment, queries, visible, partials) }
     }
 }

@@ -1,7 +1,7 @@
 //! The arithmetic for one block of `G` groups and `T` tokens, in each form that weights unpack into.
 //!
 //! Input values are broadcast four bytes at a time, which is one *step*. Products are summed only
-//! here and in [`super::narrow`], so prefill and decode cannot differ.
+//! in a [`Form`], so prefill and decode cannot differ.
 
 use super::lanes::Lanes;
 use crate::input::{FloatBlock, Input, WideBlock};
@@ -49,40 +49,19 @@ pub(super) unsafe fn values_of<L: Lanes, W: Weights, const G: usize>(
     values
 }
 
-/// `weight = scale * value`, with signed values widened to 16 bits.
-pub(super) struct Wide;
-
-impl Form for Wide {
-    type Block = WideBlock;
-    const STEPS: usize = 16;
-    const FACTORS: usize = 1;
-
-    fn blocks(input: &Input) -> &[WideBlock] {
-        &input.wide
-    }
-
-    #[inline(always)]
-    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
-        weights: [W; G],
-        input: &[WideBlock; T],
-        sums: &mut [[L; G]; T],
-    ) {
-        let mut dots = [[L::splat(0); G]; T];
-        for step in 0..Self::STEPS {
-            let values = values_of(weights, step);
-            for token in 0..T {
-                let x = broadcast(&raw const input[token].values, step);
-                for group in 0..G {
-                    dots[token][group] = dots[token][group].add_word_products(values[group], x);
-                }
-            }
-        }
-        for group in 0..G {
-            let scales = weights[group].factors(0);
-            for token in 0..T {
-                let (scale, sum) = (L::splat_float(input[token].scale), &mut sums[token][group]);
-                *sum = sum.add_product(dots[token][group].to_floats().times(scales), scale);
-            }
+/// Scales a block's integer sums in the form for Q8_0, which is each architecture's own.
+#[inline(always)]
+pub(super) unsafe fn add_wide_dots<L: Lanes, W: Weights, const G: usize, const T: usize>(
+    weights: [W; G],
+    input: &[WideBlock; T],
+    dots: [[L; G]; T],
+    sums: &mut [[L; G]; T],
+) {
+    for group in 0..G {
+        let scales = weights[group].factors(0);
+        for token in 0..T {
+            let (scale, sum) = (L::splat_float(input[token].scale), &mut sums[token][group]);
+            *sum = sum.add_product(dots[token][group].to_floats().times(scales), scale);
         }
     }
 }

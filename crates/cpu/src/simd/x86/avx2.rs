@@ -3,18 +3,17 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::lanes::Lanes;
-use super::math::prefetch;
+use super::{highest, prefetch, total};
+use crate::simd::lanes::Lanes;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Avx2(__m256i, __m256i);
 
 impl Avx2 {
-    pub fn is_present() -> bool {
-        is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c")
+    #[inline(always)]
+    unsafe fn halves(self) -> [__m256; 2] {
+        [floats(self.0), floats(self.1)]
     }
 }
 
@@ -46,6 +45,13 @@ impl Lanes for Avx2 {
     const QUERY_TILE: usize = 6;
     const WIDE_QUERY_TILE: usize = 3;
     const HAS_BYTE_DOTS: bool = false;
+    const FULL_BIAS: u8 = 0;
+
+    fn is_present() -> bool {
+        is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c")
+    }
 
     #[target_feature(enable = "avx2,fma,f16c")]
     #[inline(never)]
@@ -185,11 +191,6 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn halves(self) -> [__m256; 2] {
-        [floats(self.0), floats(self.1)]
-    }
-
-    #[inline(always)]
     unsafe fn times(self, other: Self) -> Self {
         halves!(a = self, b = other => _mm256_castps_si256(_mm256_mul_ps(floats(a), floats(b))))
     }
@@ -198,5 +199,15 @@ impl Lanes for Avx2 {
     unsafe fn add_product(self, a: Self, b: Self) -> Self {
         halves!(sum = self, x = a, y = b =>
             _mm256_castps_si256(_mm256_fmadd_ps(floats(x), floats(y), floats(sum))))
+    }
+
+    #[inline(always)]
+    unsafe fn highest(self) -> f32 {
+        highest(self.halves())
+    }
+
+    #[inline(always)]
+    unsafe fn total(self) -> f32 {
+        total(self.halves())
     }
 }

@@ -1,6 +1,5 @@
-//! Reductions, the exponential, and the activations that use it.
+//! The exponential, and the activations that use it.
 
-use std::arch::x86_64::*;
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use tokenmill_backend::Activation;
@@ -9,34 +8,6 @@ use super::lanes::Lanes;
 
 /// Below this the exponential counts as zero, which keeps slow subnormals out of later sums.
 const EXP_FLOOR: f32 = -60.0;
-
-#[inline(always)]
-pub(super) unsafe fn prefetch<T>(address: *const T) {
-    _mm_prefetch::<_MM_HINT_T0>(address.cast());
-}
-
-#[inline(always)]
-pub(super) unsafe fn prefetch_far<T>(address: *const T) {
-    _mm_prefetch::<_MM_HINT_T1>(address.cast());
-}
-
-#[inline(always)]
-pub(super) unsafe fn highest<L: Lanes>(lanes: L) -> f32 {
-    let [low, high] = lanes.halves();
-    let lanes = _mm256_max_ps(low, high);
-    let four = _mm_max_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps::<1>(lanes));
-    let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
-    _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
-}
-
-#[inline(always)]
-pub(super) unsafe fn total<L: Lanes>(lanes: L) -> f32 {
-    let [low, high] = lanes.halves();
-    let lanes = _mm256_add_ps(low, high);
-    let four = _mm_add_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps::<1>(lanes));
-    let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
-    _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
-}
 
 /// Coefficients come highest power first.
 #[inline(always)]

@@ -32,23 +32,17 @@ impl Slab {
     }
 }
 
-/// `(byte >> shift) & mask` for every byte.
-#[inline(always)]
-pub(super) unsafe fn bits<L: Lanes>(bytes: L, shift: usize, mask: u8) -> L {
-    bytes.shift_right(shift).and(L::splat(i32::from_le_bytes([mask; 4])))
-}
-
 /// Every byte's bits from `from` up, moved to where `mask` begins and cut to it.
 #[inline(always)]
 pub(super) unsafe fn moved<L: Lanes>(bytes: L, from: usize, mask: u8) -> L {
     let to = mask.trailing_zeros() as usize;
-    bits(bytes.shift_left(to.saturating_sub(from)), from.saturating_sub(to), mask)
+    bytes.shift_left(to.saturating_sub(from)).bits(from.saturating_sub(to), mask)
 }
 
 /// A step's values from 16 bytes whose low nibbles come first.
 #[inline(always)]
 pub(super) unsafe fn nibbles<L: Lanes>(slab: Slab, offset: usize, step: usize) -> L {
-    bits(L::load(slab.at(offset + step % 4 * 4)), step / 4 * 4, 0x0f)
+    L::load(slab.at(offset + step % 4 * 4)).bits(step / 4 * 4, 0x0f)
 }
 
 /// What each nibble stands for, plus `bias`.

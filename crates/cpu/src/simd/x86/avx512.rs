@@ -4,19 +4,17 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::avx2::Avx2;
-use super::lanes::Lanes;
-use super::math::prefetch_far;
+use super::{highest, prefetch_far, total};
+use crate::simd::lanes::Lanes;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Avx512(__m512i);
 
 impl Avx512 {
-    pub fn is_present() -> bool {
-        Avx2::is_present()
-            && is_x86_feature_detected!("avx512f")
-            && is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512vnni")
+    #[inline(always)]
+    unsafe fn halves(self) -> [__m256; 2] {
+        std::mem::transmute(self)
     }
 
     #[inline(always)]
@@ -47,6 +45,14 @@ impl Lanes for Avx512 {
     const QUERY_TILE: usize = 8;
     const WIDE_QUERY_TILE: usize = 8;
     const HAS_BYTE_DOTS: bool = true;
+    const FULL_BIAS: u8 = 128;
+
+    fn is_present() -> bool {
+        Avx2::is_present()
+            && is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vnni")
+    }
 
     #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
     #[inline(never)]
@@ -182,11 +188,6 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn halves(self) -> [__m256; 2] {
-        std::mem::transmute(self)
-    }
-
-    #[inline(always)]
     unsafe fn times(self, other: Self) -> Self {
         Self(_mm512_castps_si512(_mm512_mul_ps(self.floats(), other.floats())))
     }
@@ -194,5 +195,15 @@ impl Lanes for Avx512 {
     #[inline(always)]
     unsafe fn add_product(self, a: Self, b: Self) -> Self {
         Self(_mm512_castps_si512(_mm512_fmadd_ps(a.floats(), b.floats(), self.floats())))
+    }
+
+    #[inline(always)]
+    unsafe fn highest(self) -> f32 {
+        highest(self.halves())
+    }
+
+    #[inline(always)]
+    unsafe fn total(self) -> f32 {
+        total(self.halves())
     }
 }

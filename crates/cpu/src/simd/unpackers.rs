@@ -2,12 +2,12 @@
 
 use tokenmill_formats::{IQ4_LEVELS, MXFP4_LEVELS};
 
-use super::forms::{Float, Weights, Wide};
+use super::arch::Wide;
+use super::forms::{Float, Weights};
 use super::lanes::Lanes;
 use super::narrow::{Full, Halves, Narrow};
 use super::unpack::{
-    Packed, Slab, bits, levels, moved, nibbles, scale_or_minimum, scale_or_offset, signed_scale,
-    unpacker,
+    Packed, Slab, levels, moved, nibbles, scale_or_minimum, scale_or_offset, signed_scale, unpacker,
 };
 
 unpacker! {
@@ -34,7 +34,7 @@ unpacker! {
 unpacker! {
     /// A scale, then 32 signed bytes.
     Q8_0: Wide, 1 in 34 bytes, |slab, _block|
-    values(step) { L::words_from_i8(slab.at(2 + 2 * step)) }
+    values(step) { Wide::values(slab, 2, step) }
     factors(_index) { L::floats_from_f16(slab.at(0)) }
 }
 
@@ -70,10 +70,10 @@ unpacker! {
     /// Units for scales and for minimums, a byte with 4 bits of both for every 16 values, then 32
     /// bytes of bit pairs for every four blocks.
     Q2K: Halves<4, true>, 8 in 84 bytes, |slab, block|
-    values(step) { bits(L::load(slab.at(20 + block / 4 * 32 + 4 * step)), block % 4 * 2, 0x03) }
+    values(step) { L::load(slab.at(20 + block / 4 * 32 + 4 * step)).bits(block % 4 * 2, 0x03) }
     factors(index) {
         let both = L::integers_from_u8(slab.at(4 + 2 * block + index % 2));
-        scale_or_minimum(slab, bits(both, index / 2 * 4, 0x0f), index / 2)
+        scale_or_minimum(slab, both.bits(index / 2 * 4, 0x0f), index / 2)
     }
 }
 
@@ -87,7 +87,7 @@ unpacker! {
     }
     factors(index) {
         let part = 2 * block + index;
-        let low = bits(L::integers_from_u8(slab.at(2 + part % 8)), part / 8 * 4, 0x0f);
+        let low = L::integers_from_u8(slab.at(2 + part % 8)).bits(part / 8 * 4, 0x0f);
         let high = moved(L::integers_from_u8(slab.at(10 + part % 4)), part / 4 * 2, 0x30);
         signed_scale(slab, low.or(high)).times(L::splat_float(0.125))
     }
@@ -97,14 +97,14 @@ unpacker! {
     /// Units for scales and for minimums, 12 bytes with 6 bits of both for each block, then 32
     /// bytes of nibbles for each pair of blocks.
     Q4K: Narrow<8>, 8 in 144 bytes, |slab, block|
-    values(step) { bits(L::load(slab.at(16 + block / 2 * 32 + 4 * step)), block % 2 * 4, 0x0f) }
+    values(step) { L::load(slab.at(16 + block / 2 * 32 + 4 * step)).bits(block % 2 * 4, 0x0f) }
     factors(index) {
         let early = L::integers_from_u8(slab.at(4 + 4 * index + block % 4));
         let multiple = if block < 4 {
-            bits(early, 0, 0x3f)
+            early.bits(0, 0x3f)
         } else {
             let low = L::integers_from_u8(slab.at(8 + block));
-            bits(low, 4 * index, 0x0f).or(moved(early, 6, 0x30))
+            low.bits(4 * index, 0x0f).or(moved(early, 6, 0x30))
         };
         scale_or_minimum(slab, multiple, index)
     }
@@ -114,7 +114,7 @@ unpacker! {
     /// Q4_K with 32 bytes of high bits before the nibbles.
     Q5K: Narrow<4>, 8 in 176 bytes, |slab, block|
     values(step) {
-        let low = bits(L::load(slab.at(48 + block / 2 * 32 + 4 * step)), block % 2 * 4, 0x0f);
+        let low = L::load(slab.at(48 + block / 2 * 32 + 4 * step)).bits(block % 2 * 4, 0x0f);
         low.or(moved(L::load(slab.at(16 + 4 * step)), block, 0x10))
     }
     factors(index) { Q4K(slab, block).factors(index) }
@@ -126,7 +126,7 @@ unpacker! {
     Q6K: Halves<2, false>, 8 in 210 bytes, |slab, block|
     values(step) {
         let start = 18 + block / 4 * 96 + 4 * step;
-        let low = bits(L::load(slab.at(start + 32 + block % 2 * 32)), block % 4 / 2 * 4, 0x0f);
+        let low = L::load(slab.at(start + 32 + block % 2 * 32)).bits(block % 4 / 2 * 4, 0x0f);
         low.or(moved(L::load(slab.at(start)), block % 4 * 2, 0x30))
     }
     factors(index) {
@@ -138,17 +138,17 @@ unpacker! {
 unpacker! {
     /// A scale, then nibbles.
     Iq4Nl: Full, 1 in 18 bytes, |slab, _block|
-    values(step) { levels(nibbles(slab, 2, step), IQ4_LEVELS, Full::bias::<L>()) }
+    values(step) { levels(nibbles(slab, 2, step), IQ4_LEVELS, L::FULL_BIAS) }
     factors(_index) { L::floats_from_f16(slab.at(0)) }
 }
 
 unpacker! {
     /// A unit, 6 bytes with a 6-bit scale for each block, then each block's nibbles.
     Iq4Xs: Full, 8 in 136 bytes, |slab, block|
-    values(step) { levels(nibbles(slab, 8 + 16 * block, step), IQ4_LEVELS, Full::bias::<L>()) }
+    values(step) { levels(nibbles(slab, 8 + 16 * block, step), IQ4_LEVELS, L::FULL_BIAS) }
     factors(_index) {
         let high = moved(L::integers_from_u8(slab.at(2 + block / 4)), block % 4 * 2, 0x30);
-        let low = bits(L::integers_from_u8(slab.at(4 + block / 2)), block % 2 * 4, 0x0f);
+        let low = L::integers_from_u8(slab.at(4 + block / 2)).bits(block % 2 * 4, 0x0f);
         signed_scale(slab, low.or(high))
     }
 }

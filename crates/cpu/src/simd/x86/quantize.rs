@@ -28,7 +28,7 @@ unsafe fn quantize(values: &[f32; BLOCK], limit: f32) -> (f32, [__m256i; 4]) {
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-pub(super) unsafe fn narrow(rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
+pub(in crate::simd) unsafe fn narrow(rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
     for (values, out) in first_blocks(rows, stride).zip(out) {
         let (scale, [a, b, c, d]) = quantize(values, i8::MAX.into());
         // Packing works within each half of a register, which the permutation undoes.
@@ -47,9 +47,9 @@ pub(super) unsafe fn narrow(rows: &[f32], stride: usize, out: &mut [NarrowBlock]
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-pub(super) unsafe fn wide(rows: &[f32], stride: usize, out: &mut [WideBlock]) {
+pub(in crate::simd) unsafe fn wide(rows: &[f32], stride: usize, out: &mut [WideBlock]) {
     for (values, out) in first_blocks(rows, stride).zip(out) {
-        let (scale, rounded) = quantize(values, i16::MAX.into());
+        let (scale, rounded) = quantize(values, WideBlock::LIMIT.into());
         for half in 0..2 {
             let words = _mm256_packs_epi32(rounded[2 * half], rounded[2 * half + 1]);
             let words = _mm256_permute4x64_epi64::<0b11_01_10_00>(words);

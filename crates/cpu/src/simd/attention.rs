@@ -9,8 +9,9 @@ use std::ops::Range;
 use half::f16;
 use tokenmill_backend::PAGE_TOKENS;
 
+use super::arch::prefetch_far;
 use super::lanes::Lanes;
-use super::math::{exp, highest, prefetch_far, total};
+use super::math::exp;
 use crate::kernels::{SEGMENT, Segment, partial_len};
 
 /// Tiles with fewer queries than this wait for memory rather than for arithmetic.
@@ -248,10 +249,10 @@ unsafe fn softmax<L: Lanes>(
     for scores in &*scores {
         peaks = scores.max(peaks);
     }
-    let (peak, mut sum) = (highest(peaks), L::splat(0));
+    let (peak, mut sum) = (peaks.highest(), L::splat(0));
     for scores in scores {
         *scores = exp(scores.minus(L::splat_float(peak)));
         sum = sum.plus(*scores);
     }
-    (peak, total(sum))
+    (peak, sum.total())
 }

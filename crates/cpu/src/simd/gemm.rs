@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::arch::{prefetch, prefetch_far};
 use super::forms::{Form, Weights};
 use super::lanes::Lanes;
-use super::math::{prefetch, prefetch_far};
 use super::unpack::Packed;
 use crate::input::Input;
 use crate::kernels::{MAX_STREAMS, PANEL_TOKENS, Sums};
