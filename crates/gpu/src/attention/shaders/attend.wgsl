@@ -108,26 +108,28 @@ fn with_value(sums: Sums, weight: vec4f, value: Eight, scale: f32) -> Sums {
     return Sums(low, high, sums.total + weight, sums.peak);
 }
 
-// Gives the threads of the first lane the sum over all lanes.
-fn over_lanes(own: mat4x4f, thread: u32, lanes: u32) -> mat4x4f {
-    workgroupBarrier();
-    columns[thread] = own;
-    workgroupBarrier();
-    var sum = own;
-    if thread < p.pieces {
-        for (var lane = 1u; lane < lanes; lane++) {
+// Gives the threads of the first lane the sums over all lanes, half of a piece at a time.
+fn over_lanes(own: Sums, thread: u32, lanes: u32) -> Sums {
+    var sums = own;
+    for (var side = 0u; side < 2u; side++) {
+        workgroupBarrier();
+        columns[thread] = sums.low;
+        weights[0][thread] = own.total;
+        workgroupBarrier();
+        var sum = sums.low;
+        var total = own.total;
+        for (var lane = 1u; thread < p.pieces && lane < lanes; lane++) {
             sum += columns[lane * p.pieces + thread];
+            total += weights[0][lane * p.pieces + thread];
         }
+        sums = Sums(sums.high, sum, total, own.peak);
     }
-    return sum;
+    return sums;
 }
 
 fn conclude(own: Sums, tile: Tile, head: u32, quad: u32, thread: u32, lanes: u32) {
-    let low = over_lanes(own.low, thread, lanes);
-    let high = over_lanes(own.high, thread, lanes);
-    let total = over_lanes(mat4x4f(own.total, vec4f(), vec4f(), vec4f()), thread, lanes)[0];
+    var sums = over_lanes(own, thread, lanes);
     if thread < p.pieces {
-        var sums = Sums(low, high, total, own.peak);
         let at = parking(tile.parked_at, head, quad, thread);
         if p.is_first_shard == 0u {
             sums = merged(parked[at], sums);
@@ -208,8 +210,10 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
         }
     }
 
-    conclude(first, tile, head, 0u, thread, lanes);
-    if HAS_SECOND {
-        conclude(second, tile, head, SECOND, thread, lanes);
+    // Written out twice, this would double the time that compiling takes.
+    let quads = select(1u, (tile.queries + 3u) / 4u, HAS_SECOND);
+    for (var quad = 0u; quad < quads; quad++) {
+        conclude(first, tile, head, quad, thread, lanes);
+        first = second;
     }
 }
