@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
+use tokenmill_devices::is_device_failure;
 use tokenmill_formats::Checkpoint;
 use tokenmill_media::{Encoder, Limits, Processor, TowerSource};
 use tokenmill_model::{Backend, LoadOptions, ModelInfo, Tower, TowerInfo};
@@ -102,12 +103,15 @@ impl MediaArgs {
         match &self.mmproj {
             _ if self.text_only == Some(true) => Ok(None),
             Some(name) => load().with_context(|| format!("cannot use --mmproj {name}")),
-            None => Ok(load().unwrap_or_else(|error| {
+            None => load().or_else(|error| {
+                if is_device_failure(&*error) {
+                    return Err(error);
+                }
                 warn(format_args!(
                     "this model takes only text, since its encoder cannot be used: {error:#}"
                 ));
-                None
-            })),
+                Ok(None)
+            }),
         }
     }
 

@@ -19,6 +19,8 @@ pub const MODEL_HELP: &str = "A GGUF file, a safetensors folder, org/repo or org
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Loading")]
+// Clap leaves the group of a struct empty if it flattens another.
+#[group(args = ["threads", "ctx", "quant", "cache_memory", "cache_type"])]
 pub struct LoadArgs {
     /// Threads for the kernels [default: the physical cores that the process may use]
     #[arg(long, value_name = "N", value_parser = at_least_one)]

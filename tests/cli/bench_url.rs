@@ -172,6 +172,7 @@ fn bad_flags_are_refused_before_anything_is_sent() {
         ("--extra-body=[1]", "expected a map"),
         ("--rounds=2", "cannot be used with"),
         ("--threads=2", "cannot be used with"),
+        ("--device=cpu", "cannot be used with"),
     ] {
         bench(&mock.url, flags).fails_with(words);
     }

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use anyhow::{Error, Result, bail};
 use tokenmill_backend::Backend;
 use tokenmill_cpu::Cpu;
-use tokenmill_devices::{Choice, Gpus, Needs, Request, Site, Unplaced, is_device_failure, place};
+use tokenmill_devices::{
+    Choice, Gpus, Needs, Request, Shortage, Site, Unplaced, is_device_failure, place,
+};
 use tokenmill_model::{CacheType, Devices, Outline};
 
 use crate::log;
@@ -66,10 +68,8 @@ pub fn load<T>(
 }
 
 fn explain(why: &Unplaced) -> String {
-    match why {
-        Unplaced::Short(shortage) if shortage.gpu_layers.is_some() => {
-            format!("{why}. It fits with n_gpu_layers {}", shortage.gpu_layers.unwrap_or(0))
-        }
-        _ => why.to_string(),
-    }
+    let Unplaced::Short(Shortage { gpu_layers: Some(count), .. }) = why else {
+        return why.to_string();
+    };
+    format!("{why}. It fits with n_gpu_layers {count}")
 }

@@ -31,7 +31,7 @@ const SPARE_FILES: u64 = 32;
 #[command(next_help_heading = "Measuring a server")]
 pub struct RemoteArgs {
     /// Send the load to the OpenAI-compatible server at this base URL, with or without /v1
-    #[arg(long, value_parser = client::base_url, conflicts_with = "LoadArgs")]
+    #[arg(long, value_parser = client::base_url, conflicts_with_all = ["LoadArgs", "DeviceArgs"])]
     pub url: Option<String>,
     /// The server's key [default: $OPENAI_API_KEY]
     #[arg(long, value_name = "KEY", requires = "url")]
