@@ -123,3 +123,49 @@ fn most_threads(device: &Device) -> u32 {
     let limits = &device.limits;
     limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x)
 }
+
+#[cfg(test)]
+mod tests {
+    use tokenmill_backend::MatrixSource;
+    use wgpu::naga::{front, valid};
+
+    use super::*;
+    use crate::Features;
+    use crate::kernel::Kernel;
+    use crate::tests::{device, skipped};
+
+    /// Lavapipe can run only the first.
+    #[test]
+    fn each_cooperative_shape_is_chosen_and_gives_a_valid_shader() {
+        if skipped() {
+            return;
+        }
+        let mut device = device(Features::NONE);
+        device.features = Features::ALL;
+        let cases = [
+            (WeightType::Q4_0, 8, F16, "coop_mat8x8<"),
+            (WeightType::Q4_0, 16, F16, "coop_mat16x16<"),
+            (WeightType::BF16, 8, F32, "coop_mat8x8<"),
+            (WeightType::BF16, 16, F16, "fn four_lines("),
+        ];
+        for (weight_type, side, ab_type, sign) in cases {
+            device.cooperative = vec![wgpu::CooperativeMatrixProperties {
+                m_size: side,
+                n_size: side,
+                k_size: side,
+                ab_type,
+                cr_type: F32,
+                saturating_accumulation: false,
+            }];
+            let read = &|_, _: &mut [u8]| Ok(());
+            let source = MatrixSource { count: 1, rows: 1, columns: UNIT, weight_type, read };
+            let matrix = PackedMatrix::load(&device, &source).unwrap();
+            let (parts, constants) = Way::Tile.shader(&device, &matrix);
+            let text = Kernel { name: "tile", parts: &parts, constants: &constants }.source();
+            assert!(text.contains(sign), "{weight_type} on {side}");
+            valid::Validator::new(valid::ValidationFlags::all(), valid::Capabilities::all())
+                .validate(&front::wgsl::parse_str(&text).unwrap())
+                .unwrap();
+        }
+    }
+}

@@ -1,3 +1,5 @@
+use std::slice::from_ref;
+
 use tokenmill_backend::{Backend, BackendError, MatrixSource, Product};
 use tokenmill_formats::FormatError;
 use tokenmill_formats::WeightType::{self, *};
@@ -46,8 +48,14 @@ fn every_type_unpacks_exactly() {
 }
 
 #[test]
-fn every_type_multiplies_in_every_kernel() {
+fn every_type_is_streamed_and_tiled() {
+    // Kernels are slow to compile, and meet a type only in `unpack`, its columns and its table.
+    let [with_features, plain] = gpus() else { return };
     for ty in WeightType::ALL {
+        check_product(from_ref(with_features), &awkward(ty), 1);
+        check_product(from_ref(plain), &awkward(ty), 70);
+    }
+    for ty in [Q6K, Mxfp4] {
         TOKENS.into_iter().for_each(|tokens| check_product(gpus(), &awkward(ty), tokens));
     }
 }
@@ -60,7 +68,7 @@ fn any_count_of_tokens_and_any_shape_multiplies() {
     let shapes = [(F32, 1, 1), (F32, 9, 45), (F16, 130, 6), (Q4_0, 64, 1056), (Q4_0, 9, 28672)];
     for (ty, rows, columns) in shapes {
         let weights = Weights::new(ty, [1, rows, columns], 3);
-        TOKENS.into_iter().for_each(|tokens| check_product(all_kinds(), &weights, tokens));
+        TOKENS.into_iter().for_each(|tokens| check_product(gpus(), &weights, tokens));
     }
     for gpu in gpus() {
         assert!(multiply(&mut Bench::on(gpu), &awkward(Q4_0), &[]).is_empty());
@@ -135,7 +143,7 @@ fn a_matrix_larger_than_a_buffer_is_split() {
     }
     let (gpu, weights) = (narrow_gpu(100_000), Weights::new(F32, [1, 200, 320], 8));
     for tokens in TOKENS {
-        check_product(std::slice::from_ref(&gpu), &weights, tokens);
+        check_product(from_ref(&gpu), &weights, tokens);
     }
     let (table, ids, executor) = (weights.load(&gpu), [199, 0, 72, 71, 144], &mut *gpu.executor());
     let (mut out, values) = (executor.buffer(), weights.values());
@@ -169,7 +177,7 @@ fn weights_take_their_size_in_the_file_and_a_token_reads_them_once() {
     }
     // Large enough to be loaded in several reads.
     let (weights, before) = (Weights::new(Q4_0, [1, 1000, 2048], 10), gpu.counters());
-    check_product(std::slice::from_ref(&gpu), &weights, 1);
+    check_product(from_ref(&gpu), &weights, 1);
     let cost = gpu.counters() - before;
     assert_eq!(cost.dispatches, 1);
     let overhead = cost.device_bytes as usize - weights.bytes.len();
