@@ -8,7 +8,8 @@ use tokenmill_backend::{
 use tokenmill_cpu::Cpu;
 
 use super::agrees;
-use crate::tests::{agrees_on, assert_close, buffer, gpu, narrow_gpu, random, skipped};
+use crate::tests::{agrees_on, assert_close, buffer, device, gpu, narrow_gpu, random, skipped};
+use crate::{Features, Gpu};
 
 const TYPES: [CacheType; 2] = [CacheType::F16, CacheType::Int8];
 const TOLERANCE: f32 = 2e-5;
@@ -169,8 +170,9 @@ fn a_long_context_is_split_and_merged_by_one_more_dispatch() {
     let steps = vec![vec![20_000, 0], vec![1, 1], vec![3, 0]];
     Case { steps, has_sinks: true, ..Case::new(CacheType::F16, 2, 2, 16) }.check();
 
+    let gpu = Gpu::on(device(Features::NONE));
     let dispatches = |past: usize| {
-        let (gpu, steps) = (narrow_gpu(1 << 24), vec![vec![past], vec![1]]);
+        let steps = vec![vec![past], vec![1]];
         let (case, before) =
             (Case { steps, ..Case::new(CacheType::F16, 2, 2, 16) }, gpu.counters());
         case.run(&gpu, &mut *gpu.executor());
