@@ -6,10 +6,10 @@ use std::io::Write;
 use std::sync::LazyLock;
 
 use futures::executor::block_on;
-use wgpu::DeviceType;
+use wgpu::{AdapterInfo, DeviceType};
 
 use crate::capacity;
-use crate::kernel::{MAX_BINDINGS, MAX_PARAMETER_WORDS};
+use crate::kernel::{MAX_BINDINGS, MAX_PARAMETER_WORDS, MAX_WORKGROUP_BYTES};
 
 /// The better kinds sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,15 +100,10 @@ pub fn adapters() -> Vec<Adapter> {
     descriptor.flags = wgpu::InstanceFlags::empty().with_env();
     let found =
         block_on(wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::PRIMARY));
-    let mut adapters: Vec<_> = found.into_iter().filter(is_usable).map(describe).collect();
-
-    // Windows offers most cards twice. Vulkan has more of the features.
-    let card = |adapter: &Adapter| {
-        let info = adapter.raw.get_info();
-        (info.vendor, info.device)
-    };
-    let on_vulkan: Vec<_> = adapters.iter().filter(|it| it.api == VULKAN).map(card).collect();
-    adapters.retain(|adapter| adapter.api == VULKAN || !on_vulkan.contains(&card(adapter)));
+    let usable: Vec<_> = found.into_iter().filter(is_usable).collect();
+    let infos: Vec<_> = usable.iter().map(wgpu::Adapter::get_info).collect();
+    let distinct = usable.into_iter().enumerate().filter(|(index, _)| !is_repeat(&infos, *index));
+    let mut adapters: Vec<_> = distinct.map(|(_, adapter)| describe(adapter)).collect();
     adapters.sort_by_key(|adapter| adapter.kind);
     adapters
 }
@@ -130,7 +125,18 @@ pub fn adapter_for_tests() -> Option<&'static Adapter> {
     ADAPTERS.first()
 }
 
-const VULKAN: &str = "Vulkan";
+/// Windows offers most cards twice, and Vulkan has more of the features. Vulkan itself offers a card
+/// once for each installed driver. Counted twice, its memory would be planned twice.
+fn is_repeat(all: &[AdapterInfo], index: usize) -> bool {
+    let is_vulkan = |info: &&AdapterInfo| info.backend == wgpu::Backend::Vulkan;
+    let own = &all[index];
+    if is_vulkan(&own) {
+        let (slot, mut earlier) = (&own.device_pci_bus_id, all[..index].iter().filter(is_vulkan));
+        !slot.is_empty() && earlier.any(|other| other.device_pci_bus_id == *slot)
+    } else {
+        all.iter().filter(is_vulkan).any(|it| (it.vendor, it.device) == (own.vendor, own.device))
+    }
+}
 
 fn is_usable(adapter: &wgpu::Adapter) -> bool {
     let limits = adapter.limits();
@@ -138,6 +144,8 @@ fn is_usable(adapter: &wgpu::Adapter) -> bool {
         && limits.max_immediate_size as usize >= 4 * MAX_PARAMETER_WORDS
         && limits.max_storage_buffers_per_shader_stage as usize > MAX_BINDINGS
         && limits.max_compute_invocations_per_workgroup >= 256
+        && limits.max_compute_workgroup_size_x >= 256
+        && limits.max_compute_workgroup_storage_size >= MAX_WORKGROUP_BYTES
 }
 
 fn describe(raw: wgpu::Adapter) -> Adapter {
@@ -147,7 +155,7 @@ fn describe(raw: wgpu::Adapter) -> Adapter {
         api: match info.backend {
             wgpu::Backend::Metal => "Metal",
             wgpu::Backend::Dx12 => "DirectX 12",
-            _ => VULKAN,
+            _ => "Vulkan",
         },
         driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
         kind: match info.device_type {
@@ -160,5 +168,33 @@ fn describe(raw: wgpu::Adapter) -> Adapter {
         free_bytes: capacity.and_then(|capacity| capacity.free).map(|bytes| bytes as usize),
         features: Features::of(raw.features()),
         raw,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wgpu::Backend::{Dx12, Vulkan};
+
+    use super::*;
+
+    #[test]
+    fn a_card_is_listed_once_and_its_twin_too() {
+        let offers = [
+            (Dx12, 1, "0000:01:00.0", true),
+            (Vulkan, 1, "0000:01:00.0", false),
+            (Vulkan, 1, "0000:02:00.0", false),
+            (Vulkan, 1, "0000:01:00.0", true),
+            (Dx12, 2, "0000:03:00.0", false),
+            (Vulkan, 3, "", false),
+            (Vulkan, 3, "", false),
+        ];
+        let all = offers.map(|(backend, device, slot, _)| AdapterInfo {
+            device,
+            device_pci_bus_id: slot.into(),
+            ..AdapterInfo::new(DeviceType::DiscreteGpu, backend)
+        });
+        for (index, (.., expected)) in offers.into_iter().enumerate() {
+            assert_eq!(is_repeat(&all, index), expected, "offer {index}");
+        }
     }
 }

@@ -13,6 +13,8 @@ pub struct Counters {
     pub uploaded_bytes: u64,
     pub downloaded_bytes: u64,
     pub buffers_made: u64,
+    /// Those that there was no room for.
+    pub buffers_refused: u64,
     pub bind_groups_made: u64,
     pub pipelines_made: u64,
 }
@@ -29,6 +31,7 @@ impl Sub for Counters {
             uploaded_bytes: self.uploaded_bytes - earlier.uploaded_bytes,
             downloaded_bytes: self.downloaded_bytes - earlier.downloaded_bytes,
             buffers_made: self.buffers_made - earlier.buffers_made,
+            buffers_refused: self.buffers_refused - earlier.buffers_refused,
             bind_groups_made: self.bind_groups_made - earlier.bind_groups_made,
             pipelines_made: self.pipelines_made - earlier.pipelines_made,
         }

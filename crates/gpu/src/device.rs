@@ -33,6 +33,8 @@ pub(crate) struct Device {
     pub max_binding: usize,
     /// How long one submission may take before the device counts as lost.
     pub patience: Duration,
+    /// Whether work that failed may be reported as done.
+    pub hides_failures: bool,
     pub raw: wgpu::Device,
     pub queue: wgpu::Queue,
     pub pipelines: Pipelines,
@@ -89,6 +91,7 @@ impl Device {
             },
             max_binding: largest.min(MAX_BINDING) as usize / 16 * 16,
             patience: Duration::from_secs(60 * minutes),
+            hides_failures: info.backend == wgpu::Backend::Metal,
             pipelines: Pipelines::new(&raw),
             raw,
             queue,
@@ -156,6 +159,7 @@ impl Device {
     }
 
     fn no_room(&self, bytes: usize, purpose: &str) -> BackendError {
+        self.count(|counters| counters.buffers_refused += 1);
         let purpose = format!("{purpose} on the GPU {}", self.adapter.name);
         BackendError::OutOfMemory { bytes, purpose }
     }

@@ -14,6 +14,9 @@ pub(crate) const MAX_BINDINGS: usize = 7;
 /// The 128 bytes that every Vulkan driver allows.
 pub(crate) const MAX_PARAMETER_WORDS: usize = 32;
 
+/// What Metal and DirectX 12 allow, and all but the smallest GPUs on Vulkan.
+pub(crate) const MAX_WORKGROUP_BYTES: u32 = 32 << 10;
+
 /// A shader with the entry point `main`. `prelude.wgsl` is added to it.
 pub(crate) struct Kernel<'a> {
     pub name: &'static str,
@@ -76,6 +79,8 @@ impl Device {
 
     fn compile(&self, kernel: &Kernel, access: &[bool], parameter_bytes: usize) -> Pipeline {
         let label = Some(kernel.name);
+        #[cfg(test)]
+        crate::tests::portability::check_if_wgsl(kernel.name, &kernel.source());
         let source = wgpu::ShaderSource::Wgsl(kernel.source().into());
         // A counter in every loop would keep compilers from unrolling it.
         let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..Default::default() };

@@ -1,5 +1,7 @@
 //! Collects one executor's work until something is read.
 
+mod receipt;
+
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use bytemuck::{Pod, cast_slice};
 use smallvec::SmallVec;
 use tokenmill_backend::BackendError;
 
+use self::receipt::Receipt;
 use crate::bind_groups::BindGroups;
 use crate::device::Device;
 use crate::kernel::{Access, Kernel, MAX_BINDINGS, MAX_PARAMETER_WORDS};
@@ -67,6 +70,7 @@ pub(crate) struct Recorder {
     detour: Scratch,
     bind_groups: BindGroups,
     transfer: Transfer,
+    receipt: Receipt,
     failure: Option<BackendError>,
 }
 
@@ -84,6 +88,7 @@ impl Recorder {
             detour: Scratch::default(),
             bind_groups: BindGroups::default(),
             transfer: Transfer::default(),
+            receipt: Receipt::default(),
             failure: None,
         }
     }
@@ -242,10 +247,12 @@ impl Recorder {
     }
 
     fn submit(&mut self, downloads: &mut [Download]) {
-        if !(downloads.is_empty() && self.commands.is_empty())
-            && let Err(error) = self.try_submit(downloads)
-        {
-            self.fail(error);
+        if !(downloads.is_empty() && self.commands.is_empty()) {
+            let result = match self.device.hides_failures {
+                true => self.submit_with_receipt(downloads),
+                false => self.try_submit(downloads),
+            };
+            result.unwrap_or_else(|error| self.fail(error));
         }
         self.commands.clear();
         self.uploads.clear();

@@ -3,6 +3,7 @@
 mod attention;
 mod failures;
 mod matmul;
+pub mod portability;
 mod recording;
 mod rowwise;
 
@@ -26,7 +27,10 @@ pub fn adapter() -> &'static Adapter {
 
 /// A device that no other test shares.
 pub fn device(features: Features) -> Device {
-    Device::open(adapter(), features).unwrap()
+    let mut device = Device::open(adapter(), features).unwrap();
+    // Receipts would add to the counts that tests expect.
+    device.hides_failures = false;
+    device
 }
 
 /// Empty if there is no adapter.
