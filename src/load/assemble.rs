@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use indicatif::HumanBytes;
 use tokenmill_devices::is_device_failure;
 use tokenmill_engine::{EngineOptions, ReplicaOptions};
@@ -10,7 +10,7 @@ use tokenmill_model::ModelInfo;
 
 use super::files::Parts;
 use super::home::{Home, Place, Recipe, Weights};
-use super::memory::{self, OnHost};
+use super::memory::{self, OnHost, TooSmall};
 use super::replica::{PageSharing, Replica};
 use super::{Files, Loaded, Processor};
 use crate::budget::{Allowance, Demand};
@@ -20,18 +20,18 @@ use crate::terminal::warn;
 impl Files<'_> {
     pub fn load(mut self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
         self.place(processor)?;
-        let (copies, parts) = match self.read_copies(processor, allowance) {
-            Err(error) if self.may_leave_gpus() && is_device_failure(&*error) => {
+        let is_gpus_fault = |error: &Error| error.is::<TooSmall>() || is_device_failure(&**error);
+        match self.assemble(processor, allowance) {
+            Err(error) if self.may_leave_gpus() && is_gpus_fault(&error) => {
                 warn(format_args!("the CPU computes, since the GPU failed: {error:#}"));
                 self.sites = Some(Vec::new());
                 if let Some(allowance) = allowance {
                     self.expected_bytes(processor, allowance)?;
                 }
-                self.read_copies(processor, allowance)?
+                self.assemble(processor, allowance)
             }
-            outcome => outcome?,
-        };
-        self.assemble(copies, parts, processor, allowance)
+            outcome => outcome,
+        }
     }
 
     fn may_leave_gpus(&self) -> bool {
@@ -75,13 +75,9 @@ impl Files<'_> {
         Ok((copies, parts))
     }
 
-    fn assemble(
-        self,
-        copies: Vec<Weights>,
-        Parts { tokenizer, template, sampling, sentence_files, media }: Parts,
-        processor: &Processor,
-        allowance: Option<Allowance>,
-    ) -> Result<Loaded> {
+    fn assemble(&self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
+        let (copies, Parts { tokenizer, template, sampling, sentence_files, media }) =
+            self.read_copies(processor, allowance)?;
         let (args, count) = (self.args, copies.len());
         let cache_type = args.cache_type.into();
         let ModelInfo { trained_context, max_context, .. } = *copies[0].model.info();
@@ -130,8 +126,8 @@ impl Files<'_> {
             tokenizer,
             template,
             template_settings: self.extras.template.settings(),
-            sites: self.sites.unwrap_or_default(),
-            name: self.name,
+            sites: self.sites().into(),
+            name: self.name.clone(),
         })
     }
 

@@ -159,10 +159,10 @@ impl Home {
         Ok(Arc::clone(state.weights.insert(Arc::new(weights))))
     }
 
-    /// Gives up GPUs that cannot hold a cache. False if the CPU may not, or does already, stand in.
+    /// Gives up GPUs that have too little memory. False if the CPU cannot, or does already, stand in.
     pub fn fall_back(&self, cause: &dyn std::fmt::Display) -> bool {
         let mut state = self.lock();
-        let may = state.place.site.is_some() && self.recovery.iter().any(|it| it.may_fall_back);
+        let may = state.place.site.as_ref().is_some_and(|site| self.cpu_can_replace(site));
         if may {
             self.leave(&mut state, cause);
         }
@@ -174,9 +174,15 @@ impl Home {
         self.recovery.is_some()
     }
 
+    /// There is no way back from the CPU, so it must have room for the weights.
+    fn cpu_can_replace(&self, site: &Site) -> bool {
+        self.recovery.iter().any(|it| it.may_fall_back)
+            && tokenmill_platform::available_memory().is_none_or(|free| site.bytes_apart() <= free)
+    }
+
     fn leave(&self, state: &mut State, cause: &dyn std::fmt::Display) {
         let (Some(site), Some(_)) = (&state.place.site, state.weights.take()) else { return };
-        if self.recovery.iter().any(|it| it.may_fall_back) {
+        if self.cpu_can_replace(site) {
             warn(format_args!("the CPU takes over from {site}: {cause}"));
             state.place.site = None;
         } else {

@@ -1,5 +1,7 @@
 //! A budget that holds on every device, and what it takes of each.
 
+use std::fmt;
+
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 use tokenmill_devices::{Share, Site};
@@ -49,6 +51,16 @@ fn cache_bytes(share: &Share, replicas: usize, budget: Budget) -> u64 {
     Budget { replicas, ..budget }.bytes(share.footprints).iter().sum()
 }
 
+/// A GPU that holds the weights, but not the caches of all its replicas.
+#[derive(Debug)]
+pub(super) struct TooSmall(String);
+
+impl fmt::Display for TooSmall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} is too small", self.0)
+    }
+}
+
 /// The budget, once the weights are in memory. It is reserved on the GPUs.
 pub(super) fn settle(
     demand: Demand,
@@ -74,7 +86,7 @@ pub(super) fn settle(
         let free = share.room.saturating_sub(fixed_bytes(share, replicas));
         let room = Room::on_gpu(free, share.card.is_on_host(), demand);
         let own = bound(demand, if is_sized { room.whole() } else { room });
-        budget = budget.within(own.with_context(|| format!("{} is too small", share.card))?);
+        budget = budget.within(own.with_context(|| TooSmall(share.card.to_string()))?);
     }
     for (share, replicas) in shares(sites, demand.replicas) {
         share.reserve(fixed_bytes(share, replicas) + cache_bytes(share, replicas, budget));

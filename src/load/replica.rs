@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anyhow::{Context as _, Result};
+use tokenmill_devices::Site;
 use tokenmill_engine::{EngineOptions, SharedDiskCache};
 use tokenmill_model::{Backend, CacheType, Context, Model};
 
@@ -38,17 +39,26 @@ pub(super) struct Replica {
     /// Where it began, in words.
     pub description: String,
     has_started: AtomicBool,
+    /// [`Site::shortages`] when its latest core was made.
+    shortages: AtomicU64,
 }
 
 impl Replica {
     pub fn new(cores: Cores, home: Arc<Home>, description: String) -> Self {
-        Self { cores, home, description, has_started: AtomicBool::new(false) }
+        Self { cores, home, description, has_started: false.into(), shortages: 0.into() }
     }
 
     /// A core with an empty cache, for the calling thread to step.
     pub fn start(&self, settings: &Settings) -> Result<(Context, EngineOptions)> {
         let is_restart = self.has_started.swap(true, Relaxed);
         let weights = self.home.weights()?;
+        // A new core would only run out of memory at the same step.
+        let shortages = weights.place.site.as_ref().map_or(0, Site::shortages);
+        let ran_short = self.shortages.swap(shortages, Relaxed) < shortages && is_restart;
+        if ran_short && self.home.fall_back(&"it has too little memory for a step") {
+            drop(weights);
+            return self.core(&*self.home.weights()?, settings, true);
+        }
         match self.core(&weights, settings, is_restart) {
             Err(cause) if self.home.fall_back(&cause) => {
                 drop(weights);

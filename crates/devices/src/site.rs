@@ -129,6 +129,11 @@ impl Site {
         self.shares.iter().try_for_each(|share| share.gpu.health())
     }
 
+    /// How often its GPUs have had no room for a buffer. They still work after that.
+    pub fn shortages(&self) -> u64 {
+        self.shares.iter().map(|share| share.gpu.counters().buffers_refused).sum()
+    }
+
     /// The shares that do not lie in the CPU's memory.
     pub fn apart(&self) -> impl Iterator<Item = &Share> {
         self.shares.iter().filter(|share| !share.card.is_on_host())

@@ -139,6 +139,41 @@ fn a_gpu_with_less_memory_than_it_said_is_an_error_or_leaves_the_work_to_the_cpu
 }
 
 #[test]
+fn with_auto_the_cpu_takes_over_from_a_gpu_that_runs_out_of_memory_in_a_step() {
+    let Some(machine) = machine(&[(Discrete, PLENTY)]) else { return };
+    let loaded = load(&machine, &["--device=auto", LORA], None);
+    let gpu = loaded.sites[0].shares[0].gpu.clone();
+    let serving = Serving(loaded.start().unwrap());
+    // A restart would find room for the cache again, but never for this step.
+    let limit = gpu.allocated_bytes() + (64 << 10);
+    gpu.with_memory_limit(limit);
+    assert_eq!(serving.reply(0), on_cpu());
+}
+
+#[test]
+fn with_auto_a_lost_gpu_is_opened_again_if_the_cpu_cannot_hold_the_weights() {
+    let Some(machine) = machine(&[(Discrete, 1 << 60)]) else { return };
+    let ((args, extras), source) = (parse(&["--device=auto"]), Source::named(TOY));
+    let mut files = Files::open(&source, &args, &extras).unwrap();
+    files.place(&machine).unwrap();
+    files.sites.as_mut().unwrap()[0].shares[0].weight_bytes = 1 << 58;
+    let loaded = files.load(&machine, None).unwrap();
+    loaded.sites[0].shares[0].gpu.close();
+    let weights = loaded.replicas[0].home.weights().unwrap();
+    weights.place.site.as_ref().unwrap().health().unwrap();
+}
+
+#[test]
+fn a_gpu_with_room_for_only_some_replicas_is_an_error_or_leaves_the_work_to_the_cpu() {
+    let Some(machine) = machine(&[(Discrete, 30 << 20)]) else { return };
+    let machine = Processor { replicas: Some(200), ..machine };
+    let loaded = load(&machine, &["--device=auto", "--ctx=512"], None);
+    assert_eq!((loaded.sites.len(), loaded.replicas.len()), (0, 200));
+    let error = try_load(TOY, &machine, &["--device=gpu", "--ctx=512"], None).err().unwrap();
+    assert_eq!(error.to_string(), "gpu:0 is too small");
+}
+
+#[test]
 fn a_tower_outlasts_its_gpu() {
     let Some(machine) = machine(&[(Discrete, PLENTY)]) else { return };
     let ask = |device, is_lost| {
