@@ -150,6 +150,10 @@ fn is_usable(adapter: &wgpu::Adapter) -> bool {
 
 fn describe(raw: wgpu::Adapter) -> Adapter {
     let (info, capacity) = (raw.get_info(), capacity::of(&raw));
+    let mut features = Features::of(raw.features());
+    // Lavapipe lists them at any width, but refuses them or crashes unless it has eight lanes.
+    features.cooperative_matrices &=
+        info.device_type != DeviceType::Cpu || info.subgroup_max_size == 8;
     Adapter {
         name: info.name,
         api: match info.backend {
@@ -166,7 +170,7 @@ fn describe(raw: wgpu::Adapter) -> Adapter {
         },
         memory_bytes: capacity.map(|capacity| capacity.total as usize),
         free_bytes: capacity.and_then(|capacity| capacity.free).map(|bytes| bytes as usize),
-        features: Features::of(raw.features()),
+        features,
         raw,
     }
 }

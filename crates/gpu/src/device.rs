@@ -61,8 +61,14 @@ impl Device {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
-        let (raw, queue) = block_on(adapter.raw.request_device(&descriptor)).map_err(|error| {
-            BackendError::Device(format!("cannot open the GPU {}: {error}", adapter.name))
+        // wgpu panics when the driver refuses a feature that it had listed.
+        let request = AssertUnwindSafe(|| block_on(adapter.raw.request_device(&descriptor)));
+        let opened = match catch_unwind(request) {
+            Ok(opened) => opened.map_err(|error| error.to_string()),
+            Err(_) => Err("its driver refused".into()),
+        };
+        let (raw, queue) = opened.map_err(|cause| {
+            BackendError::Device(format!("cannot open the GPU {}: {cause}", adapter.name))
         })?;
 
         let failure = Arc::new(OnceLock::new());

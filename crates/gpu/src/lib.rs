@@ -17,6 +17,7 @@ mod memory;
 mod recorder;
 mod rows;
 mod rowwise;
+mod runs;
 mod self_check;
 #[cfg(test)]
 mod tests;

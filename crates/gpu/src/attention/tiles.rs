@@ -4,10 +4,10 @@
 //! or two quads. If those are too few to fill a GPU, as for one token in a long context, a tile's
 //! slots are split into parts, whose results are parked and then merged.
 
-use std::ops::Range;
-
 use bytemuck::{Pod, Zeroable};
 use tokenmill_backend::{PAGE_TOKENS, Placement};
+
+use crate::runs::runs;
 
 pub(super) const QUAD: usize = 4;
 
@@ -63,7 +63,7 @@ pub(super) fn whole_tiles(
     let mut tiles = Vec::new();
     for span in &placement.spans {
         let queries = span.rows.start * group..span.rows.end * group;
-        tiles.extend(cut(queries, size).map(|queries| Tile {
+        tiles.extend(runs(queries, size).map(|queries| Tile {
             first_query: queries.start as u32,
             queries: queries.len() as u32,
             pages: span.pages.start.wrapping_sub(span.dropped_pages) as u32,
@@ -94,7 +94,7 @@ pub(super) fn divide(wholes: &[Tile], heads: usize, parks_all: bool) -> Division
     for whole in wholes {
         // Parts meet between pages.
         let start = whole.first_slot as usize / PAGE_TOKENS * PAGE_TOKENS;
-        let parts = cut(start..whole.end_slot as usize, longest);
+        let parts = runs(start..whole.end_slot as usize, longest);
         let whole = Tile { parked_at: division.parked as u32, parts: parts.len() as u32, ..*whole };
         division.tiles.extend(parts.zip(whole.parked_at..).map(|(slots, parked_at)| Tile {
             first_slot: whole.first_slot.max(slots.start as u32),
@@ -110,8 +110,4 @@ pub(super) fn divide(wholes: &[Tile], heads: usize, parks_all: bool) -> Division
         }
     }
     division
-}
-
-fn cut(all: Range<usize>, len: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
-    all.clone().step_by(len).map(move |first| first..all.end.min(first + len))
 }

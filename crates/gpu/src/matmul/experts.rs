@@ -5,13 +5,14 @@ use std::ops::Range;
 use tokenmill_backend::{Experts, Stack};
 
 use super::kernels::Way;
-use super::matrix::{PackedMatrix, runs};
+use super::matrix::PackedMatrix;
 use super::product::{Input, Routes, Selection, Term};
 use crate::kernel::Kernel;
 use crate::memory::{Floats, Scratch};
 use crate::recorder::{Bind, Recorder};
 use crate::rows::Rows;
 use crate::rowwise;
+use crate::runs::runs;
 
 /// Tokens go in waves, so that no working buffer is larger than this.
 const WAVE_BYTES: usize = 64 << 20;

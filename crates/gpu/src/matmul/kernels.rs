@@ -14,9 +14,6 @@ const MOST_STREAMED: usize = 16;
 /// Threads that fill a tile: one for each run of each of its rows.
 const TILE_THREADS: u32 = 2 * Way::Tile as u32;
 
-/// Enough for a cooperative tile of any element and shape.
-const COOPERATIVE_BYTES: u32 = 32 << 10;
-
 /// How tokens pass over the weights. The number is the most that a workgroup takes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Way {
@@ -71,7 +68,7 @@ fn streamed(device: &Device, units: usize, constants: &mut Constants) -> Parts {
         32..64 => 16,
         _ => 32,
     };
-    constants.push(("THREADS", (slices * GROUP as u32).min(most_threads(device))));
+    constants.push(("THREADS", slices * GROUP as u32));
     let sum = match device.features.subgroups {
         true => include_str!("stream_subgroups.wgsl"),
         false => include_str!("stream_plain.wgsl"),
@@ -106,9 +103,7 @@ fn tiled(device: &Device, is_half: bool, constants: &mut Constants) -> Parts {
 
 /// The largest square shape that the adapter multiplies with sums in f32.
 fn cooperative_side(device: &Device, is_half: bool, threads: u32) -> Option<u32> {
-    let is_usable = device.features.subgroups
-        && threads <= most_threads(device)
-        && COOPERATIVE_BYTES <= device.limits.max_compute_workgroup_storage_size;
+    let is_usable = device.features.subgroups && threads <= most_threads(device);
     let types = (if is_half { F16 } else { F32 }, F32);
     [16, 8].into_iter().filter(|_| is_usable).find(|&side| {
         device.cooperative.iter().any(|shape| {
@@ -127,12 +122,11 @@ fn most_threads(device: &Device) -> u32 {
 #[cfg(test)]
 mod tests {
     use tokenmill_backend::MatrixSource;
-    use wgpu::naga::{front, valid};
 
     use super::*;
     use crate::Features;
     use crate::kernel::Kernel;
-    use crate::tests::{device, skipped};
+    use crate::tests::{device, portability, skipped};
 
     /// Lavapipe can run only the first.
     #[test]
@@ -163,9 +157,7 @@ mod tests {
             let (parts, constants) = Way::Tile.shader(&device, &matrix);
             let text = Kernel { name: "tile", parts: &parts, constants: &constants }.source();
             assert!(text.contains(sign), "{weight_type} on {side}");
-            valid::Validator::new(valid::ValidationFlags::all(), valid::Capabilities::all())
-                .validate(&front::wgsl::parse_str(&text).unwrap())
-                .unwrap();
+            portability::check("tile", &text);
         }
     }
 }

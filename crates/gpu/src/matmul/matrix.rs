@@ -9,6 +9,7 @@ use tokenmill_formats::{IQ4_LEVELS, MXFP4_LEVELS, WeightType};
 use super::layout::{GROUP, LOAD, Layout, UNIT};
 use crate::device::Device;
 use crate::memory::Memory;
+use crate::runs::runs;
 
 /// Roughly what is read and packed at a time.
 const LOAD_BYTES: usize = 1 << 20;
@@ -105,12 +106,6 @@ impl PackedMatrix {
             levels.chain(shape.map(|(name, value)| (name, value as u32))).collect(),
         )
     }
-}
-
-/// Cuts a range into runs of `len`, or of one if that is zero.
-pub(super) fn runs(all: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    let (len, end) = (len.max(1), all.end);
-    all.step_by(len).map(move |start| start..end.min(start + len))
 }
 
 /// Moves the first `count` rows `stride` apart, and clears all else.

@@ -1,5 +1,6 @@
 //! Whatever goes wrong is an error that names its cause.
 
+use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -117,5 +118,23 @@ fn work_that_cannot_run_is_an_error() {
         let mut rec = gpu.recorder();
         rec.dispatch(&kernel, &0u32, &[], [groups, 1, 1], 0);
         assert_fails(rec.finish(&mut []), words);
+    }
+}
+
+/// Lavapipe's subgroups are as wide as its vectors, which it takes from the environment.
+#[test]
+fn the_self_check_passes_with_subgroups_of_other_sizes() {
+    const WIDTH: &str = "LP_NATIVE_VECTOR_WIDTH";
+    if skipped() {
+        return;
+    }
+    if std::env::var_os(WIDTH).is_some() {
+        return self_check::run(&Gpu::on(device(Features::ALL))).unwrap();
+    }
+    for bits in ["128", "512"] {
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        let output = again.arg("subgroups_of_other_sizes").env(WIDTH, bits).output().unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        assert!(report.contains("ok. 1 passed"), "{bits} bits, {}: {report}", output.status);
     }
 }
