@@ -6,7 +6,7 @@ use tempfile::tempdir;
 
 use crate::batch::{Batch, line};
 use crate::support::{
-    ConfigFile, FOLDER, GGUF, Served, assert_has, outcome, refusal, snapshot, text_of, tokenmill,
+    ConfigFile, FOLDER, GGUF, Served, assert_has, outcome, refusal, snapshot, tokenmill,
 };
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
@@ -139,6 +139,8 @@ fn a_hybrid_keeps_its_state_at_the_trigger() {
 #[cfg(unix)]
 #[test]
 fn the_disk_cache_goes_by_an_adapters_content_and_not_its_name() {
+    use crate::support::text_of;
+
     let (folder, prompt) = (tempdir().unwrap(), &expected("activated")["tokens"]);
     let ask = |adapter: &str| {
         let lora = format!("--lora=a={}", path(adapter));

@@ -23,6 +23,7 @@ mod settings;
 mod several_models;
 #[cfg(unix)]
 mod snapshots;
+#[cfg(unix)]
 mod stopping;
 mod support;
 mod tools;

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::{GGUF, Served, assert_has, outcome, refusal, text_of, tokenmill};
+use crate::support::{GGUF, Served, assert_has, outcome, refusal, tokenmill};
 
 fn fixture(path: &str) -> String {
     format!("{}/tests/fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
@@ -71,6 +71,8 @@ fn an_mmproj_must_be_one_and_fit_the_model() {
 #[cfg(unix)]
 #[test]
 fn the_disk_cache_covers_a_picture_only_under_the_same_mmproj() {
+    use crate::support::text_of;
+
     let (folder, model) = (tempfile::tempdir().unwrap(), fixture("idefics3/model.gguf"));
     let cached = ["mmproj", "mmproj", "mmproj-q8_0"].map(|name| {
         let mmproj = fixture(&format!("idefics3/{name}.gguf"));

@@ -1,9 +1,5 @@
 //! What is said about a model before its weights are read.
 
-use std::fs;
-
-use serde_json::json;
-
 use crate::support::{assert_has, edited_checkpoint, outcome, text_of};
 
 #[test]
@@ -17,6 +13,10 @@ fn an_unknown_setting_is_reported() {
 #[test]
 #[cfg(unix)]
 fn a_model_too_large_for_memory_is_refused_with_the_sizes() {
+    use std::fs;
+
+    use serde_json::json;
+
     let (vocab, width) = (1u64 << 26, 1 << 15);
     let model = edited_checkpoint("config.json", |config| {
         *config = json!({

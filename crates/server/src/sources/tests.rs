@@ -1,10 +1,10 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
-use super::{MAX_BYTES, Sources, remote};
+use super::{Sources, remote};
 
 /// A loopback host, and the paths that it was asked for.
 fn mock(elsewhere: &str) -> (String, Arc<Mutex<Vec<String>>>) {
@@ -89,6 +89,10 @@ fn only_listed_hosts_are_contacted_also_after_a_redirect() {
 #[cfg(unix)]
 #[test]
 fn only_files_inside_listed_folders_are_read() {
+    use std::fs;
+
+    use super::MAX_BYTES;
+
     let temporary = tempfile::tempdir().unwrap();
     let root = temporary.path().canonicalize().unwrap();
     for folder in ["in", "inner"] {
