@@ -3,14 +3,15 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{highest, prefetch, total};
+use super::{highest, prefetch, total, vnni};
 use crate::simd::lanes::Lanes;
 
+/// `DOTS` adds AVX-VNNI's dot products.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Avx2(__m256i, __m256i);
+pub(super) struct Avx2<const DOTS: bool>(__m256i, __m256i);
 
-impl Avx2 {
+impl<const DOTS: bool> Avx2<DOTS> {
     #[inline(always)]
     unsafe fn halves(self) -> [__m256; 2] {
         [floats(self.0), floats(self.1)]
@@ -20,7 +21,7 @@ impl Avx2 {
 /// Evaluates an expression for each register of the named values.
 macro_rules! halves {
     ($($name:ident = $value:expr),+ => $result:expr) => {
-        Avx2({ $(let $name = $value.0;)+ $result }, { $(let $name = $value.1;)+ $result })
+        Self({ $(let $name = $value.0;)+ $result }, { $(let $name = $value.1;)+ $result })
     };
 }
 
@@ -37,20 +38,21 @@ unsafe fn floats(bits: __m256i) -> __m256 {
     _mm256_castsi256_ps(bits)
 }
 
-impl Lanes for Avx2 {
-    const NAME: &'static str = "AVX2";
+impl<const DOTS: bool> Lanes for Avx2<DOTS> {
+    const NAME: &'static str = if DOTS { "AVX-VNNI" } else { "AVX2" };
     const INTEGER_TILE: usize = 4;
     const FLOAT_TILE: usize = 6;
     const PANEL_GROUPS: usize = 1;
     const QUERY_TILE: usize = 6;
     const WIDE_QUERY_TILE: usize = 3;
-    const HAS_BYTE_DOTS: bool = false;
-    const FULL_BIAS: u8 = 0;
+    const HAS_BYTE_DOTS: bool = DOTS;
+    const FULL_BIAS: u8 = if DOTS { 128 } else { 0 };
 
     fn is_present() -> bool {
         is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
             && is_x86_feature_detected!("f16c")
+            && (!DOTS || vnni::is_present())
     }
 
     #[target_feature(enable = "avx2,fma,f16c")]
@@ -132,18 +134,27 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     unsafe fn add_byte_products(self, unsigned: Self, signed: Self) -> Self {
+        if DOTS {
+            return halves!(sum = self, a = unsigned, b = signed => vnni::add_bytes(sum, a, b));
+        }
         halves!(sum = self, a = unsigned, b = signed =>
             in_order(_mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b))))
     }
 
     #[inline(always)]
     unsafe fn byte_products_total(self) -> Self {
+        if DOTS {
+            return self;
+        }
         halves!(sum = self => _mm256_madd_epi16(sum, _mm256_set1_epi16(1)))
     }
 
-    /// With the weights' signs moved to the other side, two products just fit a word.
     #[inline(always)]
     unsafe fn add_full_byte_products(self, weights: Self, signed: Self) -> Self {
+        if DOTS {
+            return self.add_byte_products(weights, signed);
+        }
+        // With the weights' signs moved to the other side, two products just fit a word.
         let pairs = halves!(a = weights, b = signed =>
             _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)));
         self.add_word_products(pairs, Self::splat(0x0001_0001))
@@ -151,6 +162,9 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     unsafe fn add_word_products(self, a: Self, b: Self) -> Self {
+        if DOTS {
+            return halves!(sum = self, x = a, y = b => vnni::add_words(sum, x, y));
+        }
         halves!(sum = self, x = a, y = b => in_order(_mm256_add_epi32(sum, _mm256_madd_epi16(x, y))))
     }
 

@@ -48,7 +48,7 @@ impl Lanes for Avx512 {
     const FULL_BIAS: u8 = 128;
 
     fn is_present() -> bool {
-        Avx2::is_present()
+        Avx2::<false>::is_present()
             && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512vnni")

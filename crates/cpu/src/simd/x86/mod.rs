@@ -1,18 +1,21 @@
-//! x86-64 processors with AVX2, FMA and F16C. They use AVX-512 where it has VNNI.
+//! x86-64 processors with AVX2, FMA and F16C. They use VNNI where they have it, on 512 or 256 bits.
 
 mod avx2;
 mod avx512;
 pub(super) mod quantize;
+mod vnni;
 mod wide;
 
 use std::arch::x86_64::*;
 
 use super::if_present;
 use crate::kernels::Kernels;
+use avx2::Avx2;
+use avx512::Avx512;
 pub(super) use wide::Wide;
 
-pub(super) fn candidates() -> [Option<&'static dyn Kernels>; 2] {
-    [if_present::<avx512::Avx512>(), if_present::<avx2::Avx2>()]
+pub(super) fn candidates() -> [Option<&'static dyn Kernels>; 3] {
+    [if_present::<Avx512>(), if_present::<Avx2<true>>(), if_present::<Avx2<false>>()]
 }
 
 #[inline(always)]
