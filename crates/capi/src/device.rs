@@ -18,11 +18,13 @@ static SHARED: Mutex<Weak<Cpu>> = Mutex::new(Weak::new());
 /// All models and towers share one set of threads, since more threads than cores would slow each
 /// other down.
 pub fn cpu() -> Arc<dyn Backend> {
-    let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-    let new = || Arc::new(Cpu::new(tokenmill_platform::default_threads()));
-    let cpu = shared.upgrade().unwrap_or_else(new);
-    *shared = Arc::downgrade(&cpu);
-    cpu
+    log::passing_on_warnings(|| {
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || Arc::new(Cpu::new(tokenmill_platform::default_threads()));
+        let cpu = shared.upgrade().unwrap_or_else(new);
+        *shared = Arc::downgrade(&cpu);
+        cpu
+    })
 }
 
 /// A negative count means all layers.
@@ -47,7 +49,9 @@ pub fn load<T>(
     // No context exists yet, so room is left for one of usual length.
     let sites = Gpus::system().candidates(&request).and_then(|cards| match &cards[..] {
         [] => Ok(Vec::new()),
-        cards => place(cards, &request, &Needs::of(outline, CacheType::default(), None)),
+        cards => log::passing_on_warnings(|| {
+            place(cards, &request, &Needs::of(outline, CacheType::default(), None))
+        }),
     });
     match (sites.map(|mut sites| sites.pop()), request.device) {
         (Ok(Some(site)), device) => match load(site.devices(cpu()), site.bytes_apart()) {

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError, mpsc};
 
 use crate::boundary::c_string;
 
@@ -28,6 +28,32 @@ pub fn warn(message: impl Display) {
 
 pub fn info(message: impl Display) {
     write(GGML_LOG_LEVEL_INFO, message);
+}
+
+/// Runs `work`, then logs what the crates below warned of on this thread. By then no lock is held
+/// that a callback could need.
+pub fn passing_on_warnings<T>(work: impl FnOnce() -> T) -> T {
+    let (sender, warnings) = mpsc::channel();
+    let lines = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+    let bare = lines.without_time().with_level(false).with_target(false);
+    let subscriber = bare.with_writer(move || Lines(sender.clone())).finish();
+    let outcome = tracing::subscriber::with_default(subscriber, work);
+    warnings.try_iter().for_each(warn);
+    outcome
+}
+
+/// Each write is one whole line.
+struct Lines(mpsc::Sender<String>);
+
+impl Write for Lines {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.send(String::from_utf8_lossy(line).trim().into()).map_err(io::Error::other)?;
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn write(level: c_int, message: impl Display) {
