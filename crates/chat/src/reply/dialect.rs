@@ -19,6 +19,13 @@ pub struct TemplateSettings {
     pub tool_format: Option<&'static Format>,
 }
 
+impl TemplateSettings {
+    /// How a model's replies would be read, known without loading it.
+    pub fn detect(self, template: ChatTemplate, tokenizer: &Tokenizer) -> Detection {
+        Dialect::new(Some(template), self).detection(tokenizer).clone()
+    }
+}
+
 pub(super) struct Dialect {
     pub template: Option<ChatTemplate>,
     pub settings: TemplateSettings,
