@@ -19,9 +19,9 @@ from http.client import HTTPException
 from pathlib import Path
 
 import harness
-from control_plane import Cluster, control_plane, wait_for
+from cluster.control_plane import Cluster, control_plane, wait_for
+from cluster.kubelet import Image, Kubelet, Pod
 from servers import Server, ServerError
-from stand_in_kubelet import Image, Kubelet, Pod
 
 ROOT = Path(__file__).resolve().parents[1]
 MANIFESTS = ROOT / "deploy/kubernetes"

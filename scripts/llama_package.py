@@ -1,6 +1,7 @@
 """The source distribution of llama-cpp-python, and the real GGUF files that its converter makes.
 
-Both are made on first use and kept in ~/.cache/tokenmill-ci.
+Both are made on first use and kept in ~/.cache/tokenmill-ci. Running this file makes those that
+the tests use.
 """
 
 import os
@@ -51,3 +52,9 @@ def converted(repository: str, weights: str = "f16", mmproj: bool = False) -> Pa
         subprocess.run(convert, check=True)
         partial.rename(file)
     return file
+
+
+if __name__ == "__main__":
+    for repository in (CHAT, EMBEDDING, VISION):
+        converted(repository)
+    converted(VISION, mmproj=True)

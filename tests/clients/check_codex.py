@@ -105,10 +105,10 @@ def test_a_real_model_answers(two_turns, command):
     assert all(items["agent_message"]["text"] for items in turns)
 
 
-def test_a_scripted_model_runs_a_command(two_turns, command, tokenizer, tmp_path_factory):
+def test_a_scripted_model_runs_a_command(two_turns, binary, tokenizer, tmp_path_factory):
     """With Codex's whole prompt and all its tools."""
     call = ("exec_command", {"cmd": "cat note.txt"})
     folder = scripted.write(tmp_path_factory.mktemp("scripted"), tokenizer, *call)
-    for items in two_turns([*command[:-1], folder], ["Read the note.", "Read it again."]):
+    for items in two_turns([binary, "serve", folder], ["Read the note.", "Read it again."]):
         assert items["command_execution"]["aggregated_output"] == NOTE
         assert items["agent_message"]["text"] == scripted.ANSWER

@@ -10,11 +10,11 @@ TOKENMILL_BIN names another binary than target/debug/tokenmill.
 import os
 from pathlib import Path
 
-import openai
 import pytest
 import scripted
 import torch
 import weather
+from sdks import openai_client
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from servers import HOST, serving
@@ -42,12 +42,17 @@ def model(repository):
 
 
 @pytest.fixture(scope="session")
-def command(repository):
+def binary():
+    path = Path(os.environ.get("TOKENMILL_BIN", ROOT / "target/debug/tokenmill"))
+    if not path.is_file():
+        pytest.fail(f"{path} does not exist; run `cargo build` or set TOKENMILL_BIN")
+    return path.resolve()
+
+
+@pytest.fixture(scope="session")
+def command(binary, repository):
     """Serves the model. A test that needs other flags adds them and starts its own server."""
-    binary = Path(os.environ.get("TOKENMILL_BIN", ROOT / "target/debug/tokenmill"))
-    if not binary.is_file():
-        pytest.fail(f"{binary} does not exist; run `cargo build` or set TOKENMILL_BIN")
-    return [binary.resolve(), "serve", repository]
+    return [binary, "serve", repository]
 
 
 @pytest.fixture(scope="session")
@@ -56,27 +61,16 @@ def server(command):
         yield running
 
 
-def connect(server, strict, key="unused"):
-    return openai.OpenAI(
-        base_url=f"{server.url}/v1",
-        api_key=key,
-        max_retries=0,
-        http_client=openai.DefaultHttpxClient(trust_env=False),
-        _strict_response_validation=strict,
-    )
-
-
 @pytest.fixture(scope="session")
 def client(server):
-    """Checks every reply against the SDK's types."""
-    with connect(server, strict=True) as connected:
+    with openai_client(server) as connected:
         yield connected
 
 
 @pytest.fixture(scope="session")
 def lenient_client(server):
     """For streamed completions and echoed scores, whose nulls the SDK's types wrongly forbid."""
-    with connect(server, strict=False) as connected:
+    with openai_client(server, strict=False) as connected:
         yield connected
 
 
@@ -90,22 +84,22 @@ def agent_server(command):
 
 @pytest.fixture(scope="session")
 def agent_client(agent_server):
-    with connect(agent_server, strict=True, key=weather.KEY) as connected:
+    with openai_client(agent_server, key=weather.KEY) as connected:
         yield connected
 
 
 @pytest.fixture(scope="session")
-def scripted_server(command, tokenizer, tmp_path_factory):
+def scripted_server(binary, tokenizer, tmp_path_factory):
     """A model that thinks, and calls a tool without being forced to. SmolLM2 does neither."""
     folder = tmp_path_factory.mktemp("scripted")
     scripted.write(folder, tokenizer, weather.NAME, weather.ARGUMENTS)
-    with serving([*command[:-1], folder]) as running:
+    with serving([binary, "serve", folder]) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def scripted_client(scripted_server):
-    with connect(scripted_server, strict=True) as connected:
+    with openai_client(scripted_server) as connected:
         yield connected
 
 

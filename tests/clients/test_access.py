@@ -5,6 +5,7 @@ import ssl
 import openai
 import pytest
 import trustme
+from sdks import openai_client
 
 from servers import HOST, serving
 
@@ -20,17 +21,7 @@ def connect(command, tmp_path_factory):
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem)
     flags = ["--tls-cert", pem, "--tls-key", pem, *(f"--api-key={key}" for key in KEYS)]
     with serving([*command, *flags], trusting) as server:
-
-        def client(key):
-            return openai.OpenAI(
-                base_url=f"{server.url}/v1",
-                api_key=key,
-                max_retries=0,
-                http_client=openai.DefaultHttpxClient(trust_env=False, verify=trusting),
-                _strict_response_validation=True,
-            )
-
-        yield client
+        yield lambda key: openai_client(server, key=key, verify=trusting)
 
 
 @pytest.mark.parametrize("key", KEYS)

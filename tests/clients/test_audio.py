@@ -13,10 +13,11 @@ import numpy as np
 import openai
 import pytest
 import torch
-from conftest import ROOT, connect
+from conftest import ROOT
+from sdks import openai_client
 from transformers import WhisperFeatureExtractor, WhisperModel
 
-import make_audio_fixtures as fixtures
+from make_fixtures import audio as fixtures
 from servers import serving
 
 WHISPER = "openai/whisper-tiny"
@@ -121,10 +122,10 @@ def part(sound, label="wav"):
 @pytest.mark.parametrize(
     "files", [[TINY / "hf"], [TINY / "model.gguf", "--mmproj", TINY / "mmproj.gguf"]]
 )
-def test_the_server_has_transformers_ids_and_scores(command, files):
+def test_the_server_has_transformers_ids_and_scores(binary, files):
     expected = json.loads((TINY / "expected.json").read_text())
     long, word = ((TINY / name).read_bytes() for name in ["long.flac", "word.wav"])
-    with serving([*command[:-1], *files]) as server, connect(server, strict=True) as client:
+    with serving([binary, "serve", *files]) as server, openai_client(server) as client:
 
         def ask(*parts):
             content = [*parts, {"type": "text", "text": expected["question"]}]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from conftest import connect
+from sdks import openai_client
 
 from servers import serving
 
@@ -23,8 +23,8 @@ PROMPTS = [
 
 
 @pytest.fixture(scope="module")
-def gpu_server(command):
-    listed = subprocess.run([command[0], "devices"], capture_output=True, text=True, check=True)
+def gpu_server(binary, command):
+    listed = subprocess.run([binary, "devices"], capture_output=True, text=True, check=True)
     if "gpu:0" not in listed.stdout:
         absent = pytest.fail if os.environ.get("TOKENMILL_TEST_GPU") else pytest.skip
         absent("no GPU; see scripts/install_lavapipe.sh")
@@ -34,7 +34,7 @@ def gpu_server(command):
 
 @pytest.fixture(scope="module")
 def gpu_client(gpu_server):
-    with connect(gpu_server, strict=True) as connected:
+    with openai_client(gpu_server) as connected:
         yield connected
 
 

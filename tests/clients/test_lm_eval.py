@@ -7,8 +7,6 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.models.openai_completions import LocalCompletionsAPI
 from lm_eval.tasks import TaskManager
 
-from servers import HOST
-
 # Of the summed logprobs of an answer.
 TOLERANCE = 0.05
 
@@ -62,10 +60,7 @@ def expected(reference, tokenizer):
 
 
 @pytest.mark.parametrize(("tokenizer_backend", "batch_size"), [("huggingface", 1), ("remote", 8)])
-def test_the_scores_are_the_same(
-    server, repository, expected, monkeypatch, tokenizer_backend, batch_size
-):
-    monkeypatch.setenv("no_proxy", HOST)
+def test_the_scores_are_the_same(server, repository, expected, tokenizer_backend, batch_size):
     backend = LocalCompletionsAPI(
         base_url=f"{server.url}/v1/completions",
         model=repository,

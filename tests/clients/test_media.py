@@ -3,11 +3,10 @@
 import base64
 import io
 
-import anthropic
 import pytest
 import torch
-from conftest import connect
 from PIL import Image, ImageDraw
+from sdks import anthropic_client, openai_client
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from servers import serving
@@ -38,14 +37,14 @@ def url(file):
 
 
 @pytest.fixture(scope="module")
-def vision_server(command):
-    with serving([*command[:-1], REPOSITORY]) as running:
+def vision_server(binary):
+    with serving([binary, "serve", REPOSITORY]) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def viewer(vision_server):
-    with connect(vision_server, strict=True) as connected:
+    with openai_client(vision_server) as connected:
         yield connected
 
 
@@ -156,12 +155,7 @@ def test_responses_and_messages_answer_as_chat_does(look, viewer, vision_server)
     source = {"type": "base64", "media_type": "image/png", "data": encoded(file)}
     content = [{"type": "image", "source": source}, {"type": "text", "text": COLOUR}]
     asked = {"model": "any", "messages": [{"role": "user", "content": content}]}
-    with anthropic.Anthropic(
-        base_url=vision_server.url,
-        api_key="unused",
-        http_client=anthropic.DefaultHttpxClient(trust_env=False),
-        _strict_response_validation=True,
-    ) as client:
+    with anthropic_client(vision_server) as client:
         with client.messages.stream(**asked, max_tokens=NEW_TOKENS, extra_body=extra) as stream:
             text = stream.get_final_text()
         count = client.messages.count_tokens(**asked, extra_body=extra).input_tokens

@@ -3,6 +3,7 @@
 import anthropic
 import pytest
 import scripted
+from sdks import anthropic_client
 from weather import ARGUMENTS, DEGREES, DESCRIPTION, KEY, NAME, QUESTION, REPORT, Place
 
 TOOLS = [{"name": NAME, "description": DESCRIPTION, "input_schema": Place.model_json_schema()}]
@@ -10,25 +11,15 @@ ASKED = [{"role": "user", "content": QUESTION}]
 USUAL = {"model": "any", "max_tokens": 64}
 
 
-def connect(server, **credentials):
-    return anthropic.Anthropic(
-        base_url=server.url,
-        max_retries=0,
-        http_client=anthropic.DefaultHttpxClient(trust_env=False),
-        _strict_response_validation=True,
-        **credentials or {"api_key": KEY},
-    )
-
-
 @pytest.fixture(scope="module")
 def real(agent_server):
-    with connect(agent_server) as client:
+    with anthropic_client(agent_server, api_key=KEY) as client:
         yield client
 
 
 @pytest.fixture(scope="module")
 def thinker(scripted_server):
-    with connect(scripted_server) as client:
+    with anthropic_client(scripted_server) as client:
         yield client
 
 
@@ -125,10 +116,10 @@ def test_errors_become_the_matching_exceptions(real):
 
 
 def test_the_key_works_in_either_header(agent_server):
-    with connect(agent_server, auth_token=KEY) as client:
+    with anthropic_client(agent_server, auth_token=KEY) as client:
         assert whole(client, messages=ASKED, max_tokens=1).usage.output_tokens == 1
     with (
-        connect(agent_server, api_key="wrong") as client,
+        anthropic_client(agent_server, api_key="wrong") as client,
         pytest.raises(anthropic.AuthenticationError) as error,
     ):
         whole(client, messages=ASKED)

@@ -8,8 +8,8 @@ import numpy as np
 import openai
 import pytest
 import torch
-from conftest import connect
 from langchain_openai import OpenAIEmbeddings
+from sdks import openai_client
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from servers import serving
@@ -34,14 +34,14 @@ QUERY = "What turns the wheel of a mill?"
 
 
 @pytest.fixture(scope="module")
-def embedder(command):
-    with serving([*command[:-1], EMBEDDER]) as running:
+def embedder(binary):
+    with serving([binary, "serve", EMBEDDER]) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
-def ranker(command):
-    with serving([*command[:-1], RANKER]) as running:
+def ranker(binary):
+    with serving([binary, "serve", RANKER]) as running:
         yield running
 
 
@@ -69,7 +69,7 @@ def offline_tiktoken(tmp_path, monkeypatch):
 
 
 def embed(server, texts, *, strict=False, **fields):
-    with connect(server, strict=strict) as client:
+    with openai_client(server, strict=strict) as client:
         reply = client.embeddings.create(model="default", input=texts, **fields)
     return np.array([item.embedding for item in reply.data], dtype=np.float32), reply
 
@@ -122,10 +122,10 @@ def test_langchain_can_send_text(embedder, sentences):
 
 
 @pytest.mark.usefixtures("offline_tiktoken")
-def test_langchain_s_default_ids_are_explained_or_decoded(command, embedder, sentences):
+def test_langchain_s_default_ids_are_explained_or_decoded(binary, embedder, sentences):
     with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
         langchain(embedder).embed_documents(TEXTS)
-    with serving([*command[:-1], EMBEDDER, "--cl100k-input"]) as decoding:
+    with serving([binary, "serve", EMBEDDER, "--cl100k-input"]) as decoding:
         assert_alike(langchain(decoding).embed_documents(TEXTS), sentences.encode(TEXTS))
 
 
@@ -161,7 +161,7 @@ def test_a_chat_model_embeds_its_last_token(server, tokenizer, reference):
 
 def test_an_encoder_says_what_it_serves(embedder):
     with (
-        connect(embedder, strict=True) as client,
+        openai_client(embedder) as client,
         pytest.raises(openai.BadRequestError, match="It serves /v1/embeddings"),
     ):
         client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}])

@@ -38,15 +38,15 @@ TRANSFER_KEY = "--transfer-key=shared-by-both-workers"
 
 
 @pytest.fixture
-def cluster(command):
-    with Cluster(command[0]) as started:
+def cluster(binary):
+    with Cluster(binary) as started:
         yield started
 
 
 @pytest.fixture(scope="module")
-def steady(command):
+def steady(binary):
     """A router with its two workers, which no test stops."""
-    with Cluster(command[0]) as cluster:
+    with Cluster(binary) as cluster:
         workers = [cluster.worker(), cluster.worker()]
         yield cluster.balancer(workers), workers
 

@@ -5,13 +5,13 @@ import json
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import hypothesis
 import jsonschema
 import pytest
 import schemathesis
 import scripted
+from routed import FIXTURES
 from weather import FUNCTION
 
 from schema_tasks import record
@@ -40,7 +40,6 @@ VALID_BODIES = {
     "/v1/messages": {"messages": GREETING, "max_tokens": 2},
 }
 RENDERED = ["/v1/chat/completions", "/v1/completions", "/v1/responses"]
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 # For each route, a tiny model that serves it and a valid body.
 POOLING = {
     "/v1/embeddings": ("bert", {"input": "Hi"}),
@@ -153,10 +152,10 @@ def test_generations_answer_as_documented(small_server, document, route):
 
 
 @pytest.mark.parametrize("route", POOLING)
-def test_pooling_answers_as_documented(command, document, route):
+def test_pooling_answers_as_documented(binary, document, route):
     operation, served = operations(document)[route]["POST"], Counter()
     fixture, valid = POOLING[route]
-    with serving([*command[:-1], FIXTURES / fixture / "hf"]) as server:
+    with serving([binary, "serve", FIXTURES / fixture / "hf"]) as server:
         for name, value in field_examples(document, route):
             case = operation.Case(body=valid | {name: value}, media_type="application/json")
             served[name] += case.call_and_validate(base_url=server.url).status_code == 200

@@ -1,4 +1,4 @@
-//! `codecs.gguf` holds the results of the `gguf` Python package; see `make_codec_fixture.py`.
+//! `codecs.gguf` holds the results of the `gguf` Python package; see `make_fixtures/codecs.py`.
 
 use tokenmill_formats::WeightType::{self, BF16, F16, F32, Q4_0, Q4K, Q8_0};
 use tokenmill_formats::{dequantize, quantize};

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Writes tests/fixtures/codecs.gguf with the `gguf` package, to test our reader and codecs.
 
 `values` is encoded as `encoded.TYPE`. `blocks.TYPE` holds random bits, which decode to
@@ -12,7 +11,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as ValueType
 
-OUTPUT = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / "codecs.gguf"
+OUTPUT = Path(__file__).resolve().parents[2] / "tests/fixtures/codecs.gguf"
 ENCODED = [Type.F32, Type.F16, Type.BF16, Type.Q8_0, Type.Q4_0]
 DECODED = [*ENCODED, Type.Q4_K, Type.Q6_K, Type.Q2_K, Type.Q3_K, Type.Q5_K]
 DECODED += [Type.Q4_1, Type.Q5_0, Type.Q5_1, Type.IQ4_NL, Type.IQ4_XS, Type.MXFP4]

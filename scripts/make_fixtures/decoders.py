@@ -1,8 +1,7 @@
-#!/usr/bin/env python3
-"""Builds the tiny Mistral, Qwen, Phi and ERNIE checkpoints in tests/fixtures.
+"""Builds the tiny Mistral, Qwen, Phi and ERNIE checkpoints.
 
-Needs what make_fixtures.py needs. It also shows that each fixture would reveal a mistake: undoing
-any of its `options` must move transformers' own results by far more than the tests allow.
+It also shows that each fixture would reveal a mistake: undoing any of its `options` must move
+transformers' own results by far more than the tests allow.
 """
 
 import json
@@ -21,14 +20,15 @@ from transformers import (
     AutoModelForSequenceClassification,
 )
 
-from make_fixtures import (
+from .common import (
     COMMON,
-    PROMPT_TOKENS,
+    SMALLEST_QWEN_TOWER,
     VOCAB_SIZE,
     choose,
     convert,
     fresh_folder,
     randomise,
+    score,
     write_json,
     write_tokenizer,
 )
@@ -94,16 +94,7 @@ VISION = {
     "image_size": 8,
     "patch_size": 2,
 }
-QWEN_VISION = {
-    "depth": 1,
-    "hidden_size": 8,
-    "intermediate_size": 8,
-    "num_heads": 1,
-    "patch_size": 2,
-    "out_hidden_size": 32,
-    "num_position_embeddings": 4,
-    "deepstack_visual_indexes": [0],
-}
+QWEN_VISION = SMALLEST_QWEN_TOWER | {"deepstack_visual_indexes": [0]}
 
 FIXTURES = {
     "mistral": Fixture({"model_type": "mistral", "sliding_window": None}),
@@ -186,19 +177,6 @@ def make(fixture: Fixture, changes: dict[str, Any]) -> Any:
             "tie_word_embeddings": settings["tie_word_embeddings"],
         }
     return kind.from_config(AutoConfig.for_model(**settings), attn_implementation="eager").eval()
-
-
-def score(model: Any, length: int = PROMPT_TOKENS) -> dict[str, list[Any]]:
-    torch.manual_seed(0)
-    tokens = torch.randint(VOCAB_SIZE, (length,))
-    with torch.inference_mode():
-        logits = model(input_ids=tokens[None]).logits[0]
-    logprobs = logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])[:, 0]
-    return {
-        "tokens": tokens.tolist(),
-        "logprobs": [round(value, 6) for value in logprobs.tolist()],
-        "last_logits": [round(value, 6) for value in logits[-1].tolist()],
-    }
 
 
 def transpose_experts(path: Path) -> None:

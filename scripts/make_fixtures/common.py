@@ -1,25 +1,19 @@
-#!/usr/bin/env python3
-"""Builds the tiny random checkpoints in tests/fixtures, and transformers' results for them.
-
-Needs torch, transformers and sentencepiece, and llama.cpp's source for its GGUF converter.
-To cover another family, add a row to FIXTURES.
-"""
+"""What the makers of models share: settings, random weights, a tokenizer, scores and conversion."""
 
 import argparse
 import json
 import shutil
 import sys
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
-OUTPUT = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
+OUTPUT = Path(__file__).resolve().parents[2] / "tests/fixtures"
 VOCAB_SIZE = 320
 PROMPT_TOKENS = 300
 CONTROL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
@@ -32,18 +26,6 @@ CHAT_TEMPLATE = (
 TRAINING_TEXT = """Hello, world! The mill stands on the river, and the water turns the wheel.
 The wheel turns the stones, and the stones grind the grain that the farmers bring in the morning.
 The user asks a question, the system sets the rules, and the assistant writes the answer."""
-
-
-@dataclass(frozen=True)
-class Fixture:
-    name: str
-    dtype: str
-    config: dict[str, Any]
-    # Write RoPE settings as `rope_theta` and `rope_scaling`, as transformers did before version 5.
-    old_rope_keys: bool = False
-    # Shard the safetensors, and write a split GGUF as well.
-    split: bool = False
-
 
 COMMON = {
     "vocab_size": VOCAB_SIZE,
@@ -66,71 +48,15 @@ SMALLEST_LLAMA = {
     "tie_word_embeddings": True,
 }
 
-FIXTURES = [
-    Fixture(
-        "llama",
-        "bf16",
-        {
-            "model_type": "llama",
-            "num_hidden_layers": 2,
-            "hidden_size": 64,
-            "intermediate_size": 96,
-            "num_attention_heads": 4,
-            "num_key_value_heads": 2,
-            "head_dim": 32,
-            "tie_word_embeddings": False,
-            "rope_parameters": {"rope_type": "default", "rope_theta": 50000.0},
-        },
-        split=True,
-    ),
-    Fixture(
-        "llama3",
-        "f16",
-        {
-            "model_type": "llama",
-            "num_hidden_layers": 2,
-            "hidden_size": 96,
-            "intermediate_size": 64,
-            "num_attention_heads": 3,
-            "num_key_value_heads": 1,
-            "head_dim": 64,
-            "tie_word_embeddings": True,
-            "attention_bias": True,
-            "mlp_bias": True,
-            "rope_parameters": {
-                "rope_type": "llama3",
-                "rope_theta": 5000.0,
-                "factor": 8.0,
-                "low_freq_factor": 1.0,
-                "high_freq_factor": 4.0,
-                "original_max_position_embeddings": 128,
-            },
-        },
-        old_rope_keys=True,
-    ),
-    Fixture(
-        "llama-linear",
-        "f32",
-        SMALLEST_LLAMA
-        | {"rope_parameters": {"rope_type": "linear", "rope_theta": 10000.0, "factor": 4.0}},
-        old_rope_keys=True,
-    ),
-    Fixture(
-        "llama-yarn",
-        "bf16",
-        SMALLEST_LLAMA
-        | {
-            "rope_parameters": {
-                "rope_type": "yarn",
-                "rope_theta": 10000.0,
-                "factor": 4.0,
-                "original_max_position_embeddings": 512,
-            }
-        },
-    ),
-]
-
-DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+SMALLEST_QWEN_TOWER = {
+    "depth": 1,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_heads": 1,
+    "patch_size": 2,
+    "out_hidden_size": 32,
+    "num_position_embeddings": 4,
+}
 
 # A matrix with gain 1 keeps its input's size. These make attention and logits far from uniform.
 GAINS = {"q_proj": 1.5, "k_proj": 1.5, "embed_tokens": 2.5, "lm_head": 2.5}
@@ -156,20 +82,6 @@ def randomise(model: torch.nn.Module, seed: str) -> None:
     for name, parameter in model.named_parameters():
         torch.manual_seed(zlib.crc32(f"{seed}/{name}".encode()))
         parameter.data = random_parameter(name, parameter.shape)
-
-
-def write_model(fixture: Fixture, folder: Path) -> None:
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**COMMON | fixture.config))
-    randomise(model, fixture.name)
-    model.to(DTYPES[fixture.dtype])
-    model.save_pretrained(folder, max_shard_size="100KB" if fixture.split else "1GB")
-
-    if fixture.old_rope_keys:
-        config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-        rope = config.pop("rope_parameters")
-        config["rope_theta"] = rope.pop("rope_theta")
-        config["rope_scaling"] = rope
-        write_json(folder / "config.json", config)
 
 
 def write_tokenizer(folder: Path) -> None:
@@ -204,22 +116,41 @@ def write_tokenizer(folder: Path) -> None:
     )
 
 
+def random_tokens(length: int = PROMPT_TOKENS) -> torch.Tensor:
+    """The same ones at every call."""
+    torch.manual_seed(0)
+    return torch.randint(VOCAB_SIZE, (length,))
+
+
+def rounded(values: torch.Tensor, digits: int = 6) -> list[float]:
+    return [round(value, digits) for value in values.flatten().tolist()]
+
+
+def logprobs(tokens: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    """Of each token but the first."""
+    return logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])[:, 0]
+
+
+def scores(tokens: torch.Tensor, logits: torch.Tensor) -> dict[str, list[Any]]:
+    return {
+        "tokens": tokens.tolist(),
+        "logprobs": rounded(logprobs(tokens, logits)),
+        "last_logits": rounded(logits[-1]),
+    }
+
+
+def score(model: Any, length: int = PROMPT_TOKENS) -> dict[str, list[Any]]:
+    tokens = random_tokens(length)
+    with torch.inference_mode():
+        return scores(tokens, model(input_ids=tokens[None]).logits[0])
+
+
 def write_expected(folder: Path, path: Path) -> None:
     """Scores random tokens with the model as it was saved, in float32."""
     model = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager"
     )
-    torch.manual_seed(0)
-    tokens = torch.randint(VOCAB_SIZE, (PROMPT_TOKENS,))
-    with torch.inference_mode():
-        logits = model(tokens[None]).logits[0]
-    logprobs = logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])[:, 0]
-    expected = {
-        "tokens": tokens.tolist(),
-        "logprobs": [round(value, 6) for value in logprobs.tolist()],
-        "last_logits": [round(value, 6) for value in logits[-1].tolist()],
-    }
-    write_json(path, expected, indent=None)
+    write_json(path, score(model), indent=None)
 
 
 def convert(folder: Path, path: Path, dtype: str, *options: str) -> None:
@@ -242,17 +173,6 @@ def fresh_folder(name: str) -> Path:
     return OUTPUT / name / "hf"
 
 
-def build(fixture: Fixture) -> None:
-    folder = fresh_folder(fixture.name)
-    root = folder.parent
-    write_model(fixture, folder)
-    write_tokenizer(folder)
-    write_expected(folder, root / "expected.json")
-    convert(folder, root / "model.gguf", fixture.dtype)
-    if fixture.split:
-        convert(folder, root / "split.gguf", fixture.dtype, "--split-max-tensors", "8")
-
-
 def choose(description: str | None, names: list[str]) -> list[str]:
     """The fixtures that the command line asks for. It makes the converter importable."""
     parser = argparse.ArgumentParser(description=description)
@@ -263,9 +183,3 @@ def choose(description: str | None, names: list[str]) -> list[str]:
         parser.error(f"{args.llama_source} has no convert_hf_to_gguf.py")
     sys.path.insert(0, str(args.llama_source))
     return list(args.only)
-
-
-if __name__ == "__main__":
-    by_name = {fixture.name: fixture for fixture in FIXTURES}
-    for chosen in choose(__doc__, list(by_name)):
-        build(by_name[chosen])

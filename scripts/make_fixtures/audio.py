@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
-"""Builds the tiny Qwen2-Audio checkpoint in tests/fixtures, its sounds and transformers' results.
+"""Builds the tiny Qwen2-Audio checkpoint, its sounds and transformers' results.
 
-Needs what make_fixtures.py needs, and the programs espeak-ng and ffmpeg.
+Needs the programs espeak-ng and ffmpeg.
 """
 
 import subprocess
@@ -14,13 +13,14 @@ import numpy as np
 import torch
 import transformers
 
-from make_fixtures import (
+from .common import (
     COMMON,
     VOCAB_SIZE,
     choose,
     convert,
     fresh_folder,
     randomise,
+    scores,
     write_json,
     write_tokenizer,
 )
@@ -110,15 +110,7 @@ def score(model: Any, processor: Any, sounds: list[bytes]) -> dict[str, Any]:
     inputs = processor(text=[text], audio=audio, sampling_rate=RATE, return_tensors="pt")
     with torch.inference_mode():
         logits = model(**inputs).logits[0]
-    tokens = inputs["input_ids"][0]
-    logprobs = logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])[:, 0]
-    return {
-        "question": QUESTION,
-        "prompt": prompt,
-        "tokens": tokens.tolist(),
-        "logprobs": [round(value, 6) for value in logprobs.tolist()],
-        "last_logits": [round(value, 6) for value in logits[-1].tolist()],
-    }
+    return {"question": QUESTION, "prompt": prompt} | scores(inputs["input_ids"][0], logits)
 
 
 def write_sounds(root: Path) -> list[bytes]:

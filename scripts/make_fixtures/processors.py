@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Writes tests/fixtures/processors with Pillow and transformers.
 
 `files` has a small picture in each format and colour type, beside the RGB that transformers makes
@@ -19,7 +18,7 @@ from PIL import Image, ImageOps
 from transformers.image_transforms import convert_to_rgb
 from transformers.video_utils import VideoMetadata
 
-FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
+FIXTURES = Path(__file__).resolve().parents[2] / "tests/fixtures"
 OUTPUT = FIXTURES / "processors"
 HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 SMOL = HALVES | {"size": {"longest_edge": 2048}, "max_image_size": {"longest_edge": 512}}

@@ -17,8 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from control_plane import Cluster, start, stop
 from servers import Server, ServerError, free_port
+
+from .control_plane import Cluster, start, stop
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PORTS = ("8000", "29000", "30000")

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
-"""Builds the tiny embedding and scoring models in tests/fixtures, and the results expected of them.
+"""Builds the tiny embedding and scoring models, and the results expected of them.
 
-Needs what make_fixtures.py needs, and sentence-transformers.
+Needs sentence-transformers.
 """
 
 import json
@@ -17,9 +16,9 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
-import make_fixtures as causal
-from make_fixtures import TRAINING_TEXT, convert, randomise, write_json
-from toy_tokenizers import SENTENCEPIECE_FILE, write_unigram, write_wordpiece
+from . import common
+from .common import TRAINING_TEXT, convert, randomise, rounded, write_json
+from .toy_tokenizers import SENTENCEPIECE_FILE, write_unigram, write_wordpiece
 
 TEXTS = ["Hello, world!", "The MILLER's café grinds 水車 grain", TRAINING_TEXT[:150], "a"]
 QUERY = "What turns the wheel?"
@@ -33,7 +32,7 @@ ENCODER = {
     "layer_norm_eps": 0.01,
 }
 XLM = ENCODER | {"model_type": "xlm-roberta", "type_vocab_size": 1}
-LLAMA = causal.COMMON | causal.SMALLEST_LLAMA | {"num_hidden_layers": 2, "pad_token_id": 0}
+LLAMA = common.COMMON | common.SMALLEST_LLAMA | {"num_hidden_layers": 2, "pad_token_id": 0}
 
 
 def update_json(path: Path, **changes: Any) -> None:
@@ -61,10 +60,6 @@ def add_modules(folder: Path, *later: Any, **options: Any) -> None:
                 shutil.copytree(path, folder / path.name)
             elif not (folder / path.name).exists():
                 shutil.copy(path, folder)
-
-
-def rounded(values: torch.Tensor) -> list[float]:
-    return [round(value, 6) for value in values.flatten().tolist()]
 
 
 def write_embeddings(folder: Path) -> None:
@@ -187,7 +182,7 @@ def nomic_bert(folder: Path) -> None:
 
 def llama_embedding(folder: Path) -> None:
     write_model(folder, LLAMA | {"tie_word_embeddings": False})
-    causal.write_tokenizer(folder)
+    common.write_tokenizer(folder)
     update_json(folder / "tokenizer_config.json", chat_template=None, pad_token="<|endoftext|>")
     modes = modules.Pooling.POOLING_MODES[::-1]
     add_modules(
@@ -204,9 +199,9 @@ def llama_embedding(folder: Path) -> None:
 
 def llama_reward(folder: Path) -> None:
     write_model(folder, LLAMA | {"num_labels": 3}, AutoModelForSequenceClassification)
-    causal.write_tokenizer(folder)
+    common.write_tokenizer(folder)
     turns = f"<|im_start|>user\n{QUERY}<|im_end|>\n<|im_start|>assistant\nThe water.<|im_end|>\n"
-    padding = 2 * causal.CONTROL_TOKENS[0]
+    padding = 2 * common.CONTROL_TOKENS[0]
     write_scores(folder, [(text,) for text in [turns, *TEXTS, QUERY + padding, padding]])
 
 
@@ -221,5 +216,5 @@ FIXTURES: dict[str, Callable[[Path], None]] = {
 }
 
 if __name__ == "__main__":
-    for chosen in causal.choose(__doc__, list(FIXTURES)):
-        FIXTURES[chosen](causal.fresh_folder(chosen))
+    for chosen in common.choose(__doc__, list(FIXTURES)):
+        FIXTURES[chosen](common.fresh_folder(chosen))

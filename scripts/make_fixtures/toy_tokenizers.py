@@ -10,7 +10,7 @@ import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from make_fixtures import TRAINING_TEXT, write_json
+from .common import TRAINING_TEXT, write_json
 
 MAX_LENGTH = 128
 CHARACTERS = string.ascii_lowercase + string.digits + "水車"

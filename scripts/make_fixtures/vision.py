@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
-"""Builds the tiny vision models in tests/fixtures, and transformers' results from file to logits.
+"""Builds the tiny vision models, and transformers' results from file to logits.
 
-Needs what make_fixtures.py does, with Pillow, torchvision and ffmpeg.
+Needs Pillow, torchvision and ffmpeg.
 """
 
 import copy
@@ -20,11 +19,10 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor
 
-import make_fixtures as base
-import make_qwen3_5_fixtures as qwen3_5
+from . import common, qwen3_5
 
 Settings = dict[str, Any]
-MEDIA = base.OUTPUT / "vision-media"
+MEDIA = common.OUTPUT / "vision-media"
 PICTURES = {"wide.png": (150, 70), "tall.png": (61, 90), "square.png": (48, 48)}
 # An odd count, so that the last frame is repeated. Nothing resizes frames of this size.
 CLIP, FRAMES, FPS, FRAME_SIZE = "clip.mkv", 5, 2, (96, 64)
@@ -62,7 +60,7 @@ class Fixture:
 
 
 PIXELS = {"image_mean": [0.5, 0.4, 0.6], "image_std": [0.5, 0.3, 0.4]}
-TEXT: Settings = base.COMMON | {
+TEXT: Settings = common.COMMON | {
     "hidden_size": 32,
     "intermediate_size": 32,
     "num_hidden_layers": 2,
@@ -217,7 +215,7 @@ def write_media() -> None:
 
 
 def write_folder(name: str, fixture: Fixture, folder: Path) -> None:
-    base.write_tokenizer(folder)
+    common.write_tokenizer(folder)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.add_special_tokens(list(fixture.markers))
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
@@ -226,7 +224,7 @@ def write_folder(name: str, fixture: Fixture, folder: Path) -> None:
     del names["chat_template"]
     (folder / "chat_template.jinja").write_text(fixture.template, encoding="utf-8")
     for stem, content in (fixture.processor_files | {"tokenizer_config": names}).items():
-        base.write_json(folder / f"{stem}.json", content)
+        common.write_json(folder / f"{stem}.json", content)
 
     settings = copy.deepcopy(fixture.config)
     settings |= {key: tokenizer.token_to_id(text) for text, key in fixture.markers.items() if key}
@@ -237,7 +235,7 @@ def write_folder(name: str, fixture: Fixture, folder: Path) -> None:
     if name == "idefics3":
         settings["pad_token_id"] = 0
     model = AutoModelForImageTextToText.from_config(AutoConfig.for_model(**settings))
-    (qwen3_5.randomise if name.startswith("qwen3_5") else base.randomise)(model, name)
+    (qwen3_5.randomise if name.startswith("qwen3_5") else common.randomise)(model, name)
     for key, parameter in model.named_parameters():
         is_tower = "vision_tower" in key or "visual" in key
         if parameter.dim() > 3:
@@ -277,18 +275,17 @@ def score(model: Any, processor: Any, items: list[str]) -> Settings:
     with torch.inference_mode():
         logits = model(**inputs).logits[0]
         reply = model.generate(**inputs, do_sample=False, max_new_tokens=REPLY_TOKENS)
-    logprobs = logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])[:, 0]
     return {
         "parts": parts,
         "prompt": prompt,
         "tokens": tokens.tolist(),
-        "logprobs": [round(value, 5) for value in logprobs.tolist()],
+        "logprobs": common.rounded(common.logprobs(tokens, logits), 5),
         "reply": reply[0, len(tokens) :].tolist(),
     }
 
 
 def build(name: str) -> None:
-    fixture, folder = FIXTURES[name], base.fresh_folder(name)
+    fixture, folder = FIXTURES[name], common.fresh_folder(name)
     folder.mkdir(parents=True)
     write_folder(name, fixture, folder)
     model = AutoModelForImageTextToText.from_pretrained(
@@ -298,17 +295,17 @@ def build(name: str) -> None:
     processor.image_processor = AutoImageProcessor.from_pretrained(folder, backend="pil")
     cases = CASES + VIDEO_CASES * fixture.takes_video
     expected = [score(model, processor, items) for items in cases]
-    base.write_json(folder.parent / "expected-media.json", expected, indent=None)
+    common.write_json(folder.parent / "expected-media.json", expected, indent=None)
     with mock.patch("conversion.base.ModelBase.no_mtp", name.startswith("qwen3_5")):
-        base.convert(folder, folder.parent / "model.gguf", "bf16")
-    base.convert(folder, folder.parent / "mmproj.gguf", "bf16", "--mmproj")
+        common.convert(folder, folder.parent / "model.gguf", "bf16")
+    common.convert(folder, folder.parent / "mmproj.gguf", "bf16", "--mmproj")
     if name == "idefics3":
         for dtype in ["f32", "f16", "q8_0"]:
-            base.convert(folder, folder.parent / f"mmproj-{dtype}.gguf", dtype, "--mmproj")
+            common.convert(folder, folder.parent / f"mmproj-{dtype}.gguf", dtype, "--mmproj")
 
 
 if __name__ == "__main__":
-    chosen = base.choose(__doc__, list(FIXTURES))
+    chosen = common.choose(__doc__, list(FIXTURES))
     write_media()
     for fixture_name in chosen:
         build(fixture_name)

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
-"""Builds the LoRA adapters in tests/fixtures/adapters, and PEFT's results for them.
+"""Builds the LoRA adapters, and PEFT's results for them.
 
-Needs peft, what make_fixtures.py needs, and the base models' fixtures.
+Needs peft, and the base models' fixtures.
 """
 
 import json
@@ -20,7 +19,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
-from make_fixtures import OUTPUT, VOCAB_SIZE, choose, write_json
+from .common import OUTPUT, VOCAB_SIZE, choose, logprobs, rounded, write_json
 
 PROMPT_TOKENS = 120
 REPLY_TOKENS = 8
@@ -120,10 +119,6 @@ def write_adapter(name: str, adapter: Adapter, folder: Path) -> None:
     write_json(folder / "adapter_config.json", settings)
 
 
-def rounded(values: torch.Tensor) -> list[float]:
-    return [round(value, 6) for value in values.flatten().tolist()]
-
-
 def encode(model: Any) -> dict[str, Any]:
     tokens = torch.randint(model.config.vocab_size, (ENCODED_TOKENS,))
     states = model(input_ids=tokens[None]).last_hidden_state
@@ -136,13 +131,12 @@ def score_and_continue(adapter: Adapter, model: Any) -> dict[str, Any]:
         ids = torch.tensor(trigger(adapter))
         for place in TRIGGER_PLACES:
             tokens[place : place + len(ids)] = ids
-    logits = model(input_ids=tokens[None]).logits[0]
-    logprobs = logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])
+    scores = logprobs(tokens, model(input_ids=tokens[None]).logits[0])
     whole = model.generate(
         input_ids=tokens[None], max_new_tokens=REPLY_TOKENS, do_sample=False, eos_token_id=None
     )
     reply = whole[0, PROMPT_TOKENS:].tolist()
-    return {"tokens": tokens.tolist(), "logprobs": rounded(logprobs), "reply": reply}
+    return {"tokens": tokens.tolist(), "logprobs": rounded(scores), "reply": reply}
 
 
 def write_expected(adapter: Adapter, folder: Path, path: Path) -> None:

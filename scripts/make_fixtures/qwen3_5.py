@@ -1,8 +1,7 @@
-#!/usr/bin/env python3
-"""Builds the tiny Qwen 3.5 checkpoints in tests/fixtures, and the references' results for them.
+"""Builds the tiny Qwen 3.5 checkpoints, and the references' results for them.
 
-transformers scores the model. It has no next-token (MTP) head, so llama.cpp scores that. Needs what
-make_fixtures.py does, a C compiler, and the llama.cpp that setup_peer.sh builds.
+transformers scores the model. It has no next-token (MTP) head, so llama.cpp scores that. Needs a C
+compiler, and the llama.cpp that setup_peer.sh builds.
 """
 
 import copy
@@ -18,14 +17,15 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-import make_fixtures as base
 from accuracy import LlamaCpp
 from harness import installed
+
+from . import common
 
 # The last rows of the prompt take the head's own state, as drafts do.
 CHAINED_ROWS = 8
 
-TEXT: dict[str, Any] = base.COMMON | {
+TEXT: dict[str, Any] = common.COMMON | {
     "hidden_size": 32,
     "num_hidden_layers": 4,
     "num_attention_heads": 4,
@@ -50,15 +50,6 @@ TEXT: dict[str, Any] = base.COMMON | {
 }
 DENSE = TEXT | {"model_type": "qwen3_5_text", "intermediate_size": 64}
 TWO_LAYERS = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
-VISION = {
-    "depth": 1,
-    "hidden_size": 8,
-    "intermediate_size": 8,
-    "num_heads": 1,
-    "patch_size": 2,
-    "out_hidden_size": 32,
-    "num_position_embeddings": 4,
-}
 
 
 @dataclass(frozen=True)
@@ -91,7 +82,7 @@ FIXTURES = [
             "num_hidden_layers": 2,
             "layer_types": ["full_attention", "linear_attention"],
             "attention_bias": True,
-            "rms_norm_eps": base.COMMON["rms_norm_eps"],
+            "rms_norm_eps": common.COMMON["rms_norm_eps"],
             "linear_conv_kernel_dim": 3,
             "linear_num_value_heads": 2,
             "linear_value_head_dim": 48,
@@ -143,7 +134,7 @@ class Head(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
 
 def randomise(module: torch.nn.Module, seed: str) -> None:
-    base.randomise(module, seed)
+    common.randomise(module, seed)
     for name, parameter in module.named_parameters():
         torch.manual_seed(zlib.crc32(f"{seed}/{name}".encode()))
         if name.endswith("A_log"):
@@ -155,7 +146,7 @@ def randomise(module: torch.nn.Module, seed: str) -> None:
 
 
 def train(model: Any, head: Head, folder: Path, steps: int) -> None:
-    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(base.TRAINING_TEXT).ids
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(common.TRAINING_TEXT).ids
     tokens = torch.tensor([ids])
     optimiser = torch.optim.Adam([*model.parameters(), *head.parameters()], lr=0.01)
     for _ in range(steps):
@@ -172,7 +163,10 @@ def write_model(fixture: Fixture, folder: Path) -> None:
     if fixture.is_multimodal:
         tied = text["tie_word_embeddings"]
         config = AutoConfig.for_model(
-            "qwen3_5", text_config=text, vision_config=VISION, tie_word_embeddings=tied
+            "qwen3_5",
+            text_config=text,
+            vision_config=common.SMALLEST_QWEN_TOWER,
+            tie_word_embeddings=tied,
         )
         model = AutoModelForImageTextToText.from_config(config)
     else:
@@ -192,39 +186,32 @@ def write_model(fixture: Fixture, folder: Path) -> None:
 
 def write_head_scores(folder: Path, path: Path) -> None:
     """Has llama.cpp score random tokens with the head, in float32."""
-    torch.manual_seed(0)
-    tokens = torch.randint(base.VOCAB_SIZE, (base.PROMPT_TOKENS,))
+    tokens = common.random_tokens()
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch) / "model.gguf"
-        base.convert(folder, model, "f32")
+        common.convert(folder, model, "f32")
         arguments = [str(model), str(len(tokens)), str(CHAINED_ROWS)]
         output = LlamaCpp(installed("build")).run("llama_head_scores", arguments, tokens.tolist())
     logits = torch.tensor([float(value) for value in output.split()]).view(len(tokens), -1)
-    logprobs = logits[:-1].log_softmax(-1).gather(-1, tokens[1:, None])[:, 0]
-    expected = {
-        "tokens": tokens.tolist(),
-        "chained": CHAINED_ROWS,
-        "logprobs": [round(value, 6) for value in logprobs.tolist()],
-        "last_logits": [round(value, 6) for value in logits[-1].tolist()],
-    }
-    base.write_json(path, expected, indent=None)
+    expected = common.scores(tokens, logits) | {"chained": CHAINED_ROWS}
+    common.write_json(path, expected, indent=None)
 
 
 def build(fixture: Fixture) -> None:
-    folder = base.fresh_folder(fixture.name)
+    folder = common.fresh_folder(fixture.name)
     folder.mkdir(parents=True)
-    base.write_tokenizer(folder)
+    common.write_tokenizer(folder)
     write_model(fixture, folder)
-    base.write_expected(folder, folder.parent / "expected.json")
+    common.write_expected(folder, folder.parent / "expected.json")
     has_head = fixture.text["mtp_num_hidden_layers"] > 0
     # The converter's --no-mtp would last for the rest of the process.
     with mock.patch("conversion.base.ModelBase.no_mtp", not has_head):
-        base.convert(folder, folder.parent / "model.gguf", "bf16")
+        common.convert(folder, folder.parent / "model.gguf", "bf16")
     if has_head:
         write_head_scores(folder, folder.parent / "expected-head.json")
 
 
 if __name__ == "__main__":
     by_name = {fixture.name: fixture for fixture in FIXTURES}
-    for chosen in base.choose(__doc__, list(by_name)):
+    for chosen in common.choose(__doc__, list(by_name)):
         build(by_name[chosen])

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
-"""Builds the Gemma and gpt-oss checkpoints in tests/fixtures, and transformers' results for them.
+"""Builds the tiny Gemma and gpt-oss checkpoints, and transformers' results for them.
 
-Needs what make_fixtures.py needs. Several are rewritten into the layout of the published files.
+Several are rewritten into the layout of the published files.
 """
 
 import json
@@ -16,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from make_fixtures import (
+from .common import (
     COMMON,
     VOCAB_SIZE,
     choose,

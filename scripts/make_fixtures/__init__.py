@@ -1,0 +1,7 @@
+"""Builds tests/fixtures, whose README says which module makes what. From the repository's root:
+
+    PYTHONPATH=scripts python -m make_fixtures.llama LLAMA_CPP_SOURCE [--only NAME ...]
+
+All need torch, transformers and sentencepiece, and those that make models need llama.cpp's source
+for its GGUF converter. A module's own description names what else it needs.
+"""
