@@ -37,6 +37,12 @@ REPLICA_GAUGES = [
     "tokenmill_replica_waiting",
     "tokenmill_replica_running",
     "tokenmill_replica_cache_usage_ratio",
+    "tokenmill_replica_cache_bytes",
+    "tokenmill_replica_cache_capacity_bytes",
+]
+REPLICA_HISTOGRAMS = [
+    "tokenmill_replica_time_to_first_token_seconds",
+    "tokenmill_replica_time_per_token_seconds",
 ]
 TRANSFER_COUNTERS = [
     "tokenmill_transfers",
@@ -60,13 +66,13 @@ def test_every_family_has_its_type_and_labels(server, model):
     assert {name: family.type for name, family in families.items()} == {
         **dict.fromkeys([*COUNTERS, "tokenmill_requests"], "counter"),
         **dict.fromkeys(REPLICA_COUNTERS + TRANSFER_COUNTERS, "counter"),
-        **dict.fromkeys(HISTOGRAMS, "histogram"),
+        **dict.fromkeys(HISTOGRAMS + REPLICA_HISTOGRAMS, "histogram"),
         **dict.fromkeys([*REPLICA_GAUGES, "tokenmill_transfers_held"], "gauge"),
         **dict.fromkeys([*GAUGES, "process_resident_memory_bytes"], "gauge"),
     }
     for name in COUNTERS + HISTOGRAMS + GAUGES:
         assert {one.labels["model_name"] for one in families[name].samples} == {model}
-    for name in REPLICA_COUNTERS + REPLICA_GAUGES:
+    for name in REPLICA_COUNTERS + REPLICA_GAUGES + REPLICA_HISTOGRAMS:
         labels = {
             (one.labels["model_name"], one.labels["replica"]) for one in families[name].samples
         }

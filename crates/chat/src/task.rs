@@ -22,6 +22,12 @@ pub struct Unable {
 }
 
 impl Task {
+    /// Those that a model can do.
+    pub fn possible(abilities: Abilities) -> impl Iterator<Item = Self> {
+        let all = [Self::Generate, Self::Embed, Self::Score, Self::Rank];
+        all.into_iter().filter(move |task| task.suits(abilities))
+    }
+
     pub(crate) fn check(self, abilities: Abilities) -> Result<(), Unable> {
         if self.suits(abilities) { Ok(()) } else { Err(Unable { task: self, abilities }) }
     }
@@ -39,8 +45,7 @@ impl Task {
 impl Unable {
     /// What the model can do instead.
     pub fn alternatives(&self) -> impl Iterator<Item = Task> {
-        let all = [Task::Generate, Task::Embed, Task::Score, Task::Rank];
-        all.into_iter().filter(|task| task.suits(self.abilities))
+        Task::possible(self.abilities)
     }
 }
 

@@ -25,6 +25,11 @@ pub trait Core: Send + 'static {
 
     fn save_page(&mut self, kind: PageKind, page: Page) -> Result<Vec<u8>, CoreError>;
 
+    /// What one page takes. Only [`crate::Stats`] depend on it.
+    fn page_bytes(&self, _: PageKind) -> usize {
+        0
+    }
+
     /// False if the bytes are not a page of this core. All zeros is an empty page.
     fn restore_page(&mut self, kind: PageKind, page: Page, bytes: &[u8]) -> bool;
 
@@ -78,6 +83,10 @@ impl Core for Context {
 
     fn save_page(&mut self, kind: PageKind, page: Page) -> Result<Vec<u8>, CoreError> {
         Ok(self.save_page(kind, page)?)
+    }
+
+    fn page_bytes(&self, kind: PageKind) -> usize {
+        self.page_bytes(kind)
     }
 
     fn restore_page(&mut self, kind: PageKind, page: Page, bytes: &[u8]) -> bool {

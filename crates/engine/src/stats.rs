@@ -10,6 +10,9 @@ pub struct Stats {
     pub cache_usage: f64,
     /// The same, with the prefixes that are kept for later.
     pub cache_fill: f64,
+    /// The size of the pages that are filled, kept prefixes included, and of all pages.
+    pub cache_bytes: u64,
+    pub cache_capacity_bytes: u64,
     /// In the prompts that have started, each counted once, with its first choice.
     pub prompt_tokens: u64,
     /// Those of `prompt_tokens` that did not need computing.
@@ -30,7 +33,15 @@ pub struct Stats {
 impl Stats {
     /// Without the figures that describe the present.
     pub(crate) fn totals(self) -> Self {
-        Self { waiting: 0, running: 0, cache_usage: 0.0, cache_fill: 0.0, ..self }
+        Self {
+            waiting: 0,
+            running: 0,
+            cache_usage: 0.0,
+            cache_fill: 0.0,
+            cache_bytes: 0,
+            cache_capacity_bytes: 0,
+            ..self
+        }
     }
 }
 
@@ -43,6 +54,8 @@ impl Add for Stats {
             running: self.running + other.running,
             cache_usage: self.cache_usage + other.cache_usage,
             cache_fill: self.cache_fill + other.cache_fill,
+            cache_bytes: self.cache_bytes + other.cache_bytes,
+            cache_capacity_bytes: self.cache_capacity_bytes + other.cache_capacity_bytes,
             prompt_tokens: self.prompt_tokens + other.prompt_tokens,
             cached_tokens: self.cached_tokens + other.cached_tokens,
             restored_tokens: self.restored_tokens + other.restored_tokens,

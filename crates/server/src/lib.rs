@@ -11,6 +11,7 @@ mod ledger;
 mod messages;
 mod metrics;
 mod models;
+mod page;
 mod panics;
 mod parameters;
 mod payloads;

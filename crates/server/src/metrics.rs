@@ -1,7 +1,7 @@
 //! What the server counts and times, and the names under which Prometheus sees it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
@@ -115,19 +115,48 @@ impl Outcomes {
 #[derive(Clone)]
 pub struct Latencies {
     queue: Histogram,
-    first_token: Histogram,
-    per_token: Histogram,
+    tokens: TokenTimes,
     request: Histogram,
+    by_replica: Arc<Mutex<Vec<TokenTimes>>>,
+}
+
+/// The histograms that each replica has too.
+#[derive(Clone)]
+pub struct TokenTimes {
+    pub first_token: Histogram,
+    pub per_token: Histogram,
+}
+
+fn histogram(buckets: &[f64]) -> Histogram {
+    Histogram::new(buckets.iter().copied())
+}
+
+fn observe(histogram: &Histogram, time: Option<Duration>) {
+    if let Some(time) = time {
+        histogram.observe(time.as_secs_f64());
+    }
+}
+
+impl Default for TokenTimes {
+    fn default() -> Self {
+        Self { first_token: histogram(WAIT_BUCKETS), per_token: histogram(TOKEN_BUCKETS) }
+    }
+}
+
+impl TokenTimes {
+    fn record(&self, timings: &Timings) {
+        observe(&self.first_token, timings.first_token.map(|first| first - timings.arrival));
+        observe(&self.per_token, timings.time_per_token);
+    }
 }
 
 impl Default for Latencies {
     fn default() -> Self {
-        let histogram = |buckets: &[f64]| Histogram::new(buckets.iter().copied());
         Self {
             queue: histogram(WAIT_BUCKETS),
-            first_token: histogram(WAIT_BUCKETS),
-            per_token: histogram(TOKEN_BUCKETS),
+            tokens: TokenTimes::default(),
             request: histogram(WAIT_BUCKETS),
+            by_replica: Arc::default(),
         }
     }
 }
@@ -135,16 +164,21 @@ impl Default for Latencies {
 impl Latencies {
     /// Takes in a request that has just ended.
     pub fn record(&self, outcome: reply::Outcome, timings: &Timings) {
-        let observe = |histogram: &Histogram, time: Option<Duration>| {
-            if let Some(time) = time {
-                histogram.observe(time.as_secs_f64());
-            }
-        };
         observe(&self.queue, timings.inference_start.map(|start| start - timings.queued));
-        observe(&self.first_token, timings.first_token.map(|first| first - timings.arrival));
-        observe(&self.per_token, timings.time_per_token);
+        self.tokens.record(timings);
+        if let Some(replica) = timings.replica {
+            self.of_replica(replica).record(timings);
+        }
         let is_whole = outcome == reply::Outcome::Finished;
         observe(&self.request, is_whole.then(|| timings.arrival.elapsed()));
+    }
+
+    pub fn of_replica(&self, replica: usize) -> TokenTimes {
+        let mut all = self.by_replica.lock().unwrap_or_else(PoisonError::into_inner);
+        if all.len() <= replica {
+            all.resize_with(replica + 1, TokenTimes::default);
+        }
+        all[replica].clone()
     }
 }
 
@@ -180,8 +214,8 @@ pub fn register_latencies(models: &[(String, Latencies)], registry: &mut Registr
         registry.register(format!("tokenmill_{name}_seconds"), help, histograms);
     };
     add("queue_time", "From joining the queue to the first step", |it| &it.queue);
-    add("time_to_first_token", "From arrival to the first token", |it| &it.first_token);
-    add("time_per_token", "A request's mean gap between tokens", |it| &it.per_token);
+    add("time_to_first_token", "From arrival to the first token", |it| &it.tokens.first_token);
+    add("time_per_token", "A request's mean gap between tokens", |it| &it.tokens.per_token);
     add("request_duration", "From arrival to the end of a whole reply", |it| &it.request);
 }
 

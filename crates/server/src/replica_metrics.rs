@@ -6,17 +6,19 @@ use std::sync::Arc;
 
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tokenmill_chat::reply::{Health, ReplicaStatus};
 
 use crate::ledger::Account;
-use crate::metrics::{Labels, MODEL_LABEL, Outcome, Series};
+use crate::metrics::{Labels, MODEL_LABEL, Outcome, Series, TokenTimes};
 
 pub struct Reading {
     pub model: String,
     pub replica: usize,
     pub status: ReplicaStatus,
     pub account: Arc<Account>,
+    pub times: TokenTimes,
 }
 
 impl Reading {
@@ -39,6 +41,8 @@ pub fn register(readings: &[Reading], registry: &mut Registry) {
     gauge("waiting", "Choices that wait", |it| it.stats.waiting as f64);
     gauge("running", "Choices that take part in steps", |it| it.stats.running as f64);
     gauge("cache_usage_ratio", "The share of its cache in use", |it| it.stats.cache_usage);
+    gauge("cache_bytes", "The part of its cache that is filled", |it| it.stats.cache_bytes as f64);
+    gauge("cache_capacity_bytes", "Its whole cache", |it| it.stats.cache_capacity_bytes as f64);
 
     let mut count = |name: &str, help: &str, total: fn(&ReplicaStatus) -> u64| {
         registry.register(name, help, by_replica(readings, |it| ConstCounter::new(total(it))));
@@ -51,6 +55,13 @@ pub fn register(readings: &[Reading], registry: &mut Registry) {
 
     let busy = by_replica(readings, |it| ConstCounter::new(it.stats.busy_seconds));
     registry.register("busy_seconds", "Time spent in steps", busy);
+
+    let mut time = |name: &str, help: &str, pick: fn(&TokenTimes) -> &Histogram| {
+        let histograms = readings.iter().map(|it| (it.labels(), pick(&it.times).clone()));
+        registry.register(name, help, Series(histograms.collect()));
+    };
+    time("time_to_first_token_seconds", "From arrival to the first token", |it| &it.first_token);
+    time("time_per_token_seconds", "A request's mean gap between tokens", |it| &it.per_token);
 
     let ended = readings.iter().flat_map(|reading| {
         Outcome::ALL.map(|outcome| {

@@ -14,7 +14,7 @@ use tokenmill_chat::reply::Usage;
 use tracing::Level;
 
 use crate::access::OPEN_PATHS;
-use crate::payloads;
+use crate::{page, payloads};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// For each thing that the client wrote.
@@ -141,9 +141,10 @@ impl Drop for Line {
                 )
             };
         }
-        let is_probe = self.route == "/metrics" || OPEN_PATHS.contains(&self.route.as_str());
+        let route = self.route.as_str();
+        let is_routine = route == "/metrics" || OPEN_PATHS.contains(&route) || page::serves(route);
         let is_refused = self.status.is_some_and(|status| status.is_client_error());
-        if is_probe && !is_refused { log!(Level::DEBUG) } else { log!(Level::INFO) }
+        if is_routine && !is_refused { log!(Level::DEBUG) } else { log!(Level::INFO) }
     }
 }
 

@@ -111,7 +111,12 @@ impl<C: Core> Scheduler<C> {
     }
 
     pub fn stats(&mut self) -> Stats {
+        let kinds = PageKind::ALL.map(|kind| (kind, self.core.page_bytes(kind) as u64));
         let (running, memory) = (self.running(), self.core.memory());
+        let bytes = |pages: fn(&tokenmill_model::Pool) -> usize| -> u64 {
+            kinds.iter().map(|&(kind, size)| pages(memory.pool(kind)) as u64 * size).sum()
+        };
+        let filled = |pool: &tokenmill_model::Pool| pool.capacity() - pool.free_pages();
         let fullest = |pages: fn(&tokenmill_model::Pool) -> usize| {
             let shares = memory.pools().map(|pool| pages(pool) as f64 / pool.capacity() as f64);
             shares.fold(0.0, f64::max)
@@ -120,7 +125,9 @@ impl<C: Core> Scheduler<C> {
             running,
             waiting: self.tasks.len() - running,
             cache_usage: fullest(|pool| pool.pages_in_use()),
-            cache_fill: fullest(|pool| pool.capacity() - pool.free_pages()),
+            cache_fill: fullest(filled),
+            cache_bytes: bytes(filled),
+            cache_capacity_bytes: bytes(|pool| pool.capacity()),
             ..self.stats
         }
     }

@@ -6,6 +6,11 @@ use super::Context;
 use crate::{LayerState, PageKind};
 
 impl Context {
+    /// What one page takes, over all the layers of its kind.
+    pub fn page_bytes(&self, kind: PageKind) -> usize {
+        self.footprint.page_bytes[kind as usize]
+    }
+
     /// A page's contents in every layer, for a context with the same [`Self::fingerprint`].
     pub fn save_page(&mut self, kind: PageKind, page: Page) -> Result<Vec<u8>, BackendError> {
         self.make_copies();

@@ -13,6 +13,10 @@ impl Keys {
         Self(keys.iter().map(|key| digest(&SHA256, key.as_bytes().trim_ascii())).collect())
     }
 
+    pub fn are_required(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     /// Either header will do: Anthropic's clients can send both, one of them a placeholder.
     pub fn admit(&self, headers: &HeaderMap) -> bool {
         let bearer = headers.get(header::AUTHORIZATION).and_then(|value| {
@@ -20,7 +24,7 @@ impl Keys {
             scheme.eq_ignore_ascii_case(b"Bearer ").then_some(key.trim_ascii())
         });
         let plain = headers.get("x-api-key").map(|value| value.as_bytes());
-        self.0.is_empty() || bearer.into_iter().chain(plain).any(|key| self.hold(key))
+        !self.are_required() || bearer.into_iter().chain(plain).any(|key| self.hold(key))
     }
 
     fn hold(&self, key: &[u8]) -> bool {

@@ -13,11 +13,11 @@ use axum::response::{IntoResponse, Response};
 
 use crate::error::ApiError;
 use crate::settings::Settings;
-use crate::{intake, transfer};
+use crate::{intake, page, transfer};
 use keys::Keys;
 use places::{Hosts, Origins};
 
-/// The routes that need no key.
+/// The routes of the API that need no key.
 pub const OPEN_PATHS: [&str; 3] = ["/health", "/healthz", "/ping"];
 /// How long a refused request may go on sending its body.
 const MAX_DISCARD_TIME: Duration = Duration::from_secs(10);
@@ -50,17 +50,36 @@ impl Rules {
         if let Some(host) = values(header::HOST).find(|host| !self.hosts.allow(host)) {
             return forbid("host", host, "The server's --allowed-host", "host_not_allowed");
         }
+        // Browsers name the origin for scripts too. The page must load to tell of a refusal.
+        if page::serves(request.uri().path()) {
+            return Ok(());
+        }
         // Leaving out the CORS headers would hide the reply from a page, but still do its work.
-        if let Some(origin) = values(header::ORIGIN).find(|origin| !self.origins.allow(origin)) {
+        let allows = |it: &str| self.origins.allow(it) || self.is_own(it, request.headers());
+        if let Some(origin) = values(header::ORIGIN).find(|origin| !allows(origin)) {
             return forbid("origin", origin, "The server's --allowed-origin", "origin_not_allowed");
         }
         Ok(())
+    }
+
+    /// Whether the caller is this server's own page, as when that is opened from another machine.
+    fn is_own(&self, origin: &str, headers: &HeaderMap) -> bool {
+        let Some((_, authority)) = origin.split_once("://") else { return false };
+        let host = headers.get(header::HOST).map(HeaderValue::as_bytes);
+        // `Host` has no scheme. Over HTTPS, where it matters, browsers compare that for us.
+        let is_same = host.is_some_and(|host| host.eq_ignore_ascii_case(authority.as_bytes()))
+            && headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
+        // A site that has pointed its name here looks the same, but has no key.
+        is_same && (self.keys.are_required() || self.hosts.vouch_for(authority))
     }
 }
 
 pub async fn guard(rules: State<Arc<Rules>>, request: Request, next: Next) -> Response {
     if let Err(refusal) = rules.check_place(&request) {
         return refuse(request, refusal);
+    }
+    if page::serves(request.uri().path()) {
+        return next.run(request).await;
     }
     let origin = request.headers().get(header::ORIGIN).cloned();
     let mut response = if let Some(headers) = preflight(&request) {

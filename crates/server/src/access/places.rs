@@ -29,6 +29,13 @@ impl Hosts {
             is_own_address || is_local(&name) || self.listed.contains(&name)
         })
     }
+
+    /// Whether no stranger can have pointed `host` here: it is an address, or is listed by name.
+    pub fn vouch_for(&self, host: &str) -> bool {
+        host_name(host).is_some_and(|name| {
+            name.parse::<IpAddr>().is_ok() || name != "*" && self.listed.contains(&name)
+        })
+    }
 }
 
 pub struct Origins(Vec<String>);

@@ -82,7 +82,8 @@ fn prometheus(state: &State) -> Result<Response, ApiError> {
             encoders.extend(generator.media().map(|media| (id.clone(), media.encoded_tokens())));
             for (replica, status) in generator.engine().replicas().into_iter().enumerate() {
                 let account = slot.ledger.account(replica);
-                replicas.push(Reading { model: id.clone(), replica, status, account });
+                let times = slot.latencies.of_replica(replica);
+                replicas.push(Reading { model: id.clone(), replica, status, account, times });
             }
         }
         latencies.push((id, slot.latencies.clone()));

@@ -23,7 +23,7 @@ use crate::access::{self, Rules};
 use crate::error::ApiError;
 use crate::responses::routes as responses;
 use crate::state::State;
-use crate::{connections, messages, panics, pooling, request_log, transfer};
+use crate::{connections, messages, page, panics, pooling, request_log, transfer};
 
 pub type Shared = axum::extract::State<Arc<State>>;
 
@@ -66,6 +66,7 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
         .route("/ping", get(health::readiness))
         .route("/healthz", get(health::liveness))
         .merge(transfer::routes())
+        .merge(page::routes())
         .route_layer(from_fn(panics::contain))
         .merge(counted)
         .fallback(unknown_route)

@@ -5,6 +5,9 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::HeaderMap;
 use serde::Serialize;
+use tokenmill_chat::Task;
+use tokenmill_chat::prompt::Modality;
+use tokenmill_chat::reply::Generator;
 use utoipa::ToSchema;
 
 use super::Shared;
@@ -32,6 +35,10 @@ pub struct ModelInfo {
     parent: Option<String>,
     /// The served context. It can be null for a model that has not been loaded yet.
     max_model_len: Option<usize>,
+    /// Those of `generate`, `embed`, `score` and `rank` that it can do. Null unless it is loaded.
+    tasks: Option<Vec<&'static str>>,
+    /// Those of `text`, `image`, `video` and `audio` that it takes. Null unless it is loaded.
+    input_modalities: Option<Vec<&'static str>>,
     permission: Vec<ModelPermission>,
     /// Always empty.
     permissions: Vec<String>,
@@ -57,7 +64,8 @@ struct ModelPermission {
 
 impl ModelInfo {
     fn new(state: &State, listing: &Listing, name: &str, headers: &HeaderMap) -> Self {
-        let served = state.models.loaded(&listing.id).map(|generator| generator.engine().context());
+        let loaded = state.models.loaded(&listing.id);
+        let served = loaded.as_ref().map(|generator| generator.engine().context());
         let context = served.or(listing.context);
         let permission = ModelPermission {
             id: format!("modelperm-{}", listing.id),
@@ -81,11 +89,29 @@ impl ModelInfo {
             root: listing.id.clone(),
             parent: listing.adapter(Some(name)).map(|_| listing.id.clone()),
             max_model_len: context,
+            tasks: loaded.as_deref().map(tasks),
+            input_modalities: loaded.as_deref().map(input_modalities),
             permission: vec![permission],
             permissions: Vec::new(),
             anthropic: AnthropicModel::new(headers, name, state.created, context),
         }
     }
+}
+
+fn tasks(generator: &Generator) -> Vec<&'static str> {
+    let name = |task| match task {
+        Task::Generate => "generate",
+        Task::Embed => "embed",
+        Task::Score => "score",
+        Task::Rank => "rank",
+    };
+    Task::possible(generator.engine().abilities()).map(name).collect()
+}
+
+fn input_modalities(generator: &Generator) -> Vec<&'static str> {
+    let all = [(Modality::Image, "image"), (Modality::Video, "video"), (Modality::Audio, "audio")];
+    let taken = all.into_iter().filter(|&(modality, _)| generator.check_takes(modality).is_ok());
+    std::iter::once("text").chain(taken.map(|(_, name)| name)).collect()
 }
 
 /// List the models, each followed by its aliases and adapters

@@ -20,6 +20,7 @@ mod metrics;
 mod model;
 mod models;
 mod openapi;
+mod page;
 mod pooling;
 mod preferences;
 mod prompts;

@@ -87,7 +87,7 @@ fn each_status_that_a_route_gives_is_documented() {
 fn an_unknown_route_says_where_to_look() {
     let client = Client::without_model(Default::default());
     for (path, advice) in
-        [("/", "/openapi.json"), ("/models", "base URL"), ("/v1/v1/models", "base URL")]
+        [("/v1", "/openapi.json"), ("/models", "base URL"), ("/v1/v1/models", "base URL")]
     {
         let (status, refusal) = client.get(path);
         assert_eq!(status, 404);
