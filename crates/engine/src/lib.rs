@@ -1,5 +1,7 @@
 //! tokenmill's scheduler: many jobs, one model, one step at a time.
 //!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
+//!
 //! The engine sees token ids and page numbers only. An [`Engine`] is the handle to one or more
 //! replicas, each a thread that drives a [`Scheduler`] over a [`Core`].
 

@@ -96,7 +96,6 @@ impl Store {
         if !is_wanted || bytes > self.max_bytes {
             return Ok(());
         }
-        shorter.into_iter().for_each(|shorter| self.remove(shorter));
         if !self.make_room(bytes, Some(key.parent)) {
             return Ok(());
         }
@@ -111,6 +110,8 @@ impl Store {
             return written;
         }
         self.catalogue().add(key, bytes, stamp(SystemTime::now()));
+        // Only now, so that neither a kill nor a full disk loses what it held.
+        shorter.into_iter().for_each(|shorter| self.remove(shorter));
         Ok(())
     }
 

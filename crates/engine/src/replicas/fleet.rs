@@ -82,38 +82,11 @@ impl State {
             Some(reason) => _ = order.lease.fail(reason),
             None if among.is_empty() => return Err(SubmitError::QueueFull),
             None => {
-                let index = self.choose(&order, &among, None);
+                let index = self.choose(&order, &among, None, || self.survey(&order));
                 self.assign(order, index);
             }
         }
         Ok(())
-    }
-
-    /// Places anew the submissions of which no job has started. Gives the jobs that moved.
-    pub fn reallocate(&mut self) -> usize {
-        let (takers, mut moved) = (self.takers(), 0);
-        for home in 0..self.replicas.len() {
-            let mut place = 0;
-            while let Some(order) = self.replicas[home].orders.get(place) {
-                let mut among = takers.clone();
-                among.retain(|&index| index == home || self.replicas[index].has_room());
-                if among.is_empty() || !order.lease.is_open() || order.lease.has_started() {
-                    place += 1;
-                    continue;
-                }
-                // One at a time, so that none moves unless it gains by that.
-                let order = self.replicas[home].orders.remove(place);
-                let index = self.choose(&order, &among, Some(home));
-                if index == home {
-                    self.replicas[home].orders.insert(place, order);
-                    place += 1;
-                } else {
-                    moved += order.lease.open_jobs();
-                    self.assign(order, index);
-                }
-            }
-        }
-        moved
     }
 
     pub fn halt(&mut self, reason: &str) {

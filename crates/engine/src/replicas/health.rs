@@ -77,17 +77,14 @@ impl State {
     }
 
     /// They were accepted, so no queue is too full for them. Gives the jobs that found a place.
-    fn rehome(&mut self, orders: Vec<Order>, reason: &str) -> usize {
-        let (among, mut jobs) = (self.candidates(), 0);
-        for order in orders.into_iter().filter(|order| order.lease.is_open()) {
-            if among.is_empty() {
-                order.lease.fail(&format!("no replica is left to serve it: {reason}"));
-            } else {
-                jobs += order.lease.open_jobs();
-                let index = self.choose(&order, &among, None);
-                self.assign(order, index);
-            }
+    fn rehome(&mut self, mut orders: Vec<Order>, reason: &str) -> usize {
+        let among = self.candidates();
+        orders.retain(|order| order.lease.is_open());
+        if among.is_empty() {
+            let reason = format!("no replica is left to serve it: {reason}");
+            orders.iter().for_each(|order| _ = order.lease.fail(&reason));
+            return 0;
         }
-        jobs
+        self.place_all(orders, &among)
     }
 }

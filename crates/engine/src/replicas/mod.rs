@@ -3,6 +3,7 @@
 //! The fleet records which submission is on which replica. Its lock is never held during a step,
 //! so whatever a replica does, its submissions can be ended or moved.
 
+mod census;
 mod crew;
 mod fleet;
 mod health;

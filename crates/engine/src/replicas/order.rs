@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::census::Sighting;
 use super::shadow::Trail;
 use crate::Job;
 use crate::outbox::Lease;
@@ -25,6 +26,7 @@ pub(crate) struct Order {
     pub(super) trail: Trail,
     /// Leading pages of the trail that its replica had when it came.
     pub(super) found_pages: usize,
+    pub(super) sighting: Sighting,
     suspicions: usize,
     /// How much had been delivered at the latest of them.
     suspected_at: Option<usize>,
@@ -39,6 +41,7 @@ impl Order {
             lease,
             stage: Stage::Sent,
             found_pages: 0,
+            sighting: Sighting::default(),
             suspicions: 0,
             suspected_at: None,
         }

@@ -30,6 +30,10 @@ impl Trail {
         self.0.len()
     }
 
+    pub fn hashes(&self) -> &[u64] {
+        &self.0
+    }
+
     pub fn common_pages(&self, other: &Self) -> usize {
         let (mut equal, mut end) = (0, self.pages().min(other.pages()));
         while equal < end {
