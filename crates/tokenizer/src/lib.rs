@@ -1,5 +1,7 @@
 //! Text to token ids and token ids to bytes, from a model folder or a GGUF file.
 //!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
+//!
 //! Normalizers, pre-tokenizers and models come from the `tokenizers` crate, and this crate runs
 //! them in the same order. It finds added tokens itself, so that a caller can say which parts of a
 //! text may become control tokens. Nothing here pads, truncates unasked or starts a thread.
@@ -20,6 +22,7 @@ mod preparation;
 mod sentencepiece;
 mod spelling;
 mod tokenizer;
+mod windows;
 mod wordpiece;
 
 pub use error::TokenizerError;

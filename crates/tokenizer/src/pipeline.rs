@@ -12,6 +12,7 @@ use tokenizers::{
 use crate::added::AddedTokens;
 use crate::preparation::Preparation;
 use crate::sentencepiece::SentencePiece;
+use crate::windows;
 use crate::wordpiece::AsciiWords;
 
 /// What turns one word into ids.
@@ -101,8 +102,9 @@ impl Pipeline {
             Position::Middle => &self.for_middle,
         };
         let mut ids = Vec::new();
-        let general =
+        let stretch =
             |range, ids: &mut _| self.encode_stretch(preparation, text, range, &trusted, ids);
+        let general = |range, ids: &mut _| windows::encode(text, range, ids, stretch);
         for (range, id) in self.raw_tokens.split(text, &trusted) {
             match (id, &self.ascii_words) {
                 (Some(id), _) => ids.push(id),

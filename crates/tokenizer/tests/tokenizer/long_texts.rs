@@ -64,3 +64,10 @@ fn megabyte_runs_with_wordpiece_and_unigram() {
         assert_eq!(tokenizer.min_tokens(&"the ".repeat(1000)), 999);
     }
 }
+
+#[test]
+fn a_run_without_words_is_limited_since_it_is_held_whole() {
+    let tokenizer = TestFolder::new("llama3").tokenizer();
+    let error = tokenizer.encode(&format!("One {} two", "a".repeat(2 << 20)), true).unwrap_err();
+    assert!(error.to_string().contains("cannot be divided into words"), "{error}");
+}

@@ -50,6 +50,27 @@ fn ids_are_those_of_the_library_and_never_fewer_than_promised() {
 }
 
 #[test]
+fn a_text_of_many_windows_has_the_ids_of_the_whole() {
+    let (digits, spaces, letters) = ("1".repeat(700), " ".repeat(700), "a".repeat(700));
+    // A raw added token would divide the text, and leave nothing long.
+    let mut parts =
+        ["the", "a", " ", "  ", "\n", "12", "'s", ".", "é", "\u{301}", "水", "🦙"].repeat(30);
+    parts.extend([&digits, &spaces, &letters].map(String::as_str));
+    let mut random = Rng::with_seed(5);
+    let decoders = REFERENCE["tokenizers"].as_object().unwrap().values().cloned();
+    let encoders = ["bert", "xlm-roberta"].map(|name| read(&format!("{name}/hf/tokenizer.json")));
+    for mut json in decoders.chain(encoders) {
+        (json["truncation"], json["padding"]) = (Value::Null, Value::Null);
+        let json = json.to_string();
+        let text: String = (0..12_000).map(|_| parts[random.usize(..parts.len())]).collect();
+        let expected =
+            json.parse::<tokenizers::Tokenizer>().unwrap().encode(&*text, false).unwrap();
+        let ids = Tokenizer::from_json(&json).unwrap().encode(&text, false).unwrap();
+        assert!(text.len() > 64 << 10 && ids == expected.get_ids());
+    }
+}
+
+#[test]
 fn untrusted_text_never_gives_a_control_token() {
     let mut random = Rng::with_seed(2);
     for _ in 0..60 {
