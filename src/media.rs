@@ -50,9 +50,19 @@ pub struct Media {
 }
 
 impl Media {
+    /// Lowers the limits to suit the memory that is `free` beside the weights.
+    pub fn fit(&mut self, free: u64) {
+        self.limits = self.limits.clone().within(free.try_into().unwrap_or(usize::MAX), &self.info);
+    }
+
+    /// The most that decoding and encoding take, once it has been fitted.
+    pub fn working_bytes(&self) -> u64 {
+        self.limits.work_bytes as u64 + self.limits.held_bytes as u64
+    }
+
     /// `tower` gives the weights that work at the time.
     pub fn start(self, cache_bytes: u64, tower: impl TowerSource) -> Encoder {
-        Encoder::with_source(self.processor, &self.info, tower, self.limits, cache_bytes as usize)
+        Encoder::new(self.processor, &self.info, tower, self.limits, cache_bytes as usize)
     }
 }
 

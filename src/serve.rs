@@ -71,7 +71,7 @@ fn http_settings(settings: &ServerSettings) -> Result<Settings> {
         cl100k_input: settings.cl100k_input == Some(true),
         json_metrics: settings.metrics_format == MetricsFormat::Json,
         log_prompts: settings.log_prompts == Some(true),
-        transfer: settings.transfer.settings()?,
+        transfer: settings.transfer.settings(settings.memory_limit)?,
     })
 }
 

@@ -22,6 +22,9 @@ const MAX_MEDIA_BYTES: u64 = 1 << 30;
 const MAX_GPU_CONTEXTS: usize = 64;
 /// and no more than this part of memory that is also the CPU's.
 const HOST_SHARES: u64 = 8;
+/// A tenth of the memory is left for the program and its requests. Where that is less than this, they
+/// get this, or at most a quarter.
+const PROGRAM_BYTES: u64 = 128 << 20;
 /// Pages have 32-bit numbers.
 const MAX_PAGES: usize = u32::MAX as usize;
 
@@ -34,12 +37,14 @@ pub fn size(text: &str) -> Result<u64, &'static str> {
 pub struct Sharing {
     pub models: usize,
     pub limit: Option<u64>,
+    /// What pages on their way to or from other workers may take.
+    pub transfer_bytes: u64,
 }
 
 /// The memory that a model must share with others, or that the operator has limited.
 #[derive(Clone, Copy)]
 pub struct Allowance {
-    /// For the weights and caches of all loaded models.
+    /// For the weights, caches and media of all loaded models.
     pub total: u64,
     /// The default size of a cache.
     share: u64,
@@ -48,13 +53,15 @@ pub struct Allowance {
 impl Sharing {
     /// `None` for a lone model with no limit, which just takes from what is free.
     pub fn allowance(&self) -> Option<Allowance> {
-        // What this process holds is the models' own. A tenth is left for everything else.
+        // What this process holds is the models' own.
         let held = tokenmill_platform::resident_memory().unwrap_or(0);
-        self.within(tokenmill_platform::available_memory().map(|free| (free + held) / 10 * 9))
+        self.within(tokenmill_platform::available_memory().map(|free| free + held))
     }
 
     fn within(&self, usable: Option<u64>) -> Option<Allowance> {
-        let total = self.limit.into_iter().chain(usable).min().unwrap_or(UNKNOWN_MEMORY);
+        let whole = self.limit.into_iter().chain(usable).min().unwrap_or(UNKNOWN_MEMORY);
+        let for_program = (whole / 10).max(PROGRAM_BYTES.min(whole / 4));
+        let total = (whole - for_program).saturating_sub(self.transfer_bytes);
         match (self.models, self.limit) {
             (1, None) => None,
             (1, Some(_)) => Some(Allowance { total, share: total }),
@@ -71,6 +78,12 @@ impl Allowance {
         let left = self.left_by(weight_bytes)?;
         check_free(cache_bytes, Some(left))?;
         Ok(weight_bytes + cache_bytes.unwrap_or(self.share.min(left)))
+    }
+
+    /// What a model's media may be fitted to, when its weights and a cache of given size are `taken`.
+    /// One model among several must not crowd the others out.
+    pub fn for_media(self, taken: u64) -> u64 {
+        self.total.saturating_sub(taken).min(self.share.saturating_mul(2))
     }
 
     fn left_by(self, weight_bytes: u64) -> Result<u64> {

@@ -57,19 +57,32 @@ fn a_requested_size_is_rounded_down_and_must_be_free() {
 #[test]
 fn a_shared_cache_takes_its_share_or_its_context_and_never_more_than_is_left() {
     let pages = |models, limit: Option<u64>, weights: u64, context| {
-        let sharing = Sharing { models, limit: limit.map(|pages| pages * PAGE_BYTES) };
-        let allowance = sharing.within(Some(24 * PAGE_BYTES)).unwrap();
+        let limit = limit.map(|pages| pages * PAGE_BYTES);
+        // A quarter is the program's, which leaves 24 pages.
+        let allowance =
+            Sharing { models, limit, transfer_bytes: 0 }.within(Some(32 * PAGE_BYTES)).unwrap();
         let demand = Demand { context, ..DEMAND };
         let room = Room::shared(allowance, weights * PAGE_BYTES, demand).ok()?;
         Some(Budget::new(demand, room).ok()?.cache_tokens / PAGE_TOKENS)
     };
     assert_eq!([2, 3, 50].map(|models| pages(models, None, 1, None)), [6, 4, 3].map(Some));
     assert_eq!(pages(2, Some(1000), 1, None), Some(6));
-    assert_eq!(pages(1, Some(10), 1, None), Some(9));
+    assert_eq!(pages(1, Some(12), 1, None), Some(8));
     assert_eq!(pages(2, None, 1, Some(8 * PAGE_TOKENS)), Some(8));
     assert_eq!(pages(2, None, 22, None), Some(2));
     assert_eq!(pages(2, None, 22, Some(8 * PAGE_TOKENS)), None);
     assert_eq!(pages(2, None, 25, None), None);
+}
+
+#[test]
+fn the_program_and_transfers_come_out_of_the_limit() {
+    let for_models = |limit: u64, transfers: u64| {
+        let sharing =
+            Sharing { models: 1, limit: Some(limit << 20), transfer_bytes: transfers << 20 };
+        sharing.within(None).unwrap().total >> 20
+    };
+    assert_eq!([100, 1000, 10_000].map(|limit| for_models(limit, 0)), [75, 872, 9000]);
+    assert_eq!([100, 1000].map(|limit| for_models(limit, 100)), [0, 772]);
 }
 
 #[test]

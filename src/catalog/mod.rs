@@ -84,7 +84,11 @@ impl Catalog {
         let slot = |config| Slot { config, observer: OnceLock::new(), loading: Mutex::default() };
         Self {
             states: Mutex::new(models.iter().map(|_| State::default()).collect()),
-            sharing: Sharing { models: models.len(), limit: settings.memory_limit },
+            sharing: Sharing {
+                models: models.len(),
+                limit: settings.memory_limit,
+                transfer_bytes: settings.transfer.bytes(settings.memory_limit),
+            },
             slots: models.into_iter().map(slot).collect(),
             evicting: Mutex::default(),
             processor: Processor::divided(most, settings.replicas.replicas),
@@ -188,7 +192,7 @@ impl Catalog {
         loaded.sampling = defaults.sampling().or(loaded.sampling);
         note(format_args!("Loaded {loaded}"));
         loaded.plan().iter().for_each(note);
-        self.transfer.warn_if_short(loaded.cache_bytes());
+        self.transfer.warn_if_short(loaded.cache_bytes(), self.sharing.transfer_bytes);
         let generator = loaded.start()?.with_default_max_tokens(defaults.max_tokens);
         crate::template::report_syntax(&generator);
         Ok(match observer.get().cloned() {

@@ -13,7 +13,7 @@ use super::home::{Home, Place, Recipe, Weights};
 use super::memory::{self, OnHost, TooSmall};
 use super::replica::{PageSharing, Replica};
 use super::{Files, Loaded, Processor};
-use crate::budget::{Allowance, Demand};
+use crate::budget::{Allowance, Demand, UNKNOWN_MEMORY};
 use crate::disk;
 use crate::terminal::warn;
 
@@ -76,7 +76,7 @@ impl Files<'_> {
     }
 
     fn assemble(&self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
-        let (copies, Parts { tokenizer, template, sampling, sentence_files, media }) =
+        let (copies, Parts { tokenizer, template, sampling, sentence_files, mut media }) =
             self.read_copies(processor, allowance)?;
         let (args, count) = (self.args, copies.len());
         let cache_type = args.cache_type.into();
@@ -91,7 +91,17 @@ impl Files<'_> {
             replicas: processor.replicas.unwrap_or(count),
         };
         let weight_bytes = copies.iter().map(Weights::bytes).sum();
-        let host = OnHost::new(weight_bytes, demand.footprints, self.sites());
+        let mut host = OnHost::new(weight_bytes, demand.footprints, self.sites());
+        if let Some(media) = &mut media {
+            let taken = host.weight_bytes.saturating_add(args.cache_memory.unwrap_or(0));
+            let left = allowance.map(|allowance| allowance.for_media(taken));
+            media.fit(
+                left.or_else(|| Some(tokenmill_platform::available_memory()? / 2))
+                    .unwrap_or(UNKNOWN_MEMORY),
+            );
+            // Like weights, this is there before the cache gets its share.
+            host.weight_bytes += media.working_bytes();
+        }
         let budget = memory::settle(demand, host, self.sites(), allowance)?;
 
         let are_alike = copies.iter().all(|copy| copy.identity() == copies[0].identity());

@@ -133,8 +133,9 @@ impl Loaded {
         let media = self.media.as_ref().map_or(String::new(), |media| {
             let weights = HumanBytes(media.info.weight_bytes as u64);
             format!(
-                "; for media, {weights} of weights and up to {} of cache",
-                HumanBytes(self.budget.media_bytes)
+                "; for media, {weights} of weights, up to {} of cache and up to {} to work in",
+                HumanBytes(self.budget.media_bytes),
+                HumanBytes(media.working_bytes()),
             )
         });
         format!(

@@ -59,12 +59,48 @@ fn memory_levels_off_under_a_thousand_distinct_prompts() {
             let prompt = Vec::from_iter((0..96).map(|_| random.u32(..320)));
             served.complete(&json!({"prompt": prompt, "max_tokens": 1}));
         }
-        let status = std::fs::read_to_string(format!("/proc/{}/status", served.child.id()));
-        let status = status.unwrap();
-        let value = status.split_once("VmRSS:").unwrap().1.split_whitespace().next();
-        value.unwrap().parse::<u64>().unwrap()
+        status_kib(&served, "VmRSS:")
     };
     let (early, late) = (resident_kib_after(200), resident_kib_after(800));
     // Keeping the later prompts would take 37 MiB.
     assert!(late < early + 4096, "{early} KiB grew to {late} KiB");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_long_text_is_tokenized_in_little_memory() {
+    let served = Served::ready(&[GGUF]);
+    let before = status_kib(&served, "VmHWM:");
+    let request = json!({"input": "It is a long way to go. ".repeat(40_000)});
+    assert_eq!(served.post("/extras/tokenize/count", &request).0, 200);
+    let grown = status_kib(&served, "VmHWM:") - before;
+    // In one piece it takes over 100 MiB.
+    assert!(grown < 32 << 10, "{grown} KiB");
+}
+
+#[test]
+fn media_keep_to_their_part_of_the_limit() {
+    let fixtures = format!("{}/tests/fixtures", env!("CARGO_MANIFEST_DIR"));
+    let model = format!("{fixtures}/qwen3_vl/hf");
+    let flags = ["serve", &model, "--memory-limit=16MiB", "--media-folder", &fixtures];
+    let mut served = Served::listening(&mut tokenmill(&flags));
+    let said = served.wait_for("Ready");
+    assert!(said.contains("up to 8.") && said.contains("MiB to work in"), "{said}");
+    let ask = |settings| {
+        let url = format!("file://{fixtures}/vision-media/square.png");
+        let messages =
+            json!([{"role": "user", "content": [{"type": "image_url", "image_url": url}]}]);
+        let request =
+            json!({"messages": messages, "max_tokens": 1, "mm_processor_kwargs": settings});
+        served.post("/v1/chat/completions", &request)
+    };
+    assert_eq!(ask(json!({})).0, 200);
+    let (status, refusal) = ask(json!({"min_pixels": 1 << 20}));
+    assert!(status == 400 && refusal.to_string().contains("--memory-limit"), "{refusal}");
+}
+
+#[cfg(target_os = "linux")]
+fn status_kib(served: &Served, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", served.child.id())).unwrap();
+    status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }

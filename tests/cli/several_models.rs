@@ -13,7 +13,7 @@ fn ask(served: &Served, model: &str) -> (u16, Value) {
 /// Models a, b and c, of which two fit in memory.
 fn crowded(model: impl serde::Serialize) -> Value {
     let models = ["a", "b", "c"].map(|alias| json!({"model": model, "alias": alias}));
-    json!({"memory_limit": "500MiB", "cache_memory": "200MiB", "models": models})
+    json!({"memory_limit": "600MiB", "cache_memory": "200MiB", "models": models})
 }
 
 /// Such as `+a -a +b`.
@@ -129,7 +129,7 @@ fn a_mistake_in_a_later_models_entry_stops_the_start() {
 #[test]
 fn default_caches_share_the_limit() {
     let mut config = crowded(GGUF);
-    (config["memory_limit"], config["cache_memory"]) = ("12MiB".into(), Value::Null);
+    (config["memory_limit"], config["cache_memory"]) = ("16MiB".into(), Value::Null);
     let file = ConfigFile::json(&config);
     let served = file.serve();
     assert_eq!(["b", "c"].map(|model| ask(&served, model).0), [200, 200]);
@@ -141,8 +141,8 @@ fn default_caches_share_the_limit() {
 #[test]
 fn a_model_that_can_never_fit_is_refused_with_the_sizes() {
     let refused = |flags: &[&str]| refusal(tokenmill(&["serve", GGUF]).args(flags));
-    assert_has(&refused(&["--memory-limit=1KiB"]), "models may use only 1.00 KiB");
-    let flags = ["--memory-limit=9MiB", "--cache-memory=9MiB"];
+    assert_has(&refused(&["--memory-limit=1KiB"]), "models may use only 768 B");
+    let flags = ["--memory-limit=12MiB", "--cache-memory=9MiB"];
     assert_has(&refused(&flags), "--cache-memory is 9.00 MiB, and only 8.");
 }
 

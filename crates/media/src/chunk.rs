@@ -26,6 +26,8 @@ pub struct Chunk {
     pub grid: Option<[usize; 2]>,
     /// For one model, chunks with equal digests have equal inputs.
     pub digest: [u8; 32],
+    /// The most memory that decoding its part takes meanwhile.
+    pub(crate) decoding_bytes: usize,
     pub(crate) source: Arc<dyn Fn() -> Result<TowerInput> + Send + Sync>,
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use axum::body::{Body, BodyDataStream, Bytes};
 use axum::http::StatusCode;
 use futures::StreamExt;
+use tokenmill_media::Interest;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::ApiError;
@@ -84,11 +85,12 @@ impl Intake {
         let lanes = if body.budget.is_some() { &self.large_lanes } else { &self.small_lanes };
         let lane = &lanes[cost as usize];
         let turn = Arc::clone(lane).acquire_owned().await.map_err(ApiError::internal)?;
-        let task = tokio::task::spawn_blocking(move || {
-            // Held here, because the work goes on even if the client leaves.
+        let client = Interest::default();
+        let task = tokio::task::spawn_blocking(client.bind(move || {
+            // Held here, because only the decoding of media stops when the client leaves.
             let _turn = turn;
             work(&body.bytes)
-        });
+        }));
         task.await.map_err(ApiError::internal)?
     }
 

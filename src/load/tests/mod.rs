@@ -40,7 +40,10 @@ fn try_load(
     limit: Option<u64>,
 ) -> Result<Loaded> {
     let ((args, extras), source) = (parse(flags), Source::named(model));
-    Files::open(&source, &args, &extras)?.load(processor, Sharing { models: 1, limit }.allowance())
+    // `limit` is the models' part, and a quarter of the whole is the program's.
+    let limit = limit.map(|bytes| bytes + bytes / 3);
+    Files::open(&source, &args, &extras)?
+        .load(processor, Sharing { models: 1, limit, transfer_bytes: 0 }.allowance())
 }
 
 fn load(processor: &Processor, flags: &[&str], limit: Option<u64>) -> Loaded {

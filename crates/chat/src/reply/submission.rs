@@ -70,7 +70,7 @@ impl Waiting {
         let salt = jobs.first().and_then(|job| job.cache_salt.as_deref());
         let encoding = encoder.encode(chunks, salt).map_err(|refusal| match refusal {
             Refusal::Chunk { index, error } => blame(&names[index], error),
-            Refusal::TooLarge => GenerateError::Conflict {
+            Refusal::TooLarge { .. } => GenerateError::Conflict {
                 field: "prompt",
                 problem: format!("is too large: {refusal}"),
             },

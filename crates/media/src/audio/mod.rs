@@ -11,8 +11,8 @@ use symphonia::core::codecs::audio::well_known::CODEC_ID_MP3;
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoderOptions};
 use symphonia::core::formats::Track;
 
-use crate::Limits;
 use crate::error::Result;
+use crate::{Limits, interest};
 pub(crate) use container::is_sound;
 use container::{Reader, invalid, next_packet, unreadable};
 pub(crate) use mel::{FRAME, HOP, Mel};
@@ -111,6 +111,7 @@ impl Audio {
             let (mut values, mut seen) = (Vec::<f32>::new(), 0);
             let wanted = self.delay..self.delay + self.length;
             while let Some(packet) = next_packet(&mut reader)? {
+                interest::check()?;
                 let sound = decoder.decode(&packet).map_err(unreadable)?;
                 sound.copy_to_vec_interleaved(&mut values);
                 check_loudness(&values)?;

@@ -10,11 +10,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::task::{Context, Poll};
 use std::thread::JoinHandle;
 
-use tokenmill_model::{Tower, TowerInfo};
+use tokenmill_model::{Tower, TowerInfo, TowerInput};
 
-use crate::{Chunk, Limits, MediaError, Processor};
+use crate::{Chunk, Limits, MediaError, Processor, interest};
 use cache::Cache;
-use slot::Slot;
+use slot::{Charge, Slot};
 
 /// A chunk's digest, under a request's salt.
 type Key = [u8; 32];
@@ -52,8 +52,12 @@ pub enum Refusal {
     /// `index` is the chunk's place among those given.
     #[error("{error}")]
     Chunk { index: usize, error: MediaError },
-    #[error("decoded, the request's media take more than {} MiB", Encoder::MAX_HELD_BYTES >> 20)]
-    TooLarge,
+    #[error(
+        "decoded, the request's media take more than {} MiB; send fewer or smaller files, or \
+         raise --memory-limit",
+        limit >> 20
+    )]
+    TooLarge { limit: usize },
     #[error("too much media is waiting")]
     Busy,
     #[error("the media encoder has stopped")]
@@ -64,20 +68,7 @@ pub enum Refusal {
 pub struct Encoding(Vec<Arc<Slot>>);
 
 impl Encoder {
-    /// The most that all requests in flight hold in decoded input and in rows.
-    pub const MAX_HELD_BYTES: usize = 1 << 30;
-
     pub fn new(
-        processor: Processor,
-        tower: Arc<Tower>,
-        limits: Limits,
-        cache_bytes: usize,
-    ) -> Self {
-        let info = tower.info().clone();
-        Self::with_source(processor, &info, move || Ok(Arc::clone(&tower)), limits, cache_bytes)
-    }
-
-    pub fn with_source(
         processor: Processor,
         info: &TowerInfo,
         tower: impl TowerSource,
@@ -130,14 +121,16 @@ impl Encoder {
         let (mut slots, mut keys, mut own_bytes) = (Vec::new(), HashSet::new(), 0);
         // Each chunk is dropped in its turn, and with a part's last one its decoded file.
         for (index, chunk) in chunks.into_iter().enumerate() {
-            let slot = self.slot(&chunk, salt).map_err(|error| Refusal::Chunk { index, error })?;
+            let decode = || {
+                let bytes = chunk.decoding_bytes.min(self.limits.held_bytes + 1);
+                let _meanwhile = Charge::new(bytes, &self.held_bytes);
+                self.check_room(own_bytes + bytes)?;
+                let input = interest::check().and_then(|()| chunk.input());
+                input.map_err(|error| Refusal::Chunk { index, error })
+            };
+            let slot = self.slot(&chunk, salt, decode)?;
             own_bytes += if keys.insert(slot.key) { slot.bytes() } else { 0 };
-            if own_bytes > Self::MAX_HELD_BYTES {
-                return Err(Refusal::TooLarge);
-            }
-            if self.held_bytes.load(Ordering::Relaxed) > Self::MAX_HELD_BYTES {
-                return Err(Refusal::Busy);
-            }
+            self.check_room(own_bytes)?;
             slots.push(slot);
         }
         let line = Line::from_iter(slots.iter().filter(|it| !it.is_done()).map(Arc::downgrade));
@@ -148,7 +141,21 @@ impl Encoder {
         Ok(Encoding(slots))
     }
 
-    fn slot(&self, chunk: &Chunk, salt: Option<&str>) -> Result<Arc<Slot>, MediaError> {
+    /// `own_bytes` are one request's part of what is held.
+    fn check_room(&self, own_bytes: usize) -> Result<(), Refusal> {
+        let limit = self.limits.held_bytes;
+        if own_bytes > limit {
+            return Err(Refusal::TooLarge { limit });
+        }
+        if self.held_bytes.load(Ordering::Relaxed) > limit { Err(Refusal::Busy) } else { Ok(()) }
+    }
+
+    fn slot(
+        &self,
+        chunk: &Chunk,
+        salt: Option<&str>,
+        decode: impl Fn() -> Result<TowerInput, Refusal>,
+    ) -> Result<Arc<Slot>, Refusal> {
         let mut hasher = blake3::Hasher::new();
         hasher.update(&chunk.digest).update(salt.unwrap_or_default().as_bytes());
         let key = hasher.finalize().into();
@@ -166,7 +173,7 @@ impl Encoder {
                 (None, Some(input)) => new().with_input(input),
                 (None, None) => {
                     drop(live);
-                    input = Some(chunk.input()?);
+                    input = Some(decode()?);
                     continue;
                 }
             });

@@ -11,28 +11,43 @@ use crate::MediaError;
 
 type Rows = Result<Arc<[f32]>, MediaError>;
 
+/// Bytes that count in a total until this is dropped.
+pub(super) struct Charge {
+    bytes: usize,
+    total: Arc<AtomicUsize>,
+}
+
+impl Charge {
+    pub fn new(bytes: usize, total: &Arc<AtomicUsize>) -> Self {
+        total.fetch_add(bytes, Ordering::Relaxed);
+        Self { bytes, total: Arc::clone(total) }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
 pub(super) struct Slot {
     pub key: Key,
     pub tokens: usize,
     state: Mutex<State>,
-    /// The sum of every slot's [`Self::bytes`].
-    total: Arc<AtomicUsize>,
+    /// Rows count from the start, so that there is room when they come.
+    for_rows: Charge,
 }
 
 #[derive(Default)]
 struct State {
-    input: Option<TowerInput>,
+    input: Option<(TowerInput, Charge)>,
     rows: Option<Rows>,
     waiting: Vec<Waker>,
-    /// Rows count from the start, so that there is room when they come.
-    bytes: usize,
 }
 
 impl Slot {
     pub fn new(key: Key, tokens: usize, row_bytes: usize, total: &Arc<AtomicUsize>) -> Self {
-        total.fetch_add(row_bytes, Ordering::Relaxed);
-        let state = Mutex::new(State { bytes: row_bytes, ..State::default() });
-        Self { key, tokens, state, total: Arc::clone(total) }
+        Self { key, tokens, state: Mutex::default(), for_rows: Charge::new(row_bytes, total) }
     }
 
     pub fn with_rows(self, rows: Arc<[f32]>) -> Self {
@@ -41,15 +56,13 @@ impl Slot {
     }
 
     pub fn with_input(self, input: TowerInput) -> Self {
-        let (mut state, bytes) = (lock(&self.state), size_of_val(&input.values[..]));
-        self.total.fetch_add(bytes, Ordering::Relaxed);
-        (state.input, state.bytes) = (Some(input), state.bytes + bytes);
-        drop(state);
+        let charge = Charge::new(size_of_val(&input.values[..]), &self.for_rows.total);
+        lock(&self.state).input = Some((input, charge));
         self
     }
 
     pub fn bytes(&self) -> usize {
-        lock(&self.state).bytes
+        self.for_rows.bytes + lock(&self.state).input.as_ref().map_or(0, |(_, charge)| charge.bytes)
     }
 
     pub fn is_done(&self) -> bool {
@@ -57,13 +70,8 @@ impl Slot {
     }
 
     /// Whoever gets the input must call [`Self::finish`].
-    pub fn take_input(&self) -> Option<TowerInput> {
-        let mut state = lock(&self.state);
-        let input = state.input.take()?;
-        let bytes = size_of_val(&input.values[..]);
-        state.bytes -= bytes;
-        self.total.fetch_sub(bytes, Ordering::Relaxed);
-        Some(input)
+    pub fn take_input(&self) -> Option<(TowerInput, Charge)> {
+        lock(&self.state).input.take()
     }
 
     pub fn finish(&self, rows: Rows) {
@@ -83,12 +91,6 @@ impl Slot {
             state.waiting.push(context.waker().clone());
         }
         Poll::Pending
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes(), Ordering::Relaxed);
     }
 }
 

@@ -13,7 +13,7 @@ use super::slot::Slot;
 use super::{Line, Shared, TowerSource, lock};
 use crate::MediaError;
 
-/// How long an idle encoder keeps its working memory, which no budget counts.
+/// How long an idle encoder keeps its working memory.
 const KEEP_BUFFERS: Duration = Duration::from_secs(5);
 
 /// Requests take turns chunk by chunk, so a picture does not wait for the whole of a video.
@@ -44,7 +44,7 @@ fn encode(
     shared: &Shared,
 ) {
     let task = slot.upgrade().and_then(|slot| Some((slot.take_input()?, slot.key, slot.tokens)));
-    let Some((input, key, tokens)) = task else { return };
+    let Some(((input, charge), key, tokens)) = task else { return };
     let is_cancelled = || slot.strong_count() == 0 || shared.is_stopping.load(Ordering::Relaxed);
     let mut attempt = || -> Result<_, String> {
         let mut own = runner.take().map_or_else(|| tower().map(|it| it.runner()), Ok)?;
@@ -57,6 +57,8 @@ fn encode(
         Ok(Err(EncodeError::Backend(_))) => attempt(),
         outcome => outcome,
     };
+    // Before anyone is told, so that the room is there for their next request.
+    drop((input, charge));
     let rows = rows.and_then(|rows| rows.map(Arc::<[f32]>::from).map_err(|it| it.to_string()));
     if let Ok(rows) = &rows {
         shared.encoded_tokens.fetch_add(tokens as u64, Ordering::Relaxed);

@@ -46,7 +46,7 @@ impl Family for Gemma3 {
         areas.extend(crops(image.size(), options));
         let (source, cuts) = (image.clone(), areas.clone());
         let (square, filter) = ([self.side; 2], self.pixels.filter);
-        let views = later(move || {
+        let views = later(image.size(), &[(areas.len(), square)], move || {
             let whole = source.pixels()?;
             let crops = cuts[1..].iter().map(|&[at, size]| whole.cropped(at, size));
             let crops = crops.map(|crop| crop.resized(square, filter));

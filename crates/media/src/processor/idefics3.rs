@@ -51,7 +51,7 @@ impl Idefics3 {
         let canvas = if splits { whole_tiles(fitted, tile) } else { [tile; 2] };
         let [rows, columns] = if canvas == [tile; 2] { [0; 2] } else { canvas.map(|n| n / tile) };
         let source = image.clone();
-        let views = later(move || {
+        let views = later(image.size(), &[(1, fitted), (3, canvas)], move || {
             let canvas = source.pixels()?.resized(fitted, filter).resized(canvas, filter);
             let cut = |at| canvas.cropped([at / columns * tile, at % columns * tile], [tile; 2]);
             Ok((0..rows * columns).map(cut).chain([canvas.resized([tile; 2], filter)]).collect())
@@ -79,7 +79,7 @@ impl Idefics3 {
         let most = options.frames.unwrap_or(options.default_frames(self.max_frames));
         let indices = sample(video, options.fps.unwrap_or(self.fps), most);
         let (source, wanted) = (video.clone(), indices.clone());
-        let views = later(move || {
+        let views = later(video.size(), &[(2, fitted), (indices.len(), square)], move || {
             source.frames(&wanted, |frame| frame.resized(fitted, filter).resized(square, filter))
         });
 

@@ -22,11 +22,27 @@ pub(super) struct Pixels {
 }
 
 /// A part's resized pictures, which are made when the first of its chunks is encoded.
-pub(super) type Views =
-    Arc<LazyLock<Result<Vec<Rgb>>, Box<dyn FnOnce() -> Result<Vec<Rgb>> + Send>>>;
+pub(super) struct Views {
+    pictures: Arc<LazyLock<Result<Vec<Rgb>>, Maker>>,
+    decoding_bytes: usize,
+}
 
-pub(super) fn later(make: impl FnOnce() -> Result<Vec<Rgb>> + Send + 'static) -> Views {
-    Arc::new(LazyLock::new(Box::new(make)))
+type Maker = Box<dyn FnOnce() -> Result<Vec<Rgb>> + Send>;
+
+/// `make` decodes pictures of the size `source` one at a time, and makes `resized`: so many of each
+/// size, those on the way included.
+pub(super) fn later(
+    source: [usize; 2],
+    resized: &[(usize, [usize; 2])],
+    make: impl FnOnce() -> Result<Vec<Rgb>> + Send + 'static,
+) -> Views {
+    // With 16-bit samples and alpha, or a progressive JPEG's coefficients.
+    const DECODED_PIXEL_BYTES: usize = 12;
+    let bytes =
+        |count: usize, size: [usize; 2]| size.into_iter().fold(count, usize::saturating_mul);
+    let resized = resized.iter().map(|&(count, size)| bytes(3 * count, size));
+    let decoding_bytes = resized.fold(bytes(DECODED_PIXEL_BYTES, source), usize::saturating_add);
+    Views { pictures: Arc::new(LazyLock::new(Box::new(make))), decoding_bytes }
 }
 
 /// `recipe` must hold every number that a chunk's pixels depend on besides the file's content.
@@ -76,7 +92,8 @@ impl Pixels {
         grid: Option<[usize; 2]>,
         digest: [u8; 32],
     ) -> Piece {
-        let (views, levels) = (Arc::clone(views), Arc::clone(&self.levels));
+        let decoding_bytes = views.decoding_bytes;
+        let (views, levels) = (Arc::clone(&views.pictures), Arc::clone(&self.levels));
         let source = Arc::new(move || {
             let frames = &views.as_ref().as_ref().map_err(Clone::clone)?[frames.clone()];
             let [height, width] = frames[0].size();
@@ -90,7 +107,7 @@ impl Pixels {
             Ok(TowerInput { values, size: [frames.len(), height, width] })
         });
         let Self { modality, placeholder, .. } = *self;
-        Piece::Chunk(Chunk { modality, placeholder, tokens, grid, digest, source })
+        Piece::Chunk(Chunk { modality, placeholder, tokens, grid, digest, decoding_bytes, source })
     }
 }
 

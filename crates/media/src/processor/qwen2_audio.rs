@@ -84,6 +84,7 @@ impl Family for Qwen2Audio {
                 tokens: positions / self.pooled,
                 grid: None,
                 digest: digest(&audio.digest, &[&[start]]),
+                decoding_bytes: count * size_of::<f32>(),
                 source: Arc::new(move || {
                     let samples = samples.as_ref().as_ref().map_err(Clone::clone)?;
                     let values = mel.spectrogram(&samples[start..][..len], size[2]);

@@ -59,7 +59,8 @@ impl Qwen3Vl {
 
     /// One picture, or a pair of frames of one size.
     fn picture(&self, images: &[Image], options: &Options) -> Result<Vec<Piece>> {
-        let tokens = DEFAULT_PICTURE_TOKENS.min(options.limits.part_tokens);
+        let tokens =
+            DEFAULT_PICTURE_TOKENS.min(options.limits.part_tokens).min(self.most_at_once(options));
         let area = allowed_area(self.picture_area, tokens * self.unit.pow(2), options)?;
         let area = if options.is_low_detail { area.map(|n| n.min(512 * 512)) } else { area };
         let grid = self.grid(images[0].size(), 1, area)?;
@@ -67,7 +68,7 @@ impl Qwen3Vl {
         let pixels = if images.len() == PAIR { &self.frames } else { &self.pictures };
         let (sources, filter) = (images.to_vec(), pixels.filter);
         let size = grid.map(|side| side * self.unit);
-        let views = later(move || {
+        let views = later(images[0].size(), &[(images.len() + 1, size)], move || {
             sources.iter().map(|source| Ok(source.pixels()?.resized(size, filter))).collect()
         });
         let content = match images {
@@ -82,6 +83,7 @@ impl Qwen3Vl {
     fn video(&self, video: &Video, options: &Options) -> Result<Vec<Piece>> {
         let indices = self.sample(video, options)?;
         let tokens = DEFAULT_VIDEO_TOKENS.min(options.limits.part_tokens);
+        let tokens = tokens.min(self.most_at_once(options).saturating_mul(indices.len() / PAIR));
         let area = allowed_area(self.video_area, tokens * PAIR * self.unit.pow(2), options)?;
         let [height, width] = video.size();
         let growth = (self.unit as f64 / height.min(width) as f64).max(1.0);
@@ -90,7 +92,9 @@ impl Qwen3Vl {
         self.check_work(grid, options)?;
         let (source, wanted, filter) = (video.clone(), indices.clone(), self.frames.filter);
         let size = grid.map(|side| side * self.unit);
-        let views = later(move || source.frames(&wanted, |frame| frame.resized(size, filter)));
+        let views = later(video.size(), &[(2 * indices.len(), size)], move || {
+            source.frames(&wanted, |frame| frame.resized(size, filter))
+        });
 
         let mut pieces = Vec::new();
         for (at, pair) in indices.chunks(PAIR).enumerate() {
@@ -106,17 +110,23 @@ impl Qwen3Vl {
         Ok(pieces)
     }
 
+    /// The tokens of one frame that the tower has the memory for.
+    fn most_at_once(&self, options: &Options) -> usize {
+        options.limits.work_bytes / self.token_work_bytes
+    }
+
     /// A frame passes through the tower whole, and a tiny file can ask to be enlarged.
     fn check_work(&self, [rows, columns]: [usize; 2], options: &Options) -> Result<()> {
         let (tokens, limits) = (rows * columns, &options.limits);
-        let most = limits.work_bytes / self.token_work_bytes;
+        let most = self.most_at_once(options);
         // Beyond `part_tokens`, the caller's refusal is the one to give.
         if tokens <= most || tokens > limits.part_tokens {
             return Ok(());
         }
         Err(MediaError::Invalid(format!(
             "it would take {tokens} tokens at once, and {} MiB of the encoder's memory hold \
-             {most}; ask for less in mm_processor_kwargs, or set --max-media-tokens",
+             {most}; ask for less in mm_processor_kwargs, or raise --max-media-tokens or \
+             --memory-limit",
             limits.work_bytes >> 20
         )))
     }

@@ -8,11 +8,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::error::{MediaError, Result};
+use crate::interest;
 
 /// No playlists, and no `file` or network protocol for a container's references to use. `cache`
 /// makes the input seekable, which an MP4 with its index at the end needs.
 const INPUT: &str = "-v error -max_alloc 268435456 -threads 2 -protocol_whitelist cache,pipe \
                      -format_whitelist mov,matroska,avi,mpegts,gif -read_ahead_limit -1";
+
+/// How often a run asks whether it is still wanted.
+const POLL: Duration = Duration::from_millis(50);
 
 pub(super) struct Run<'a> {
     pub program: &'a str,
@@ -34,6 +38,7 @@ impl Run<'_> {
     ) -> Result<(T, String)> {
         let (program, pixels) = (self.program, self.max_pixels);
         let internal = |cause| MediaError::Internal(format!("cannot run {program}: {cause}"));
+        interest::check()?;
         let mut input = tempfile::tempfile().map_err(internal)?;
         input.write_all(self.bytes).and_then(|()| input.rewind()).map_err(internal)?;
         let arguments = format!("{INPUT} -max_pixels {pixels} {before} -i cache:pipe:0 {after}");
@@ -59,20 +64,20 @@ impl Run<'_> {
                 let _until_the_log_closes = is_running;
                 beginning(stderr)
             });
-            let is_late = ended.recv_timeout(self.timeout) == Err(RecvTimeoutError::Timeout)
-                || started.elapsed() > self.timeout;
-            if is_late {
+            let in_time = loop {
+                let has_ended = ended.recv_timeout(POLL) != Err(RecvTimeoutError::Timeout);
+                let in_time = self.check_time(started).and_then(|()| interest::check());
+                if has_ended || in_time.is_err() {
+                    break in_time;
+                }
+            };
+            if in_time.is_err() {
                 // This fails only if it has ended meanwhile.
                 let _ = child.kill();
             }
             let status = child.wait().map_err(internal)?;
             let (output, log) = (output.join().expect("a reader"), log.join().expect("a reader"));
-            if is_late {
-                return Err(MediaError::Invalid(format!(
-                    "the video takes more than {} s to decode; send a shorter or smaller one",
-                    self.timeout.as_secs_f32()
-                )));
-            }
+            in_time?;
             if log.contains("exceeds specified max pixel count") {
                 let problem = format!("the video's frames are over the limit of {pixels} pixels");
                 return Err(MediaError::Invalid(problem));
@@ -80,6 +85,16 @@ impl Run<'_> {
             let output = output?;
             if status.success() { Ok((output, log)) } else { Err(unreadable(&log)) }
         })
+    }
+
+    fn check_time(&self, started: Instant) -> Result<()> {
+        if started.elapsed() <= self.timeout {
+            return Ok(());
+        }
+        Err(MediaError::Invalid(format!(
+            "the video takes more than {} s to decode; send a shorter or smaller one",
+            self.timeout.as_secs_f32()
+        )))
     }
 }
 

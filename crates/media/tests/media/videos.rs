@@ -3,10 +3,12 @@
 use std::io::{ErrorKind, Write, stderr};
 use std::net::TcpListener;
 use std::process::Command;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, thread};
 
-use tokenmill_media::{Limits, MediaError, Rgb, Video};
+use tokenmill_media::{Interest, Limits, MediaError, Rgb, Video};
 
 pub const LOSSLESS: &str = "-c:v ffv1 -f matroska";
 
@@ -162,6 +164,25 @@ fn broken_and_excessive_videos_are_refused() {
     assert!(message.contains("limit of 1000 pixels"), "{message}");
     let message = refusal(&bytes, Limits { video_timeout: Duration::ZERO, ..usual() });
     assert!(message.contains("takes more than 0 s"), "{message}");
+}
+
+#[test]
+fn ffmpeg_is_stopped_once_nobody_waits() {
+    if !has_ffmpeg() {
+        return;
+    }
+    let video = open(&film([96, 128], [100, 25], LOSSLESS)).unwrap();
+    let (all, seen) = (Vec::from_iter(0..100), AtomicUsize::new(0));
+    let client = Mutex::new(Some(Interest::default()));
+    let slowly = |_| {
+        client.lock().unwrap().take();
+        seen.fetch_add(1, Ordering::Relaxed);
+        thread::sleep(Duration::from_millis(100));
+    };
+    let work = client.lock().unwrap().as_ref().unwrap().bind(|| video.frames(&all, slowly));
+    assert!(work().unwrap_err().to_string().contains("nobody waits"));
+    assert!(seen.into_inner() < 50);
+    assert!(video.frames(&[0], drop).is_ok());
 }
 
 #[test]

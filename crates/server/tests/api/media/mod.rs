@@ -63,7 +63,9 @@ fn serve_held(name: &str, settings: Settings, cache_bytes: usize) -> (Client, mp
     let tokenizer = Arc::new(Tokenizer::from_checkpoint(&checkpoint).unwrap());
     let template = ChatTemplate::from_checkpoint(&checkpoint, &tokenizer).unwrap();
     let processor = Processor::new(&checkpoint, tower.info(), &tokenizer).unwrap();
-    let encoder = Encoder::new(processor, tower.into(), Limits::default(), cache_bytes);
+    let (info, tower) = (tower.info().clone(), Arc::new(tower));
+    let source = move || Ok(Arc::clone(&tower));
+    let encoder = Encoder::new(processor, &info, source, Limits::default(), cache_bytes);
     let generator =
         Generator::new(engine.unwrap(), tokenizer, template, SamplingOverrides::default());
     let client = Client::without_model(settings);
