@@ -9,7 +9,10 @@ function showView() {
   const shown = location.hash === "#live" ? "live" : "chat";
   for (const view of ["chat", "live"]) {
     find(`${view}-view`, HTMLElement).hidden = view !== shown;
-    find(`${view}-link`, HTMLElement).setAttribute("aria-current", view === shown ? "page" : "false");
+    find(`${view}-link`, HTMLElement).setAttribute(
+      "aria-current",
+      view === shown ? "page" : "false",
+    );
   }
   document.title = shown === "live" ? "Live · tokenmill" : "tokenmill";
   drawLive();

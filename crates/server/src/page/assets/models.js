@@ -23,8 +23,13 @@ let listed = [];
 /** Tells of each `change` to the list or the choice. */
 export const models = new EventTarget();
 
+/** @param {string} id */
+export function findModel(id) {
+  return listed.find((model) => model.id === id);
+}
+
 export function chosenModel() {
-  return listed.find((model) => model.id === picker.value);
+  return findModel(picker.value);
 }
 
 /** @param {Model | undefined} model Given the benefit of the doubt until it has loaded. */
@@ -42,8 +47,8 @@ export async function refreshModels() {
   const all = JSON.parse(await getText("v1/models")).data;
   // An alias would only repeat its model.
   listed = all.filter(({ id, root, parent }) => !root || id === root || parent);
-  const wanted = picker.value || stored.read();
-  const chosen = listed.find(({ id }) => id === wanted) ?? listed.find(canChat) ?? listed[0];
+  const wanted = picker.value || (stored.read() ?? "");
+  const chosen = findModel(wanted) ?? listed.find(canChat) ?? listed[0];
   picker.replaceChildren(
     ...listed.map(({ id }) => html("option", { value: id, selected: id === chosen.id }, id)),
   );

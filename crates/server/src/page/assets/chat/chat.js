@@ -2,7 +2,7 @@
 
 import { announce, find } from "../dom.js";
 import { askForKey } from "../key.js";
-import { chosenModel, models, refreshModels } from "../models.js";
+import { chosenModel, findModel, models, refreshModels } from "../models.js";
 import { openSettings } from "../settings.js";
 import { currentDraft, focusComposer, setBusy, setDraft, startComposer, warn } from "./composer.js";
 import { emptyReply, keep, restore } from "./conversation.js";
@@ -37,7 +37,10 @@ const remedies = {
     const { text, pictures } = turns[turns.length - 1];
     const draft = currentDraft();
     dropTurnsFrom(turns.length - 1);
-    setDraft({ text: `${text}\n\n${draft.text}`.trim(), pictures: [...pictures, ...draft.pictures] });
+    setDraft({
+      text: `${text}\n\n${draft.text}`.trim(),
+      pictures: [...pictures, ...draft.pictures],
+    });
   },
   newChat() {
     location.hash = "chat";
@@ -90,11 +93,13 @@ async function run() {
 
   const draw = () => keepingToEnd(() => view.update());
   await generate(turns, own.signal, throttled(draw));
+  // After a chunk that could not be read, the server would go on.
+  own.abort();
   // A model that this has loaded only now says what it takes.
   if (model?.tasks === null) await refreshModels().catch(() => {});
   if (running !== own) return;
   running = undefined;
-  view.context = chosenModel()?.max_model_len ?? Infinity;
+  reply.context = findModel(reply.model)?.max_model_len ?? 0;
   setBusy(false);
   draw();
   announce(view.spoken());

@@ -8,6 +8,7 @@ import { Stored } from "../storage.js";
 /**
  * @typedef {object} Reply
  * @property {string} model
+ * @property {number} context The model's, or 0 if that is not known.
  * @property {string} content
  * @property {string} reasoning
  * @property {Token[]} tokens
@@ -32,6 +33,7 @@ const stored = new Stored("sessionStorage", "conversation", [
 export function emptyReply() {
   return {
     model: "",
+    context: 0,
     content: "",
     reasoning: "",
     tokens: [],

@@ -7,18 +7,17 @@ import { number } from "../format.js";
 
 /**
  * @param {import("./conversation.js").Reply} reply
- * @param {number} context The model's, or Infinity if that is not known.
  * @returns {Ending | undefined}
  */
-export function explainEnding(reply, context) {
+export function explainEnding(reply) {
   /** @type {Remedy} */
   const goOn = reply.content ? "resume" : "retry";
   if (reply.ending === "failed") return explainProblem(reply.problem);
   if (reply.ending === "stopped") return { title: "Stopped.", text: "", remedies: [goOn] };
   if (reply.ending !== "length") return undefined;
   const title = "The reply was cut short.";
-  if (reply.usage.prompt + reply.usage.generated >= context) {
-    const text = `The chat has filled the model's context of ${number(context)} tokens.`;
+  if (reply.context > 0 && reply.usage.prompt + reply.usage.generated >= reply.context) {
+    const text = `The chat has filled the model's context of ${number(reply.context)} tokens.`;
     return { title, text, remedies: ["newChat"] };
   }
   const text = `It reached its limit of ${number(reply.usage.generated)} tokens.`;

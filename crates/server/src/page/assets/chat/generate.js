@@ -27,7 +27,8 @@ export async function generate(turns, signal, onChange) {
     // So that a reply that is stopped has its figures too.
     stream_options: { include_usage: true, continuous_usage_stats: true },
   };
-  const send = (/** @type {object} */ more) => receive({ ...request, ...more }, reply, signal, onChange);
+  const send = (/** @type {object} */ more) =>
+    receive({ ...request, ...more }, reply, signal, onChange);
   try {
     if (setting("probabilities") === "off") await send({});
     else {
@@ -72,7 +73,8 @@ async function receive(request, reply, signal, onChange) {
       const { generated } = reply.usage;
       if (!first) reply.firstTokenSeconds = (performance.now() - sent) / 1000;
       first ??= { time, generated };
-      reply.tokensPerSecond = time > first.time ? (generated - first.generated) / (time - first.time) : 0;
+      reply.tokensPerSecond =
+        time > first.time ? (generated - first.generated) / (time - first.time) : 0;
     }
     onChange();
   }
@@ -102,7 +104,9 @@ function tokenWriter(tokens) {
 /** @param {Scored} scored */
 function candidateOf({ token, bytes, logprob }) {
   const isFragment = token.includes("\ufffd") && bytes;
-  const text = isFragment ? bytes.map((it) => `\\x${it.toString(16).padStart(2, "0")}`).join("") : token;
+  const text = isFragment
+    ? bytes.map((it) => `\\x${it.toString(16).padStart(2, "0")}`).join("")
+    : token;
   return { text, probability: probabilityOf(logprob) };
 }
 

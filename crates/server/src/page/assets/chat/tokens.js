@@ -21,7 +21,12 @@ export class TokenView {
   /** @type {Token[]} */
   #tokens = [];
   #active = -1;
-  #card = html("div", { id: `${this.#id}-card`, class: "token-card", role: "tooltip", hidden: true });
+  #card = html("div", {
+    id: `${this.#id}-card`,
+    class: "token-card",
+    role: "tooltip",
+    hidden: true,
+  });
   // One stop for Tab, however long the reply is.
   #list = html("div", {
     class: "token-list",

@@ -28,8 +28,6 @@ export class TurnView {
   #isLast = true;
   #showsTokens = prefersTokens;
   #shownEnding = "";
-  /** The context of the model that replied. */
-  context = Infinity;
 
   #model = html("h2", { class: "speaker" });
   #thoughts = new Prose();
@@ -37,7 +35,7 @@ export class TurnView {
   #reasoning = html("details", { class: "reasoning" }, this.#summary, this.#thoughts.element);
   #answer = new Prose();
   #tokens = new TokenView();
-  #waiting = html("p", { class: "waiting" }, "Reading the prompt…");
+  #waiting = html("p", { class: "waiting" }, "Waiting for the first token…");
   #ending = html("div");
   #figures = html("ul", { class: "figures", "aria-label": "Speed" });
   #toggle = html("button", { type: "button", class: "quiet" }, icon("tokens"), "Probabilities");
@@ -65,7 +63,14 @@ export class TurnView {
       turn.pictures.map(({ url, name }) => html("img", { src: url, alt: name })),
       turn.text && html("p", { dir: "auto" }, turn.text),
     );
-    const actions = html("div", { class: "actions" }, this.copy, this.retry, this.edit, this.#toggle);
+    const actions = html(
+      "div",
+      { class: "actions" },
+      this.copy,
+      this.retry,
+      this.edit,
+      this.#toggle,
+    );
     const reply = html(
       "div",
       { class: "reply" },
@@ -105,14 +110,14 @@ export class TurnView {
   /** What a screen reader says once the reply has ended. */
   spoken() {
     const answer = this.#answer.element;
-    const ending = explainEnding(this.#turn.reply, this.context);
+    const ending = explainEnding(this.#turn.reply);
     const text = answer.hidden ? this.#turn.reply.content : answer.innerText;
     return [text, ending?.title, ending?.text].filter(Boolean).join(" ");
   }
 
   #showEnding() {
     const { reply } = this.#turn;
-    const ending = explainEnding(reply, this.context);
+    const ending = explainEnding(reply);
     const key = JSON.stringify([ending, this.#isLast]);
     if (key === this.#shownEnding) return;
     this.#shownEnding = key;

@@ -21,6 +21,7 @@ const SPANS = [30, 60, 120, 300];
 
 export class Chart {
   #kind;
+  #width = 0;
   /** @type {number[]} */
   #times = [];
   /** @type {Line[]} */
@@ -112,22 +113,29 @@ export class Chart {
 
   /** @param {number} time */
   #x(time) {
-    return MARGIN.left + (1 - this.#age(time) / this.#span()) * (this.width - MARGIN.left - MARGIN.right);
+    return (
+      MARGIN.left + (1 - this.#age(time) / this.#span()) * (this.#width - MARGIN.left - MARGIN.right)
+    );
   }
-
-  width = 0;
 
   #draw() {
     const { format, minTop, isSparse, isBinary } = this.#kind;
-    const width = (this.width = this.#plot.clientWidth);
+    const width = (this.#width = this.#plot.clientWidth);
     const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, HEIGHT - MARGIN.bottom];
     const known = this.#lines.flatMap((line) => line.values).filter(Number.isFinite);
-    const top = roundUp(known.reduce((one, other) => Math.max(one, other), minTop), isBinary);
+    const top = roundUp(
+      known.reduce((one, other) => Math.max(one, other), minTop),
+      isBinary,
+    );
     const y = (/** @type {number} */ value) => bottom - (value / top) * (bottom - MARGIN.top);
 
     const grid = [0, top / 2, top].flatMap((value) => [
       svg("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
-      svg("text", { x: left - 8, y: y(value) + 4, "text-anchor": "end" }, value ? format(value) : "0"),
+      svg(
+        "text",
+        { x: left - 8, y: y(value) + 4, "text-anchor": "end" },
+        value ? format(value) : "0",
+      ),
     ]);
     const ages = [
       svg("text", { x: left, y: HEIGHT - 4 }, ago(this.#span())),
@@ -141,7 +149,10 @@ export class Chart {
         path += `${path && (isSparse || Number.isFinite(values[at - 1])) ? "L" : "M"}${place}`;
         if (isSparse || this.#times[at] === this.#picked) dots += `M${place}h0`;
       });
-      const paths = [svg("path", { class: "line", d: path }), svg("path", { class: "dots", d: dots })];
+      const paths = [
+        svg("path", { class: "line", d: path }),
+        svg("path", { class: "dots", d: dots }),
+      ];
       return svg("g", { class: `series-${style}` }, paths);
     });
     const middle = { x: (left + right) / 2, y: y(top * 0.75) + 4, "text-anchor": "middle" };
@@ -149,7 +160,8 @@ export class Chart {
 
     const x = this.#x(this.#picked);
     const isPicked = this.#times.includes(this.#picked);
-    const cursor = isPicked && svg("line", { class: "cursor", x1: x, x2: x, y1: y(top), y2: bottom });
+    const cursor =
+      isPicked && svg("line", { class: "cursor", x1: x, x2: x, y1: y(top), y2: bottom });
     const size = { viewBox: `0 0 ${width} ${HEIGHT}`, height: HEIGHT, "aria-hidden": "true" };
     this.#plot.replaceChildren(svg("svg", size, grid, ages, cursor, lines, nothing));
     this.#readout.hidden = !isPicked;
@@ -168,7 +180,11 @@ export class Chart {
 
 /** @param {number} style A line's, which is a pattern of dashes as well as a colour. */
 export function swatch(style) {
-  const attributes = { class: `swatch series-${style}`, viewBox: "0 0 24 8", "aria-hidden": "true" };
+  const attributes = {
+    class: `swatch series-${style}`,
+    viewBox: "0 0 24 8",
+    "aria-hidden": "true",
+  };
   return svg("svg", attributes, svg("path", { class: "line", d: "M1 4H23" }));
 }
 

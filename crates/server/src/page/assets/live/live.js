@@ -14,7 +14,8 @@ const KEPT_SECONDS = 300;
 const LINE_STYLES = 6;
 
 /** @type {(name: string) => Figure["of"]} */
-const meanOf = (name) => (it) => it.added[`${name}_seconds_sum`] / it.added[`${name}_seconds_count`];
+const meanOf = (name) => (it) =>
+  it.added[`${name}_seconds_sum`] / it.added[`${name}_seconds_count`];
 
 /** @satisfies {Record<string, Figure>} */
 const FIGURES = {
@@ -113,15 +114,24 @@ export function drawLive() {
     chart.show(times, lines);
   }
   const rates = entries.map(([, replica]) => FIGURES.throughput.of(replica));
-  const all = { now: sum(replicas.map((it) => it.now)), added: sum(replicas.map((it) => it.added)) };
+  const all = {
+    now: sum(replicas.map((it) => it.now)),
+    added: sum(replicas.map((it) => it.added)),
+  };
   fill("tiles", [
     tile("Tokens per second", number(rates.reduce((one, other) => one + other, latest ? 0 : NaN))),
     tile("Running · waiting", `${number(all.now.running)} · ${number(all.now.waiting)}`),
     tile("Cache hits", percent(FIGURES.hits.of(all))),
     tile("Process memory", bytes(latest?.memory ?? NaN)),
   ]);
-  fill("line-names", replicas.map(({ name, style }) => html("li", {}, swatch(style), name)));
-  fill("replica-rows", replicas.map((replica, index) => row(replica, rates[index])));
+  fill(
+    "line-names",
+    replicas.map(({ name, style }) => html("li", {}, swatch(style), name)),
+  );
+  fill(
+    "replica-rows",
+    replicas.map((replica, index) => row(replica, rates[index])),
+  );
 }
 
 /** @type {(id: string, children: HTMLElement[]) => void} */
@@ -151,5 +161,10 @@ function row(replica, rate) {
     `${bytes(now.cache_bytes)} of ${bytes(now.cache_capacity_bytes)}`,
   ];
   const head = html("th", { scope: "row" }, swatch(style), name);
-  return html("tr", { class: !now.up && "down" }, head, cells.map((text) => html("td", {}, text)));
+  return html(
+    "tr",
+    { class: !now.up && "down" },
+    head,
+    cells.map((text) => html("td", {}, text)),
+  );
 }

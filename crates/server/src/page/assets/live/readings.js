@@ -36,7 +36,9 @@ export function parseReading(text, time, previous) {
     const before = previous?.replicas.get(key)?.now;
     if (!before || seconds > MAX_PAUSE_SECONDS) continue;
     const totals = Object.entries(replica.now).filter(([name]) => TOTAL.test(name));
-    const added = totals.map(([name, value]) => /** @type {const} */ ([name, value - before[name]]));
+    const added = totals.map(
+      ([name, value]) => /** @type {const} */ ([name, value - before[name]]),
+    );
     // Totals fall when the model or the server has started again.
     if (added.every(([, value]) => value >= 0)) {
       replica.added = { ...Object.fromEntries(added), seconds };

@@ -82,7 +82,10 @@ function headingOrRule(lines, at) {
   if (isRule(lines[at])) return [{ type: "rule" }, at + 1];
   const [opening, marks] = HEADING.exec(lines[at]) ?? [];
   if (!opening) return undefined;
-  const text = lines[at].slice(opening.length).trim().replace(/(^|\s)#+$/, "");
+  const text = lines[at]
+    .slice(opening.length)
+    .trim()
+    .replace(/(^|\s)#+$/, "");
   return [{ type: "heading", level: marks.length, text: text.trimEnd() }, at + 1];
 }
 
@@ -137,7 +140,10 @@ function alignmentsOf(lines, at) {
 
 /** @param {string} line */
 function cellsOf(line) {
-  const cells = line.trim().replace(/^\|/, "").split(/(?<!\\)\|/);
+  const cells = line
+    .trim()
+    .replace(/^\|/, "")
+    .split(/(?<!\\)\|/);
   if (cells.length > 1 && cells.at(-1) === "") cells.pop();
   return cells.map((cell) => cell.trim().replaceAll("\\|", "|"));
 }
@@ -147,7 +153,10 @@ function paragraph(lines, at) {
   const ends = (/** @type {string} */ line, /** @type {number} */ index) =>
     isBlank(line) || UNDERLINE.test(line) || startsBlock(line) || alignmentsOf(lines, index);
   const end = findLine(lines, at + 1, ends);
-  const text = lines.slice(at, end).map((line) => line.trim()).join("\n");
+  const text = lines
+    .slice(at, end)
+    .map((line) => line.trim())
+    .join("\n");
   const underline = UNDERLINE.exec(lines[end] ?? "");
   if (!underline) return [{ type: "paragraph", text }, end];
   return [{ type: "heading", level: underline[1][0] === "=" ? 1 : 2, text }, end + 1];

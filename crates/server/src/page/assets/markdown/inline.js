@@ -191,7 +191,8 @@ function pair(runs) {
 function suits(opener, closer) {
   const [first, second] = [opener.marks.length, closer.marks.length];
   // CommonMark's rule of three, which makes `*a**b**c*` nest.
-  const clashes = (opener.canClose || closer.canOpen) && (first + second) % 3 === 0 && first % 3 > 0;
+  const clashes =
+    (opener.canClose || closer.canOpen) && (first + second) % 3 === 0 && first % 3 > 0;
   return opener.marks[0] === closer.marks[0] && !clashes;
 }
 

@@ -83,9 +83,17 @@ function table({ alignments, head, rows }) {
     const built = alignments.map((it, at) => html(tag, { class: it }, inline(texts[at] ?? "")));
     return html("tr", {}, built);
   };
-  const body = html("tbody", {}, rows.map((cells) => row("td", cells)));
+  const body = html(
+    "tbody",
+    {},
+    rows.map((cells) => row("td", cells)),
+  );
   const whole = html("table", {}, html("thead", {}, row("th", head)), body);
-  return html("div", { class: "scrolls", tabindex: 0, role: "group", "aria-label": "Table" }, whole);
+  return html(
+    "div",
+    { class: "scrolls", tabindex: 0, role: "group", "aria-label": "Table" },
+    whole,
+  );
 }
 
 /** @param {string} text */

@@ -1,0 +1,36 @@
+"""Makes docs/images/chat.png from a real chat.
+
+    PYTHONPATH=scripts python tests/page/screenshot.py
+
+The speeds in the picture are measured, so use an idle machine. TOKENMILL_BIN names the binary.
+"""
+
+import io
+
+from driving import ROOT, Tab, binary, chromium
+from PIL import Image
+
+from servers import serving
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+PICTURE = ROOT / "docs/images/chat.png"
+
+
+def main() -> None:
+    command = [str(binary()), "serve", MODEL, "--quant=q8_0", "--temperature=0"]
+    with serving(command) as server, chromium() as browser:
+        size = {"width": 960, "height": 780}
+        tab = Tab(browser, server.url, viewport=size, device_scale_factor=1.5).open()
+        tab.ask("Write a Python one-liner that reverses a string.")
+        tab.ask("Now tell me in one sentence why the sky is blue.")
+        tab.button("Probabilities").click()
+        tab.page.locator(".token-list .unsure").last.hover()
+        picture = Image.open(io.BytesIO(tab.page.screenshot())).convert("RGB")
+    PICTURE.parent.mkdir(exist_ok=True)
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        PICTURE, optimize=True
+    )
+
+
+if __name__ == "__main__":
+    main()
