@@ -1,5 +1,7 @@
 //! Tool calls and thinking, as each family of models writes them.
 //!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
+//!
 //! A model's [`Syntax`] is found once from its template. A [`Parser`] then splits each reply.
 
 pub mod constraint;

@@ -3,9 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use super::keywords::MAX_PROPERTIES;
-use super::one_of::{list, type_bit};
+use super::one_of::type_bit;
 use super::size::Size;
-use super::{MAX_MERGED_NODES, MAX_NODES, Place, Walk};
+use super::{MAX_MERGED_NODES, MAX_NODES, Place, Walk, list};
 use crate::error::{Result, at_most};
 use crate::limits::MAX_COUNT;
 

@@ -49,6 +49,15 @@ pub fn shallow(schema: &Value) -> Result<&Value> {
     Ok(schema)
 }
 
+/// An array's items, or any other value alone. Null stands for a missing keyword.
+pub fn list(value: &Value) -> &[Value] {
+    match value {
+        Value::Null => &[],
+        Value::Array(items) => items,
+        single => std::slice::from_ref(single),
+    }
+}
+
 fn no_deeper(depth: usize, limit: usize, what: &'static str) -> Result<()> {
     if depth > limit { Err(GrammarError::TooDeep { limit, what }) } else { Ok(()) }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::reference::resolve;
-use super::{Place, Walk};
+use super::{Place, Walk, list};
 use crate::error::{Result, at_most};
 
 const MAX_COMPARISONS: usize = 1_000_000;
@@ -73,15 +73,6 @@ impl<'a> Walk<'a> {
             schema = target;
         }
         schema
-    }
-}
-
-/// An array's items, or any other value alone. Null stands for a missing keyword.
-pub fn list(value: &Value) -> &[Value] {
-    match value {
-        Value::Null => &[],
-        Value::Array(items) => items,
-        single => std::slice::from_ref(single),
     }
 }
 

@@ -1,8 +1,7 @@
 //! Few tools say `additionalProperties: false`, but none wants keys that a model made up.
 
 use serde_json::Value;
-
-use super::shapes::list;
+use tokenmill_grammar::list;
 
 /// Closes the objects that declare their keys and say nothing of others. This only narrows what
 /// the schema allows. `document` is a result of [`tokenmill_grammar::enforceable`].

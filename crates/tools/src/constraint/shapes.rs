@@ -1,7 +1,7 @@
 //! A schema as a list of plain shapes, each of one type, for the syntaxes that are not JSON.
 
 use serde_json::{Map, Value, json};
-use tokenmill_grammar::{GrammarError, Unenforceable};
+use tokenmill_grammar::{GrammarError, Unenforceable, list};
 
 /// The keywords for a value of one `type`, with no `allOf`, `anyOf` or `$ref` beside them, and
 /// with `const` as an `enum`.
@@ -163,15 +163,6 @@ fn both(a: &Value, b: &Value) -> Value {
         (Value::Bool(true), other) | (other, Value::Bool(true)) => other.clone(),
         _ if a == b => a.clone(),
         _ => json!({"allOf": [a, b]}),
-    }
-}
-
-/// An array's items, or any other value alone. Null stands for a missing keyword.
-pub fn list(value: &Value) -> &[Value] {
-    match value {
-        Value::Null => &[],
-        Value::Array(items) => items,
-        single => std::slice::from_ref(single),
     }
 }
 

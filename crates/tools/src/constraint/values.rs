@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use tokenmill_grammar::{Grammar, GrammarError, Unenforceable, quote};
+use tokenmill_grammar::{Grammar, GrammarError, Unenforceable, list, quote};
 
 use super::members::{MAX_UNORDERED, Members};
 use super::rules::{Rules, either, marker};
-use super::shapes::{self, Result, Shape, Shapes, count, is_plain, list, type_of};
+use super::shapes::{self, Result, Shape, Shapes, count, is_plain, type_of};
 use super::strings::{self, ANY_BYTES};
 use crate::Syntax;
 use crate::format::Notation;
