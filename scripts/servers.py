@@ -81,19 +81,26 @@ def free_port() -> int:
 
 
 def serving(
-    command: Sequence[str | Path], tls: ssl.SSLContext | None = None, health: str = "/health"
+    command: Sequence[str | Path],
+    tls: ssl.SSLContext | None = None,
+    health: str = "/health",
+    log_path: Path | None = None,
 ) -> contextlib.AbstractContextManager[Server]:
     """Runs `command` with `--host` and `--port` added, and waits until it is healthy.
 
     If the command serves HTTPS, `tls` must trust its certificate.
     """
     port = free_port()
-    return listening([*command, "--host", HOST, "--port", str(port)], port, tls, health)
+    return listening([*command, "--host", HOST, "--port", str(port)], port, tls, health, log_path)
 
 
 @contextlib.contextmanager
 def listening(
-    command: Sequence[str | Path], port: int, tls: ssl.SSLContext | None, health: str
+    command: Sequence[str | Path],
+    port: int,
+    tls: ssl.SSLContext | None,
+    health: str,
+    log_path: Path | None = None,
 ) -> Iterator[Server]:
     """Runs a command that already names `port`, and waits until the route `health` answers."""
     # Requests to our own child must not go through a proxy named in the environment.
@@ -101,7 +108,7 @@ def listening(
         urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
     )
     with (
-        tempfile.TemporaryFile() as log,
+        log_path.open("a+b") if log_path else tempfile.TemporaryFile() as log,
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
     ):
         try:
