@@ -10,6 +10,7 @@ from typing import Any
 
 from servers import Server, ServerError
 
+DECODE_STEPS = 64
 CROWD_PROMPT = 32
 CROWD_OUTPUT = 96
 
@@ -93,8 +94,8 @@ def output_rate(users: int, work: Callable[[], list[Reply]]) -> float:
 
 
 def one_user(server: Server, prompt_tokens: int) -> Rates:
-    """Prefill makes the first token, and 64 decode steps make the rest."""
-    reply = complete(server, random_ids(prompt_tokens), 1 + 64)
+    """Prefill makes the first token, and the decode steps make the rest."""
+    reply = complete(server, random_ids(prompt_tokens), 1 + DECODE_STEPS)
     return {"prefill": reply.prefill_rate(), "decode": reply.decode_rate()}
 
 
