@@ -17,6 +17,9 @@ const TASK_TOKENS: usize = 16;
 /// A block is scaled as if its largest value were at least this, so that the factor stays finite.
 pub(crate) const SMALLEST_PEAK: f32 = 1e-30;
 
+/// The value that means zero in Q4_0.
+pub(crate) const NIBBLE_ZERO: f32 = 8.0;
+
 /// The value that means zero in weights with a scale for each half of a block.
 pub(crate) const HALVES_ZERO: i32 = 32;
 
@@ -25,9 +28,11 @@ pub(crate) const HALVES_ZERO: i32 = 32;
 pub(crate) struct NarrowBlock {
     pub values: [i8; BLOCK],
     pub scale: f32,
-    /// `scale` times the sum of the values, for the weights' zero point.
-    pub sum: f32,
-    /// What each half's products must start from, for weights whose zero is [`HALVES_ZERO`].
+    /// What the scaled products lack, for weights whose zero is [`NIBBLE_ZERO`]. Other zero points
+    /// take a multiple of it.
+    pub shift: f32,
+    /// What each half's products must start from, for weights whose zero is [`HALVES_ZERO`]. It has
+    /// the form of the kernels' running sums: an integer, or two words.
     pub half_starts: [i32; 2],
 }
 

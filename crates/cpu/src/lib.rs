@@ -3,6 +3,8 @@
 //! Drivers ([`matmul`], [`attention`]) divide an operation among threads and call the inner loops
 //! of one instruction set ([`kernels`]). Each output is summed in one fixed order by one thread, so
 //! its bits do not depend on how the work was divided or on what else is in the batch.
+//!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
 
 mod attention;
 mod cache;
@@ -43,7 +45,7 @@ use pool::Pool;
 use turns::Turns;
 
 /// Raise this with any change to a result's bits or a page's layout: it retires stored pages.
-const REVISION: u32 = 3;
+const REVISION: u32 = 4;
 
 /// The processor as a back end. Clones share their threads.
 #[derive(Clone)]

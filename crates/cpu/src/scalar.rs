@@ -7,7 +7,7 @@ use bytemuck::cast_slice;
 use half::f16;
 use tokenmill_backend::{Activation, CacheType, PAGE_TOKENS};
 
-use crate::input::{HALVES_ZERO, Input, NarrowBlock, WideBlock, first_blocks};
+use crate::input::{HALVES_ZERO, Input, NIBBLE_ZERO, NarrowBlock, WideBlock, first_blocks};
 use crate::kernels::{DeltaRow, Kernels, STRIP, Segment, Strip, Sums, partial_len};
 use crate::layout::{BLOCK, Form, GROUP};
 use crate::matmul::Target;
@@ -95,7 +95,7 @@ impl Kernels for Scalar {
             *out = NarrowBlock {
                 values: values.map(|value| value as i8),
                 scale,
-                sum: scale * values.iter().sum::<f32>(),
+                shift: scale * (-NIBBLE_ZERO * values.iter().sum::<f32>()),
                 half_starts: [start(&values[..BLOCK / 2]), start(&values[BLOCK / 2..])],
             };
         }

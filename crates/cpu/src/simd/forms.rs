@@ -3,6 +3,8 @@
 //! Input values are broadcast four bytes at a time, which is one *step*. Products are summed only
 //! in a [`Form`], so prefill and decode cannot differ.
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use super::lanes::Lanes;
 use crate::input::{FloatBlock, Input, WideBlock};
 
@@ -47,6 +49,15 @@ pub(super) unsafe fn values_of<L: Lanes, W: Weights, const G: usize>(
         values[group] = weights[group].values(step);
     }
     values
+}
+
+/// Sends a tile's sums back to memory where the next products need their registers. The compiler
+/// would keep some anyway, and spill the rest to unaligned places.
+#[inline(always)]
+pub(super) fn release_sums<L: Lanes>() {
+    if !L::HOLDS_SUMS {
+        compiler_fence(Ordering::SeqCst);
+    }
 }
 
 /// Scales a block's integer sums in the form for Q8_0, which is each architecture's own.

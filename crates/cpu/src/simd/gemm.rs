@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::arch::{prefetch, prefetch_far};
-use super::forms::{Form, Weights};
+use super::forms::{Form, Weights, release_sums};
 use super::lanes::Lanes;
 use super::unpack::Packed;
 use crate::input::Input;
@@ -243,7 +243,11 @@ impl<F: Form, const G: usize> Pass<'_, F, G> {
     #[inline(always)]
     unsafe fn tile<L: Lanes, const T: usize>(&mut self, place: *mut [[L; G]; T]) {
         enabled!({
+            let holds_sums = L::HOLDS_SUMS || F::FACTORS == 0;
             let mut sums = if self.is_first { [[L::splat(0); G]; T] } else { *place };
+            if self.is_first && !holds_sums {
+                *place = sums;
+            }
             let Self { panel, blocks, input, stride, mut fetch, fetch_step, token, .. } = *self;
             // Each token's output lies on a page of its own, where nothing else would fetch it.
             if let Some(target) = self.target {
@@ -262,9 +266,17 @@ impl<F: Form, const G: usize> Pass<'_, F, G> {
                         fetch[group] = fetch[group].wrapping_add(fetch_step);
                     }
                 }
-                F::accumulate(weights, &*input.add(block * stride).cast(), &mut sums);
+                let input = &*input.add(block * stride).cast();
+                if holds_sums {
+                    F::accumulate(weights, input, &mut sums);
+                } else {
+                    F::accumulate(weights, input, &mut *place);
+                    release_sums::<L>();
+                }
             }
-            *place = sums;
+            if holds_sums {
+                *place = sums;
+            }
             (self.input, self.fetch) = (input.wrapping_add(T), fetch);
             self.token += T;
             if let Some(target) = self.target {

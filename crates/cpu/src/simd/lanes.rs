@@ -5,9 +5,11 @@
 pub(super) trait Lanes: Copy + 'static {
     const NAME: &'static str;
 
-    /// The tokens whose sums fit in registers together, beside integer products and without them.
+    /// The tokens whose products fit in registers together, as integers and as floats.
     const INTEGER_TILE: usize;
     const FLOAT_TILE: usize;
+    /// Whether a tile's sums fit in registers beside its integer products.
+    const HOLDS_SUMS: bool;
     /// The groups that share a tile's broadcast inputs: one or two.
     const PANEL_GROUPS: usize;
     /// The queries whose sums fit in registers, and those that leave room for two vectors each.
@@ -43,7 +45,6 @@ pub(super) trait Lanes: Copy + 'static {
 
     unsafe fn and(self, other: Self) -> Self;
     unsafe fn or(self, other: Self) -> Self;
-    unsafe fn xor(self, other: Self) -> Self;
     unsafe fn shift_left(self, bits: usize) -> Self;
     unsafe fn shift_right(self, bits: usize) -> Self;
     unsafe fn add_integers(self, other: Self) -> Self;
@@ -59,7 +60,7 @@ pub(super) trait Lanes: Copy + 'static {
     }
 
     /// Adds four products of bytes to a running sum, which may be kept as two words and so must
-    /// stay within 16 bits. The `unsigned` ones are under 128, and `signed` is a splat.
+    /// end within 16 bits. The `unsigned` ones are under 128, and `signed` is a splat.
     unsafe fn add_byte_products(self, unsigned: Self, signed: Self) -> Self;
     /// That running sum as an integer.
     unsafe fn byte_products_total(self) -> Self;

@@ -20,6 +20,20 @@ macro_rules! enabled {
     };
 }
 
+/// Runs the body for each index below a constant of at most 16, with no loop. The compiler would
+/// keep a loop over a tile's steps, which costs AVX2 a tenth of its speed.
+macro_rules! unrolled {
+    ($count:expr, |$index:ident| $body:block) => {
+        unrolled!($count, |$index| $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    ($count:expr, |$index:ident| $body:block, $($number:literal)+) => {
+        $(if const { $number < $count } {
+            let $index: usize = $number;
+            $body
+        })+
+    };
+}
+
 #[cfg_attr(target_arch = "aarch64", path = "arm/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86/mod.rs")]
 mod arch;
@@ -80,7 +94,7 @@ impl<L: Lanes> Kernels for Simd<L> {
 
     fn narrow(&self, rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
         // SAFETY: `if_present` found the instructions.
-        unsafe { quantize::narrow(rows, stride, out) }
+        unsafe { quantize::narrow::<L>(rows, stride, out) }
     }
 
     fn wide(&self, rows: &[f32], stride: usize, out: &mut [WideBlock]) {

@@ -1,19 +1,18 @@
 //! The forms that take 8-bit input.
 
-use super::forms::{Form, Weights, broadcast, values_of};
+use super::forms::{Form, Weights, broadcast, release_sums, values_of};
 use super::lanes::Lanes;
-use crate::input::{HALVES_ZERO, Input, NarrowBlock};
+use crate::input::{HALVES_ZERO, Input, NIBBLE_ZERO, NarrowBlock};
 
-/// Adds the products of `RUN` steps from `first` on to integers.
+/// Adds the products of `RUN` steps from `first` on to running sums.
 #[inline(always)]
 unsafe fn add_run<L: Lanes, W: Weights, const G: usize, const T: usize, const RUN: usize>(
     weights: [W; G],
     input: &[NarrowBlock; T],
     first: usize,
-    dots: &mut [[L; G]; T],
+    running: &mut [[L; G]; T],
 ) {
-    let mut running = if L::HAS_BYTE_DOTS { *dots } else { [[L::splat(0); G]; T] };
-    for index in 0..RUN {
+    unrolled!(RUN, |index| {
         let values = values_of(weights, first + index);
         for token in 0..T {
             let x = broadcast(&raw const input[token].values, first + index);
@@ -21,18 +20,43 @@ unsafe fn add_run<L: Lanes, W: Weights, const G: usize, const T: usize, const RU
                 running[token][group] = running[token][group].add_byte_products(values[group], x);
             }
         }
+    });
+}
+
+/// `weight = scale * (value - NIBBLE_ZERO)`, with values under 16.
+pub(super) struct Nibbles;
+
+impl Form for Nibbles {
+    type Block = NarrowBlock;
+    const STEPS: usize = 8;
+    const FACTORS: usize = 1;
+
+    fn blocks(input: &Input) -> &[NarrowBlock] {
+        &input.narrow
     }
-    for token in 0..T {
+
+    #[inline(always)]
+    unsafe fn accumulate<L: Lanes, W: Weights<Form = Self>, const G: usize, const T: usize>(
+        weights: [W; G],
+        input: &[NarrowBlock; T],
+        sums: &mut [[L; G]; T],
+    ) {
+        let mut running = [[L::splat(0); G]; T];
+        add_run::<L, W, G, T, 8>(weights, input, 0, &mut running);
         for group in 0..G {
-            let (dot, total) =
-                (&mut dots[token][group], running[token][group].byte_products_total());
-            *dot = if L::HAS_BYTE_DOTS { total } else { dot.add_integers(total) };
+            let scales = weights[group].factors(0);
+            for token in 0..T {
+                let (block, sum) = (&input[token], &mut sums[token][group]);
+                let dot = running[token][group].byte_products_total().to_floats();
+                let (shift, scale) = (L::splat_float(block.shift), L::splat_float(block.scale));
+                *sum = sum.add_product(shift.add_product(dot, scale), scales);
+            }
         }
     }
 }
 
-/// `weight = scale * value + offset`, with unsigned values so small that the products of `RUN`
-/// steps, four or eight, fit in 16 bits.
+/// `weight = scale * value - NIBBLE_ZERO * offset`, with unsigned values so small that the products
+/// of `RUN` steps, four or eight, fit in 16 bits.
 pub(super) struct Narrow<const RUN: usize>;
 
 impl<const RUN: usize> Form for Narrow<RUN> {
@@ -50,31 +74,34 @@ impl<const RUN: usize> Form for Narrow<RUN> {
         input: &[NarrowBlock; T],
         sums: &mut [[L; G]; T],
     ) {
-        let mut dots = [[L::splat(0); G]; T];
-        // The compiler does not always unroll a loop over runs.
-        add_run::<L, W, G, T, RUN>(weights, input, 0, &mut dots);
-        if const { RUN < 8 } {
-            add_run::<L, W, G, T, RUN>(weights, input, RUN, &mut dots);
+        let (mut early, mut running) = ([[L::splat(0); G]; T], [[L::splat(0); G]; T]);
+        add_run::<L, W, G, T, 4>(weights, input, 0, &mut running);
+        let is_split = RUN < 8 && !L::HAS_BYTE_DOTS;
+        if is_split {
+            std::mem::swap(&mut early, &mut running);
         }
+        add_run::<L, W, G, T, 4>(weights, input, 4, &mut running);
         for group in 0..G {
             let (scales, offsets) = (weights[group].factors(0), weights[group].factors(1));
             for token in 0..T {
                 let (block, sum) = (&input[token], &mut sums[token][group]);
-                *sum = sum.add_product(offsets, L::splat_float(block.sum)).add_product(
-                    dots[token][group].to_floats().times(scales),
-                    L::splat_float(block.scale),
-                );
+                let mut dot = running[token][group].byte_products_total();
+                if is_split {
+                    dot = dot.add_integers(early[token][group].byte_products_total());
+                }
+                *sum = sum
+                    .add_product(offsets, L::splat_float(block.shift))
+                    .add_product(dot.to_floats().times(scales), L::splat_float(block.scale));
             }
         }
     }
 }
 
-/// Like [`Narrow`], with a scale for each half of a block and a `RUN` of two or four. Without
-/// `OFFSETS`, `weight = scale * (value - HALVES_ZERO)`. With them, the halves' offsets follow the
-/// scales.
-pub(super) struct Halves<const RUN: usize, const OFFSETS: bool>;
+/// A scale for each half of a block. Without `OFFSETS`, `weight = scale * (value - HALVES_ZERO)`,
+/// with values under 64. With them, the values are under 32 and the halves' offsets follow the scales.
+pub(super) struct Halves<const OFFSETS: bool>;
 
-impl<const RUN: usize, const OFFSETS: bool> Halves<RUN, OFFSETS> {
+impl<const OFFSETS: bool> Halves<OFFSETS> {
     #[inline(always)]
     unsafe fn add_half<L: Lanes, W: Weights, const G: usize, const T: usize>(
         weights: [W; G],
@@ -82,26 +109,23 @@ impl<const RUN: usize, const OFFSETS: bool> Halves<RUN, OFFSETS> {
         half: usize,
         sums: &mut [[L; G]; T],
     ) {
-        let mut dots = [[L::splat(0); G]; T];
-        // Byte dots take a first term for free. Without them, it would only hold registers.
-        if !OFFSETS && L::HAS_BYTE_DOTS {
+        let mut running = [[L::splat(0); G]; T];
+        // Sums in 16 bits may wrap on the way: from this start they end within range.
+        if !OFFSETS {
             for token in 0..T {
-                dots[token] = [L::splat(input[token].half_starts[half]); G];
+                running[token] = [L::splat(input[token].half_starts[half]); G];
             }
         }
-        add_run::<L, W, G, T, RUN>(weights, input, 4 * half, &mut dots);
-        if const { RUN < 4 } {
-            add_run::<L, W, G, T, RUN>(weights, input, 4 * half + RUN, &mut dots);
-        }
+        add_run::<L, W, G, T, 4>(weights, input, 4 * half, &mut running);
         for group in 0..G {
             let scales = weights[group].factors(half);
             for token in 0..T {
                 let (block, sum) = (&input[token], &mut sums[token][group]);
-                let (dot, start) = (dots[token][group], L::splat(block.half_starts[half]));
-                let dot = if OFFSETS || L::HAS_BYTE_DOTS { dot } else { dot.add_integers(start) };
+                let dot = running[token][group].byte_products_total();
                 let mut products = dot.to_floats().times(scales);
                 if OFFSETS {
-                    let unit = L::splat_float(-1.0 / HALVES_ZERO as f32);
+                    let start = L::splat(block.half_starts[half]).byte_products_total();
+                    let unit = L::splat_float(NIBBLE_ZERO / HALVES_ZERO as f32);
                     let offsets = unit.times(weights[group].factors(2 + half));
                     products = products.add_product(offsets, start.to_floats());
                 }
@@ -111,7 +135,7 @@ impl<const RUN: usize, const OFFSETS: bool> Halves<RUN, OFFSETS> {
     }
 }
 
-impl<const RUN: usize, const OFFSETS: bool> Form for Halves<RUN, OFFSETS> {
+impl<const OFFSETS: bool> Form for Halves<OFFSETS> {
     type Block = NarrowBlock;
     const STEPS: usize = 8;
     const FACTORS: usize = if OFFSETS { 4 } else { 2 };
@@ -127,6 +151,7 @@ impl<const RUN: usize, const OFFSETS: bool> Form for Halves<RUN, OFFSETS> {
         sums: &mut [[L; G]; T],
     ) {
         Self::add_half(weights, input, 0, sums);
+        release_sums::<L>();
         Self::add_half(weights, input, 1, sums);
     }
 }
@@ -162,11 +187,11 @@ impl Form for Full {
         }
         for group in 0..G {
             let scales: L = weights[group].factors(0);
-            let offsets = scales.times(L::splat_float(-f32::from(L::FULL_BIAS)));
+            let offsets = scales.times(L::splat_float(f32::from(L::FULL_BIAS) / NIBBLE_ZERO));
             for token in 0..T {
                 let (block, sum) = (&input[token], &mut sums[token][group]);
                 if L::FULL_BIAS != 0 {
-                    *sum = sum.add_product(offsets, L::splat_float(block.sum));
+                    *sum = sum.add_product(offsets, L::splat_float(block.shift));
                 }
                 let products = dots[token][group].to_floats().times(scales);
                 *sum = sum.add_product(products, L::splat_float(block.scale));

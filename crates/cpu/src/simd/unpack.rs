@@ -2,6 +2,7 @@
 
 use super::forms::Weights;
 use super::lanes::Lanes;
+use crate::input::NIBBLE_ZERO;
 use crate::layout::GROUP;
 
 pub(super) trait Packed: Weights {
@@ -57,14 +58,23 @@ pub(super) unsafe fn levels<L: Lanes>(nibbles: L, mut table: [i8; 16], bias: u8)
 /// The scale, or at `index` 1 the offset that makes `zero` mean nothing.
 #[inline(always)]
 pub(super) unsafe fn scale_or_offset<L: Lanes>(scale: L, zero: u8, index: usize) -> L {
-    if index == 0 { scale } else { scale.times(L::splat_float(-f32::from(zero))) }
+    if index == 0 { scale } else { scale.times(L::splat_float(f32::from(zero) / NIBBLE_ZERO)) }
 }
 
-/// A multiple of the slab's first unit, or at `index` 1 minus a multiple of its second.
+/// The slab's first number, or at `index` 1 the offset that adds its second.
+#[inline(always)]
+pub(super) unsafe fn scale_or_addend<L: Lanes>(slab: Slab, index: usize) -> L {
+    let factor = L::floats_from_f16(slab.at(2 * index));
+    if index == 0 { factor } else { factor.times(L::splat_float(-1.0 / NIBBLE_ZERO)) }
+}
+
+/// A multiple of the slab's first unit, or at `index` 1 the offset that takes away a multiple of its
+/// second.
 #[inline(always)]
 pub(super) unsafe fn scale_or_minimum<L: Lanes>(slab: Slab, multiple: L, index: usize) -> L {
-    let factor = L::floats_from_f16(slab.at(2 * index)).times(multiple.to_floats());
-    if index == 0 { factor } else { factor.xor(L::splat_float(-0.0)) }
+    let unit = L::floats_from_f16(slab.at(2 * index));
+    let unit = if index == 0 { unit } else { unit.times(L::splat_float(1.0 / NIBBLE_ZERO)) };
+    unit.times(multiple.to_floats())
 }
 
 /// The slab's unit times a 6-bit number whose zero is 32.

@@ -5,9 +5,10 @@ use tokenmill_formats::{IQ4_LEVELS, MXFP4_LEVELS};
 use super::arch::Wide;
 use super::forms::{Float, Weights};
 use super::lanes::Lanes;
-use super::narrow::{Full, Halves, Narrow};
+use super::narrow::{Full, Halves, Narrow, Nibbles};
 use super::unpack::{
-    Packed, Slab, levels, moved, nibbles, scale_or_minimum, scale_or_offset, signed_scale, unpacker,
+    Packed, Slab, levels, moved, nibbles, scale_or_addend, scale_or_minimum, scale_or_offset,
+    signed_scale, unpacker,
 };
 
 unpacker! {
@@ -40,16 +41,16 @@ unpacker! {
 
 unpacker! {
     /// A scale, then nibbles.
-    Q4_0: Narrow<8>, 1 in 18 bytes, |slab, _block|
+    Q4_0: Nibbles, 1 in 18 bytes, |slab, _block|
     values(step) { nibbles(slab, 2, step) }
-    factors(index) { scale_or_offset(L::floats_from_f16(slab.at(0)), 8, index) }
+    factors(_index) { L::floats_from_f16(slab.at(0)) }
 }
 
 unpacker! {
     /// A scale, an offset, then nibbles.
     Q4_1: Narrow<8>, 1 in 20 bytes, |slab, _block|
     values(step) { nibbles(slab, 4, step) }
-    factors(index) { L::floats_from_f16(slab.at(2 * index)) }
+    factors(index) { scale_or_addend(slab, index) }
 }
 
 unpacker! {
@@ -63,13 +64,13 @@ unpacker! {
     /// A scale, an offset, high bits, then nibbles.
     Q5_1: Narrow<4>, 1 in 24 bytes, |slab, _block|
     values(step) { moved(L::load(slab.at(4)), step, 0x10).or(nibbles(slab, 8, step)) }
-    factors(index) { L::floats_from_f16(slab.at(2 * index)) }
+    factors(index) { scale_or_addend(slab, index) }
 }
 
 unpacker! {
     /// Units for scales and for minimums, a byte with 4 bits of both for every 16 values, then 32
     /// bytes of bit pairs for every four blocks.
-    Q2K: Halves<4, true>, 8 in 84 bytes, |slab, block|
+    Q2K: Halves<true>, 8 in 84 bytes, |slab, block|
     values(step) { L::load(slab.at(20 + block / 4 * 32 + 4 * step)).bits(block % 4 * 2, 0x03) }
     factors(index) {
         let both = L::integers_from_u8(slab.at(4 + 2 * block + index % 2));
@@ -80,7 +81,7 @@ unpacker! {
 unpacker! {
     /// A unit, 12 bytes with a 6-bit scale for every 16 values, 32 bytes of high bits, then 32
     /// bytes of low bit pairs for every four blocks. Values are taken eightfold, so that zero is 32.
-    Q3K: Halves<2, false>, 8 in 110 bytes, |slab, block|
+    Q3K: Halves<false>, 8 in 110 bytes, |slab, block|
     values(step) {
         let low = moved(L::load(slab.at(46 + block / 4 * 32 + 4 * step)), block % 4 * 2, 0x18);
         low.or(moved(L::load(slab.at(14 + 4 * step)), block, 0x20))
@@ -123,7 +124,7 @@ unpacker! {
 unpacker! {
     /// A unit, a signed scale for every 16 values, then for every four blocks 32 bytes of high bit
     /// pairs and 64 of low nibbles.
-    Q6K: Halves<2, false>, 8 in 210 bytes, |slab, block|
+    Q6K: Halves<false>, 8 in 210 bytes, |slab, block|
     values(step) {
         let start = 18 + block / 4 * 96 + 4 * step;
         let low = L::load(slab.at(start + 32 + block % 2 * 32)).bits(block % 4 / 2 * 4, 0x0f);

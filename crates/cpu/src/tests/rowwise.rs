@@ -18,11 +18,16 @@ fn inputs_are_rounded_exactly_as_the_reference_rounds_them() {
         let (mut narrow, mut wide) = ([NarrowBlock::zeroed(); 8], [WideBlock::zeroed(); 8]);
         cpu.kernels.narrow(&row, 32, &mut narrow);
         cpu.kernels.wide(&row, 32, &mut wide);
-        let narrow = narrow.map(|block| (block.values, block.scale, block.sum, block.half_starts));
-        (narrow, wide.map(|block| (block.values, block.scale)))
+        let starts = narrow.map(|block| block.half_starts);
+        let narrow = narrow.map(|block| (block.values, block.scale, block.shift));
+        ((narrow, wide.map(|block| (block.values, block.scale))), starts)
     };
+    let (expected, expected_starts) = rounded(&Cpu::scalar(1));
+    let sum_of_words = |start: i32| (start >> 16) + i32::from(start as i16);
     for [cpu, _] in cpus() {
-        assert_eq!(rounded(&cpu), rounded(&Cpu::scalar(1)));
+        let (blocks, starts) = rounded(&cpu);
+        assert_eq!(blocks, expected);
+        assert!([starts, starts.map(|both| both.map(sum_of_words))].contains(&expected_starts));
     }
 }
 

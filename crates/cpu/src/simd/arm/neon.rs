@@ -73,6 +73,7 @@ impl<const DOTS: bool> Lanes for Neon<DOTS> {
     const NAME: &'static str = if DOTS { "NEON dot-product" } else { "NEON" };
     const INTEGER_TILE: usize = 4;
     const FLOAT_TILE: usize = 5;
+    const HOLDS_SUMS: bool = true;
     const PANEL_GROUPS: usize = 1;
     const QUERY_TILE: usize = 6;
     const WIDE_QUERY_TILE: usize = 3;
@@ -135,11 +136,6 @@ impl<const DOTS: bool> Lanes for Neon<DOTS> {
     #[inline(always)]
     unsafe fn or(self, other: Self) -> Self {
         quarters!(a = self, b = other => vorrq_s32(a, b))
-    }
-
-    #[inline(always)]
-    unsafe fn xor(self, other: Self) -> Self {
-        quarters!(a = self, b = other => veorq_s32(a, b))
     }
 
     #[inline(always)]

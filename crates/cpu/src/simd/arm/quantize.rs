@@ -2,7 +2,9 @@
 
 use std::arch::aarch64::*;
 
-use crate::input::{DIGIT_BASE, HALVES_ZERO, NarrowBlock, SMALLEST_PEAK, WideBlock, first_blocks};
+use crate::input::{
+    DIGIT_BASE, HALVES_ZERO, NIBBLE_ZERO, NarrowBlock, SMALLEST_PEAK, WideBlock, first_blocks,
+};
 use crate::layout::BLOCK;
 
 /// The scale that maps a block's largest value to `limit`, and the block in units of it.
@@ -26,14 +28,14 @@ unsafe fn bytes(values: [int32x4_t; 8]) -> [int8x16_t; 2] {
     [0, 4].map(|at| vmovn_high_s16(vmovn_s16(words(at)), words(at + 2)))
 }
 
-pub(in crate::simd) unsafe fn narrow(rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
+pub(in crate::simd) unsafe fn narrow<L>(rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
     for (values, out) in first_blocks(rows, stride).zip(out) {
         let (scale, rounded) = quantize(values, i8::MAX.into());
         let halves = bytes(rounded);
         let [first, second] = halves.map(|half| i32::from(vaddlvq_s8(half)));
         out.values.as_mut_ptr().cast::<[int8x16_t; 2]>().write_unaligned(halves);
         out.scale = scale;
-        out.sum = scale * (first + second) as f32;
+        out.shift = scale * (-NIBBLE_ZERO * (first + second) as f32);
         out.half_starts = [-HALVES_ZERO * first, -HALVES_ZERO * second];
     }
 }

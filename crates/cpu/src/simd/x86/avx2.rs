@@ -40,8 +40,9 @@ unsafe fn floats(bits: __m256i) -> __m256 {
 
 impl<const DOTS: bool> Lanes for Avx2<DOTS> {
     const NAME: &'static str = if DOTS { "AVX-VNNI" } else { "AVX2" };
-    const INTEGER_TILE: usize = 4;
+    const INTEGER_TILE: usize = 6;
     const FLOAT_TILE: usize = 6;
+    const HOLDS_SUMS: bool = false;
     const PANEL_GROUPS: usize = 1;
     const QUERY_TILE: usize = 6;
     const WIDE_QUERY_TILE: usize = 3;
@@ -105,11 +106,6 @@ impl<const DOTS: bool> Lanes for Avx2<DOTS> {
     #[inline(always)]
     unsafe fn or(self, other: Self) -> Self {
         halves!(a = self, b = other => _mm256_or_si256(a, b))
-    }
-
-    #[inline(always)]
-    unsafe fn xor(self, other: Self) -> Self {
-        halves!(a = self, b = other => _mm256_xor_si256(a, b))
     }
 
     #[inline(always)]

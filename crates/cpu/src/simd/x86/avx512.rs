@@ -41,6 +41,7 @@ impl Lanes for Avx512 {
     const NAME: &'static str = "AVX-512";
     const INTEGER_TILE: usize = 8;
     const FLOAT_TILE: usize = 12;
+    const HOLDS_SUMS: bool = true;
     const PANEL_GROUPS: usize = 2;
     const QUERY_TILE: usize = 8;
     const WIDE_QUERY_TILE: usize = 8;
@@ -104,11 +105,6 @@ impl Lanes for Avx512 {
     #[inline(always)]
     unsafe fn or(self, other: Self) -> Self {
         Self(_mm512_or_si512(self.0, other.0))
-    }
-
-    #[inline(always)]
-    unsafe fn xor(self, other: Self) -> Self {
-        Self(_mm512_xor_si512(self.0, other.0))
     }
 
     #[inline(always)]

@@ -2,8 +2,9 @@
 
 use std::arch::x86_64::*;
 
-use crate::input::{HALVES_ZERO, NarrowBlock, SMALLEST_PEAK, WideBlock, first_blocks};
+use crate::input::{HALVES_ZERO, NIBBLE_ZERO, NarrowBlock, SMALLEST_PEAK, WideBlock, first_blocks};
 use crate::layout::BLOCK;
+use crate::simd::lanes::Lanes;
 
 /// The scale that maps a block's largest value to `limit`, and the block in units of it.
 #[inline(always)]
@@ -28,7 +29,11 @@ unsafe fn quantize(values: &[f32; BLOCK], limit: f32) -> (f32, [__m256i; 4]) {
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-pub(in crate::simd) unsafe fn narrow(rows: &[f32], stride: usize, out: &mut [NarrowBlock]) {
+pub(in crate::simd) unsafe fn narrow<L: Lanes>(
+    rows: &[f32],
+    stride: usize,
+    out: &mut [NarrowBlock],
+) {
     for (values, out) in first_blocks(rows, stride).zip(out) {
         let (scale, [a, b, c, d]) = quantize(values, i8::MAX.into());
         // Packing works within each half of a register, which the permutation undoes.
@@ -36,13 +41,17 @@ pub(in crate::simd) unsafe fn narrow(rows: &[f32], stride: usize, out: &mut [Nar
         let bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
         _mm256_storeu_si256(out.values.as_mut_ptr().cast(), bytes);
 
-        let unsigned = _mm256_xor_si256(bytes, _mm256_set1_epi8(i8::MIN));
-        let quarters: [i64; 4] = bytemuck::cast(_mm256_sad_epu8(unsigned, _mm256_setzero_si256()));
-        let first = (quarters[0] + quarters[1] - 16 * 128) as i32;
-        let second = (quarters[2] + quarters[3] - 16 * 128) as i32;
+        // Each half of the register ends with its half's start in every lane, as two words.
+        let pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(HALVES_ZERO as i8), bytes);
+        let pairs = _mm256_add_epi16(pairs, _mm256_shuffle_epi32::<0b01_00_11_10>(pairs));
+        let pairs = _mm256_add_epi16(pairs, _mm256_shuffle_epi32::<0b10_11_00_01>(pairs));
+        let words = _mm256_sub_epi16(_mm256_setzero_si256(), pairs);
+        let integers = _mm256_madd_epi16(words, _mm256_set1_epi16(1));
+        let [words, integers]: [[i32; 8]; 2] = bytemuck::cast([words, integers]);
+        let starts = if L::HAS_BYTE_DOTS { integers } else { words };
         out.scale = scale;
-        out.sum = scale * (first + second) as f32;
-        out.half_starts = [-HALVES_ZERO * first, -HALVES_ZERO * second];
+        out.shift = scale * (NIBBLE_ZERO / HALVES_ZERO as f32 * (integers[0] + integers[4]) as f32);
+        out.half_starts = [starts[0], starts[4]];
     }
 }
 

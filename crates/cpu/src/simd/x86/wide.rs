@@ -32,7 +32,7 @@ impl Form for Wide {
         sums: &mut [[L; G]; T],
     ) {
         let mut dots = [[L::splat(0); G]; T];
-        for step in 0..Self::STEPS {
+        unrolled!(Self::STEPS, |step| {
             let values = values_of(weights, step);
             for token in 0..T {
                 let x = broadcast(&raw const input[token].values, step);
@@ -40,7 +40,7 @@ impl Form for Wide {
                     dots[token][group] = dots[token][group].add_word_products(values[group], x);
                 }
             }
-        }
+        });
         add_wide_dots(weights, input, dots, sums);
     }
 }
