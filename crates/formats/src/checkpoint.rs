@@ -24,8 +24,7 @@ impl Checkpoint {
         if metadata.is_dir() {
             Self::open_folder(path)
         } else if has_extension(path, "safetensors") {
-            let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-            Folder::open(parent.unwrap_or(Path::new("."))).map(Self::Folder)
+            Folder::open(parent(path)).map(Self::Folder)
         } else {
             Gguf::open(path).map(Self::Gguf)
         }
@@ -38,8 +37,7 @@ impl Checkpoint {
         if metadata.is_dir() {
             Folder::open_adapter(path).map(Self::Folder)
         } else if has_extension(path, "safetensors") || path.ends_with(ADAPTER_CONFIG) {
-            let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-            Folder::open_adapter(parent.unwrap_or(Path::new("."))).map(Self::Folder)
+            Folder::open_adapter(parent(path)).map(Self::Folder)
         } else {
             Gguf::open(path).map(Self::Gguf)
         }
@@ -112,6 +110,10 @@ fn why_no_weights(files: &[PathBuf]) -> String {
     } else {
         format!("the folder holds no model: expected {WEIGHTS}, {INDEX} or a GGUF file")
     }
+}
+
+fn parent(file: &Path) -> &Path {
+    file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {

@@ -1,5 +1,7 @@
 //! Reads model files: GGUF, and Hugging Face folders with safetensors weights.
 //!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
+//!
 //! [`Checkpoint::open`] checks every count, shape and offset in the headers against the size of
 //! the file. Weights are then read with positional reads rather than mapped: back ends repack them,
 //! so mapped pages would count twice, and a file that shrinks gives an error instead of a signal.

@@ -1,25 +1,22 @@
 //! Hugging Face model folders: `config.json` and safetensors weights, whole or in shards.
 
 mod safetensors;
+pub(crate) mod small_files;
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
+use self::small_files::{read_bytes, read_json, read_object, read_text};
 use crate::catalog::Catalog;
 use crate::error::{FormatError, Result};
-use crate::file::ModelFile;
 
 const CONFIG: &str = "config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
 const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
-
-/// The largest real `tokenizer.json` files are about 35 MB.
-const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 #[derive(Debug)]
 pub struct Folder {
@@ -30,11 +27,7 @@ pub struct Folder {
 
 impl Folder {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let config = read_json(&path.join(CONFIG))?
-            .ok_or_else(|| FormatError::invalid(path, format!("the folder has no {CONFIG}")))?;
-        if !config.is_object() {
-            return Err(FormatError::invalid(&path.join(CONFIG), "this is not a JSON object"));
-        }
+        let config = read_object(&path.join(CONFIG))?.ok_or_else(|| lacks(path, CONFIG))?;
         let mut catalog = Catalog::default();
         // As in transformers, the single file wins over an index.
         let weights = path.join(WEIGHTS);
@@ -50,14 +43,10 @@ impl Folder {
     }
 
     pub(crate) fn open_adapter(path: &Path) -> Result<Self> {
-        let lacks = |file| FormatError::invalid(path, format!("the folder has no {file}"));
-        let config = read_json(&path.join(ADAPTER_CONFIG))?.ok_or_else(|| lacks(ADAPTER_CONFIG))?;
-        if !config.is_object() {
-            let problem = "this is not a JSON object";
-            return Err(FormatError::invalid(&path.join(ADAPTER_CONFIG), problem));
-        }
+        let config = read_object(&path.join(ADAPTER_CONFIG))?;
+        let config = config.ok_or_else(|| lacks(path, ADAPTER_CONFIG))?;
         if !path.join(ADAPTER_WEIGHTS).exists() {
-            return Err(lacks(ADAPTER_WEIGHTS));
+            return Err(lacks(path, ADAPTER_WEIGHTS));
         }
         let mut catalog = Catalog::default();
         safetensors::add_file(&mut catalog, &path.join(ADAPTER_WEIGHTS))?;
@@ -96,6 +85,10 @@ impl Folder {
     }
 }
 
+fn lacks(folder: &Path, file: &str) -> FormatError {
+    FormatError::invalid(folder, format!("the folder has no {file}"))
+}
+
 fn add_shards(catalog: &mut Catalog, folder: &Path, index: &Value) -> Result<()> {
     let invalid = |problem: String| FormatError::invalid(&folder.join(INDEX), problem);
     let weight_map = index["weight_map"]
@@ -126,36 +119,4 @@ fn add_shards(catalog: &mut Catalog, folder: &Path, index: &Value) -> Result<()>
 pub(crate) fn stays_inside(name: &str) -> bool {
     !name.is_empty()
         && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
-}
-
-fn read_bytes(path: &Path) -> Result<Option<Vec<u8>>> {
-    let file = match ModelFile::open(path) {
-        Err(FormatError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
-            return Ok(None);
-        }
-        opened => opened?,
-    };
-    file.refuse_placeholder()?;
-    if file.len() > MAX_TEXT_BYTES {
-        let limit = MAX_TEXT_BYTES >> 20;
-        return Err(file.invalid(format!("the file is over the limit of {limit} MiB")));
-    }
-    let mut bytes = vec![0; file.len() as usize];
-    file.read_at(0, &mut bytes)?;
-    Ok(Some(bytes))
-}
-
-fn read_text(path: &Path) -> Result<Option<String>> {
-    let Some(bytes) = read_bytes(path)? else { return Ok(None) };
-    let mut text = String::from_utf8(bytes)
-        .map_err(|error| FormatError::invalid(path, format!("this is not UTF-8 text: {error}")))?;
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
-    }
-    Ok(Some(text))
-}
-
-fn read_json(path: &Path) -> Result<Option<Value>> {
-    let invalid = |error| FormatError::invalid(path, format!("this is not valid JSON: {error}"));
-    read_text(path)?.map(|text| serde_json::from_str(&text).map_err(invalid)).transpose()
 }

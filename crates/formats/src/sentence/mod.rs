@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::error::{FormatError, Result};
+use crate::folder::small_files::read_object;
 use crate::folder::stays_inside;
 use crate::{Checkpoint, Folder};
 pub use pooling::PoolingMode;
@@ -142,11 +143,8 @@ struct Settings {
 
 impl Settings {
     fn read(folder: &Folder, file: &str) -> Result<Self> {
-        let (path, values) = (folder.path().join(file), folder.json(file)?);
-        if values.as_ref().is_some_and(|values| !values.is_object()) {
-            return Err(FormatError::invalid(&path, "this is not a JSON object"));
-        }
-        Ok(Self { path, values: values.unwrap_or_default() })
+        let path = folder.path().join(file);
+        Ok(Self { values: read_object(&path)?.unwrap_or_default(), path })
     }
 
     fn get(&self, key: &str) -> &Value {
