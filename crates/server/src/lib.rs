@@ -1,4 +1,6 @@
 //! tokenmill's HTTP server: the OpenAI API, translated onto [`tokenmill_chat::reply`].
+//!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
 
 mod access;
 mod connections;
@@ -7,7 +9,6 @@ mod familiar;
 mod in_process;
 mod intake;
 mod json;
-mod ledger;
 mod messages;
 mod metrics;
 mod models;
@@ -16,17 +17,18 @@ mod panics;
 mod parameters;
 mod payloads;
 mod pooling;
-mod replica_metrics;
+mod refusals;
 mod request_log;
 mod responses;
 mod routes;
 mod settings;
 mod sources;
+mod sse;
+mod stamps;
 mod state;
 mod tls;
 mod transfer;
 mod unsupported;
-mod window;
 mod wire;
 
 use std::io;

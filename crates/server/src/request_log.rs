@@ -14,6 +14,7 @@ use tokenmill_chat::reply::Usage;
 use tracing::Level;
 
 use crate::access::OPEN_PATHS;
+use crate::stamps::random_id;
 use crate::{page, payloads};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -168,7 +169,7 @@ fn request_id(given: Option<&HeaderValue>) -> String {
     let given = given.map_or(&[][..], HeaderValue::as_bytes).iter();
     let kept = given.filter(|byte| byte.is_ascii_alphanumeric() || b"-_.:/+=@|".contains(byte));
     let id: String = kept.take(MAX_CHARACTERS).copied().map(char::from).collect();
-    if id.is_empty() { format!("{:032x}", fastrand::u128(..)) } else { id }
+    if id.is_empty() { random_id() } else { id }
 }
 
 fn clip(text: &str) -> String {

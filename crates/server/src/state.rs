@@ -4,7 +4,7 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use axum::body::Body;
 use serde::Deserialize;
@@ -14,16 +14,15 @@ use tokenmill_chat::reply::{Adapter, GenerateError, Generator, Reply, Request};
 use crate::error::ApiError;
 use crate::familiar::Familiar;
 use crate::intake::{self, Cost, Intake, Received};
-use crate::ledger::Ledger;
-use crate::metrics::{Latencies, Outcomes};
+use crate::metrics::{Latencies, Ledger, Outcomes, window};
 use crate::models::{self, Models};
 use crate::parameters::{self, IgnoredNames};
 use crate::pooling::Suspicions;
 use crate::request_log::Record;
 use crate::responses::Responses;
 use crate::settings::Settings;
+use crate::stamps::unix_time;
 use crate::transfer::Transfers;
-use crate::window;
 use crate::wire::{Allowances, Attachments};
 
 /// A model in use. It stays in memory for as long as this does.
@@ -232,8 +231,4 @@ fn preview(body: &[u8], familiar: &Familiar, route: TypeId) -> Result<Preview, A
     let given = parameters::parse(body)?;
     let (cost, grammars) = familiar.cost(&given, route);
     Ok(Preview { name: parameters::read::<Named>(&given)?.model, cost, grammars })
-}
-
-pub fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
 }

@@ -141,13 +141,7 @@ impl Generator {
         self.check(&mut request)?;
         let prompts = std::mem::take(&mut request.prompts);
         let brought = self.brought(request.template.as_deref())?;
-        let encoder = Encoder {
-            tokenizer: &self.tokenizer,
-            dialect: brought.as_ref().unwrap_or(&self.dialect),
-            request: &request,
-            media: self.media(),
-            context: self.engine.context(),
-        };
+        let encoder = self.encoder(brought.as_ref(), &request, self.engine.context());
         let prompts = prompts.into_iter().map(|prompt| encoder.encode(prompt));
         let mut prompts: Vec<_> = prompts.collect::<Result<_, _>>()?;
         let lengths = || prompts.iter().map(|prompt| prompt.tokens.len());
@@ -216,13 +210,7 @@ impl Generator {
     ) -> Result<Vec<Arc<[u32]>>, GenerateError> {
         let prompts = std::mem::take(&mut request.prompts);
         let brought = self.brought(request.template.as_deref())?;
-        let encoder = Encoder {
-            tokenizer: &self.tokenizer,
-            dialect: brought.as_ref().unwrap_or(&self.dialect),
-            request: &request,
-            media: self.media(),
-            context,
-        };
+        let encoder = self.encoder(brought.as_ref(), &request, context);
         prompts.into_iter().map(|prompt| Ok(encoder.encode(prompt)?.tokens)).collect()
     }
 
@@ -239,6 +227,16 @@ impl Generator {
         }
         let brought = self.brought(template)?;
         brought.as_ref().unwrap_or(&self.dialect).render(conversation, &self.tokenizer)
+    }
+
+    fn encoder<'a>(
+        &'a self,
+        brought: Option<&'a Dialect>,
+        request: &'a Request,
+        context: usize,
+    ) -> Encoder<'a> {
+        let dialect = brought.unwrap_or(&self.dialect);
+        Encoder { tokenizer: &self.tokenizer, dialect, request, media: self.media(), context }
     }
 
     fn brought(&self, template: Option<&str>) -> Result<Option<Dialect>, GenerateError> {

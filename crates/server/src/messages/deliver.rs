@@ -2,7 +2,6 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::response::sse::{Event, KeepAlive, Sse};
@@ -16,11 +15,10 @@ use super::events::{Message, MessageEnd, MessageEvent, StopReason};
 use super::request::Delivery;
 use crate::error::ApiError;
 use crate::panics;
+use crate::refusals::broken_off;
 use crate::request_log::Record;
-use crate::routes::generate::broken_off;
+use crate::sse::{KEEP_ALIVE, unbuffered};
 use crate::state::Model;
-
-const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 /// A running reply. Dropping it cancels the work.
 pub struct Answer {
@@ -65,9 +63,7 @@ impl Answer {
             }
         });
         let ping = Event::default().event(MessageEvent::Ping.name()).data(r#"{"type":"ping"}"#);
-        let frames = Sse::new(frames).keep_alive(KeepAlive::new().interval(KEEP_ALIVE).event(ping));
-        // nginx would otherwise hold the events back.
-        ([("x-accel-buffering", "no")], frames).into_response()
+        unbuffered(Sse::new(frames).keep_alive(KeepAlive::new().interval(KEEP_ALIVE).event(ping)))
     }
 
     /// The message before its first token. It waits in the queue, to know what the cache had.

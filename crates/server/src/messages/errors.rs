@@ -11,8 +11,8 @@ use utoipa::ToSchema;
 
 use super::request::Origins;
 use crate::error::ApiError;
+use crate::refusals;
 use crate::request_log::Record;
-use crate::routes::generate;
 
 #[derive(Serialize, ToSchema)]
 pub struct MessagesError {
@@ -114,7 +114,7 @@ pub(super) fn refusal(error: GenerateError, origins: &Origins) -> ApiError {
         }
         other => other,
     };
-    generate::refusal(error, origins.names)
+    refusals::refusal(error, origins.names)
 }
 
 /// Agents look for these words to know that they should shorten their history.

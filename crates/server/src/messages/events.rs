@@ -5,6 +5,8 @@ use serde_json::value::RawValue;
 use tokenmill_chat::reply::Usage;
 use utoipa::ToSchema;
 
+use crate::stamps::random_id;
+
 #[derive(Serialize, ToSchema)]
 pub struct Message {
     id: String,
@@ -136,7 +138,7 @@ impl MessageEvent {
 impl Message {
     pub fn empty(model: &str, usage: Usage) -> Self {
         Self {
-            id: format!("msg_{:032x}", fastrand::u128(..)),
+            id: format!("msg_{}", random_id()),
             r#type: "message",
             role: "assistant",
             model: model.into(),

@@ -1,8 +1,7 @@
 //! The OpenAPI schemas that cannot be derived.
 
 use serde_json::json;
-use utoipa::openapi::schema::ObjectBuilder;
-use utoipa::openapi::{Object, RefOr, Schema, Type};
+use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::errors::MessagesError;
@@ -10,7 +9,7 @@ use super::events::MessageEvent;
 use super::history::InputBlock;
 use super::request::{Generation, MessagesRequest, TokenCountRequest};
 use crate::wire::borrowed;
-use crate::wire::schemas::{list, null_or};
+use crate::wire::schemas::{list, named_event, null_or};
 
 pub fn content() -> RefOr<Schema> {
     null_or([String::schema(), list(InputBlock::schema())])
@@ -35,12 +34,7 @@ pub struct MessageStreamEvent;
 
 impl PartialSchema for MessageStreamEvent {
     fn schema() -> RefOr<Schema> {
-        let mut data = Object::with_type(Type::String);
-        data.content_media_type = "application/json".into();
-        let contents = json!({"anyOf": [MessageEvent::schema(), MessagesError::schema()]});
-        data.extensions.get_or_insert_default().insert("contentSchema".into(), contents);
-        let event = ObjectBuilder::new().property("event", String::schema()).required("event");
-        event.property("data", data).required("data").into()
+        named_event(json!({"anyOf": [MessageEvent::schema(), MessagesError::schema()]}))
     }
 }
 

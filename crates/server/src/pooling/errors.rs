@@ -5,7 +5,7 @@ use tokenmill_chat::reply::{GenerateError, OutOfRange};
 use tokenmill_tokenizer::TokenizerError;
 
 use crate::error::ApiError;
-use crate::routes::generate;
+use crate::refusals;
 use crate::wire;
 
 #[derive(Clone, Copy)]
@@ -36,8 +36,8 @@ impl Names {
     pub fn refusal(self, error: PoolError) -> ApiError {
         let names = wire::Names { template: self.template, ..wire::Names::new(self.items, "") };
         match error {
-            PoolError::Unable(unable) => generate::refusal(unable.into(), names),
-            PoolError::Submit(error) => generate::refusal(error.into(), names),
+            PoolError::Unable(unable) => refusals::refusal(unable.into(), names),
+            PoolError::Submit(error) => refusals::refusal(error.into(), names),
             PoolError::OutOfRange(OutOfRange { field, expected }) => {
                 ApiError::out_of_range(field, expected)
             }
@@ -46,7 +46,7 @@ impl Names {
                 "This model has no chat template to apply. Send one in `chat_template`, or token \
                  ids in `messages`.",
             ),
-            PoolError::Template(error) => generate::refusal(error, names),
+            PoolError::Template(error) => refusals::refusal(error, names),
             PoolError::Input { place, problem } => self.bad_input(place, &problem),
         }
     }

@@ -11,13 +11,15 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::Route;
 use super::errors::Names;
-use crate::error::{ApiError, Fault};
+use crate::error::ApiError;
 use crate::parameters::{self, IgnoredNames};
+use crate::stamps::random_id;
 use crate::state::State;
 use crate::unsupported;
 use crate::wire::unions::{IdOr, IdsOr};
 use crate::wire::{
-    AsObject, RequestMessage, ending, preferred_replica, read_messages, read_request_id, schemas,
+    AsObject, RequestMessage, check_template, ending, ids_or_messages, preferred_replica,
+    read_messages, read_request_id, schemas,
 };
 
 pub struct Fields<R: Route> {
@@ -92,7 +94,7 @@ impl<R: Route> Fields<R> {
 impl CommonFields {
     pub fn reply_id(&self, prefix: &str) -> Result<String, ApiError> {
         let id = read_request_id(self.request_id.as_deref())?;
-        Ok(format!("{prefix}{}", id.unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)))))
+        Ok(format!("{prefix}{}", id.unwrap_or_else(random_id)))
     }
 
     pub fn complete(self, request: Request) -> Result<Request, ApiError> {
@@ -132,15 +134,14 @@ impl ConversationFields {
         output: Output,
         state: &State,
     ) -> Result<(Request, Names), ApiError> {
-        let items = self.messages.take().ok_or_else(|| ApiError::missing(["messages".into()]))?;
         let mut names = Names::single("messages");
-        let item = match IdsOr::sort(items) {
-            Some(IdsOr::Ids(ids)) if ids.is_empty() => Item::Tokens(ids),
-            Some(IdsOr::Ids(ids)) => {
+        let item = match ids_or_messages(self.messages.take())? {
+            IdsOr::Ids(ids) if ids.is_empty() => Item::Tokens(ids),
+            IdsOr::Ids(ids) => {
                 self.check_no_template("token ids")?;
                 Item::Tokens(ids)
             }
-            Some(IdsOr::Others(messages)) => {
+            IdsOr::Others(messages) => {
                 if output == Output::Embedding {
                     self.add_special_tokens.get_or_insert(true);
                 }
@@ -152,17 +153,10 @@ impl ConversationFields {
                     ..Conversation::default()
                 })
             }
-            None => {
-                let problem = "must hold either messages or token ids, not both";
-                return Err(ApiError::field(["messages".into()], Fault::TypeError, problem));
-            }
         };
+        check_template(self.chat_template.as_deref(), state.allows_request_templates())?;
         if self.chat_template.is_some() {
             names.template = "chat_template";
-            if !state.allows_request_templates() {
-                let message = "This server's operator has not allowed `chat_template` in requests.";
-                return Err(ApiError::bad_request("chat_template", message));
-            }
         }
         Ok((self.into_request(vec![item], output)?, names))
     }

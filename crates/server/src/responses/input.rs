@@ -4,13 +4,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use utoipa::ToSchema;
 
+use super::free_text;
 use super::history::Entry;
 use super::store::Store;
 use super::tools::{self, ToolSpec};
-use super::{free_text, schemas};
 use crate::error::{ApiError, Fault, Step};
 use crate::wire::borrowed;
 use crate::wire::parts::{self, Attachments, ContentPart};
+use crate::wire::schemas;
 use crate::wire::unions::{AsObject, TextOrList};
 
 const ROLES: [&str; 4] = ["user", "assistant", "system", "developer"];

@@ -4,6 +4,7 @@
 //! deltas build a response object, and each change to that is an event.
 
 mod events;
+mod framing;
 mod free_text;
 mod history;
 mod input;

@@ -23,6 +23,7 @@ use super::{MAX_SOCKETS, socket};
 use crate::connections::Upgrades;
 use crate::error::ApiError;
 use crate::routes::Shared;
+use crate::sse::unbuffered;
 use crate::transfer::{own_host, with_ticket};
 
 const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
@@ -55,9 +56,7 @@ pub async fn create(state: Shared, headers: HeaderMap, body: Body) -> Result<Res
         return with_ticket((JSON, run.whole().await?).into_response(), offer).await;
     }
     let events = run.frames().map(|frame| Event::default().event(frame.kind).data(frame.json));
-    // nginx would otherwise hold the events back.
-    let events = ([("x-accel-buffering", "no")], Sse::new(events.map(Ok::<_, Infallible>)));
-    with_ticket(events.into_response(), offer).await
+    with_ticket(unbuffered(Sse::new(events.map(Ok::<_, Infallible>))), offer).await
 }
 
 /// Open a WebSocket, on which each `response.create` frame gets a frame for each event

@@ -1,7 +1,6 @@
 //! A running response, read as events or whole. Dropping it cancels the work.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Bytes;
 use futures::{Stream, StreamExt};
@@ -13,12 +12,13 @@ use super::object::{IncompleteDetails, ResponseError, ResponseStatus};
 use super::store::{Opening, Store};
 use super::transcript::Transcript;
 use crate::error::ApiError;
+use crate::refusals::broken_off;
 use crate::request_log::Record;
-use crate::routes::generate::broken_off;
-use crate::state::{Model, unix_time};
+use crate::sse::KEEP_ALIVE;
+use crate::stamps::unix_time;
+use crate::state::Model;
 use crate::transfer::Offer;
 
-const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// Writing more log probabilities would hold up the other streams of an async thread.
 const MAX_INLINE_SCORES: usize = 2048;
 

@@ -2,20 +2,14 @@
 
 use std::borrow::Cow;
 
-use utoipa::openapi::schema::ObjectBuilder;
-use utoipa::openapi::{Object, RefOr, Schema, Type};
+use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::events::ResponseEvent;
 use super::input::InputItem;
 use super::request::ResponseRequest;
 use crate::wire::borrowed;
-use crate::wire::parts::ContentPart;
-use crate::wire::schemas::{list, null_or};
-
-pub fn content() -> RefOr<Schema> {
-    null_or([String::schema(), list(ContentPart::schema())])
-}
+use crate::wire::schemas::{list, named_event, null_or};
 
 pub fn input() -> RefOr<Schema> {
     null_or([String::schema(), list(InputItem::schema())])
@@ -45,12 +39,7 @@ pub struct ServerSentEvent;
 
 impl PartialSchema for ServerSentEvent {
     fn schema() -> RefOr<Schema> {
-        let mut data = Object::with_type(Type::String);
-        data.content_media_type = "application/json".into();
-        let contents = serde_json::json!(ResponseEvent::schema());
-        data.extensions.get_or_insert_default().insert("contentSchema".into(), contents);
-        let event = ObjectBuilder::new().property("event", String::schema());
-        event.property("data", data).required("event").required("data").into()
+        named_event(serde_json::json!(ResponseEvent::schema()))
     }
 }
 

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::body::Body;
-use tokenmill_chat::prompt::{Conversation, Message};
-use tokenmill_chat::reply::{GenerateError, Generator, Prompt, Request, ToolUse};
+use tokenmill_chat::prompt::Conversation;
+use tokenmill_chat::reply::{GenerateError, Request, ToolUse};
 
 use super::events::Outbox;
+use super::framing::Framing;
 use super::history::{self, Entry, History};
 use super::object::ResponseObject;
 use super::request::{self, ResponseRequest, Truncation};
@@ -16,16 +17,12 @@ use super::store::{self, Opening, Store, Turn};
 use super::tools::{self, Callable, ToolSpec, Toolbox};
 use super::transcript::Transcript;
 use crate::error::ApiError;
+use crate::refusals::refusal;
 use crate::request_log::Record;
-use crate::routes::generate::refusal;
 use crate::state::{Model, State};
 use crate::transfer::{Role, Wish};
 use crate::wire::unions::{AsObject, TextOrList};
 use crate::wire::{Attachments, Clock, Names};
-
-/// Truncation takes text with more bytes than this for each token of the context to be too long,
-/// without tokenizing it.
-const MAX_BYTES_PER_TOKEN: usize = 64;
 
 pub enum Transport {
     Http { is_codex: bool, host: Option<String> },
@@ -223,57 +220,6 @@ fn gather(
         return Err(ApiError::missing(["input".into()]));
     }
     Ok(Gathered { previous, entries: history.entries, earlier })
-}
-
-/// What surrounds the entries in a prompt.
-struct Framing<'a> {
-    base: Conversation,
-    instructions: Option<&'a str>,
-    only_prefills: bool,
-    drops_old_reasoning: bool,
-}
-
-impl Framing<'_> {
-    fn prompt<'a>(&self, entries: impl Iterator<Item = &'a Entry> + Clone) -> Prompt {
-        let media = entries.clone().filter_map(Entry::media).cloned().collect();
-        let mut messages = Vec::from_iter(self.instructions.map(|it| Message::new("system", it)));
-        messages.extend(history::messages(entries));
-        if self.drops_old_reasoning {
-            let last_user = messages.iter().rposition(|message| message.role == "user");
-            for message in &mut messages[..last_user.unwrap_or(0)] {
-                message.extra.shift_remove("reasoning_content");
-            }
-        }
-        // Codex has its instructions computed before the user speaks, which some templates refuse.
-        if self.only_prefills && messages.iter().all(|message| message.role != "user") {
-            messages.push(Message::new("user", ""));
-        }
-        Prompt::Conversation(Conversation { messages, media, ..self.base.clone() })
-    }
-
-    /// Zero if all entries fit the context. Otherwise the first user message to keep, so that the
-    /// reply has room too.
-    fn cut(&self, entries: &[Entry], request: &Request, generator: &Generator) -> usize {
-        let context = generator.engine().context();
-        let exceeds = |cut: usize, tokens: usize| {
-            let kept = history::truncated(entries, cut);
-            let bytes: usize = kept.clone().map(Entry::text_bytes).sum();
-            let trial = || Request {
-                tool_use: request.tool_use.clone(),
-                ..Request::new(self.prompt(kept))
-            };
-            // Any other fault is reported when the request is submitted.
-            bytes > context * MAX_BYTES_PER_TOKEN
-                || generator.count_tokens(trial()).is_ok_and(|count| count > tokens)
-        };
-        if !exceeds(0, context - 1) {
-            return 0;
-        }
-        let room = request.max_tokens.unwrap_or(context).min(context / 4).max(1);
-        let cuts: Vec<_> = (0..entries.len()).filter(|&at| entries[at].is_from_user()).collect();
-        let first_to_fit = cuts.partition_point(|&cut| exceeds(cut, context - room));
-        cuts.get(first_to_fit).or(cuts.last()).copied().unwrap_or(0)
-    }
 }
 
 /// `params` says where the request gave each of the conversation's tools.

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::http::header;
 use axum::response::sse::{Event, KeepAlive, Sse};
@@ -13,13 +12,13 @@ use futures::StreamExt;
 use serde::Serialize;
 use tokenmill_chat::reply::{Delta, Failure, Reply, Timings, Usage, WholeReply};
 
-use super::generate::broken_off;
 use crate::error::ApiError;
+use crate::refusals::broken_off;
 use crate::request_log::Record;
+use crate::sse::{KEEP_ALIVE, unbuffered};
 use crate::state::Model;
 use crate::wire::{Clock, Delivery, Envelope, Protocol, Style, UsageInfo};
 
-const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// Writing more ids and log probabilities would hold up the other streams of an async thread.
 const MAX_INLINE_ENTRIES: usize = 2048;
 
@@ -68,10 +67,8 @@ impl<P: Protocol> Writer<P> {
             };
             Some((Ok::<_, Infallible>(Event::default().data(data)), rest))
         });
-        let events =
-            Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE).text("keep-alive"));
-        // nginx would otherwise hold the chunks back.
-        ([("x-accel-buffering", "no")], events).into_response()
+        let comments = KeepAlive::new().interval(KEEP_ALIVE).text("keep-alive");
+        unbuffered(Sse::new(events).keep_alive(comments))
     }
 
     fn style(&self) -> Style<'_> {

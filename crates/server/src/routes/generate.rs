@@ -1,25 +1,25 @@
-//! From a request body to a running reply, for every route that generates text.
+//! From a request body to a running reply, for chat and completions.
 
-use std::fmt::Display;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::HeaderMap;
 use axum::response::Response;
-use tokenmill_chat::reply::{Failure, GenerateError, OutOfRange, Reply, Request, SubmitError};
-use tokenmill_chat::{Task, Unable};
+use tokenmill_chat::reply::{Reply, Request};
 
 use super::Shared;
 use super::deliver::Writer;
 use crate::error::ApiError;
 use crate::models;
+use crate::refusals::refusal;
 use crate::request_log::Record;
+use crate::stamps::random_id;
 use crate::state::{Model, State};
 use crate::transfer::{Offer, Role, Wish, own_host, with_ticket};
 use crate::wire::{
     ChatChoice, ChatChunkChoice, ChatRequest, Clock, CompletionChoice, CompletionRequest, Envelope,
-    Fields, Names, Protocol, StreamEvent,
+    Fields, Protocol, StreamEvent,
 };
 
 // utoipa takes these for plain types, and so uses their handwritten schemas.
@@ -108,7 +108,7 @@ fn start<P: Protocol>(
     let token_ids = request.verbatim;
     let reply = model.generate(Request { arrival: clock.arrival, ..request });
     let reply = reply.map_err(|error| refusal(error, names))?;
-    let id = delivery.request_id.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
+    let id = delivery.request_id.clone().unwrap_or_else(random_id);
     let writer = Writer {
         id: format!("{}{id}", P::ID_PREFIX),
         model,
@@ -122,83 +122,4 @@ fn start<P: Protocol>(
         protocol: PhantomData,
     };
     Ok((reply, writer, role.begin()))
-}
-
-/// Words a refusal with the field names of this request.
-pub fn refusal(error: GenerateError, names: Names) -> ApiError {
-    let spelled = |field| match field {
-        "prompt" => names.prompt,
-        "logprobs" => names.top_logprobs,
-        "repetition_penalty" => names.repetition_penalty,
-        "tools" => names.tools,
-        "tool_choice" => names.tool_choice,
-        same => same,
-    };
-    let field = match error {
-        GenerateError::Unable(unable) => return wrong_route(&unable),
-        GenerateError::OutOfRange(OutOfRange { field, expected }) => {
-            return ApiError::out_of_range(spelled(field), expected);
-        }
-        GenerateError::Submit(SubmitError::TooLong { tokens, context }) => {
-            return too_long(names.prompt, tokens, context);
-        }
-        GenerateError::FarTooLong { tokens, context } => {
-            return too_long(names.prompt, format_args!("at least {tokens}"), context);
-        }
-        GenerateError::Submit(SubmitError::QueueFull) => return ApiError::busy(),
-        GenerateError::Submit(SubmitError::Stopped) => return ApiError::unavailable(error),
-        GenerateError::Conflict { field, .. }
-        | GenerateError::UnknownToken { field, .. }
-        | GenerateError::ReplyTooLarge { field, .. } => spelled(field),
-        GenerateError::Tool { index, problem } => {
-            let param = format!("{}[{index}]", names.tools);
-            return ApiError::bad_request(&param, format_args!("{param}: {problem}"));
-        }
-        GenerateError::Media { ref name, error: ref cause } => {
-            return match cause.is_clients() {
-                true => ApiError::bad_request(name, &error),
-                false => ApiError::internal(&error),
-            };
-        }
-        GenerateError::MediaSettings(_) => "mm_processor_kwargs",
-        GenerateError::Submit(SubmitError::Unable) => "model",
-        GenerateError::Grammar(_) => names.constraint,
-        GenerateError::NoInfill => "suffix",
-        GenerateError::Template(_) => names.template,
-        GenerateError::Submit(SubmitError::EmptyPrompt | SubmitError::UnknownToken { .. })
-        | GenerateError::Submit(SubmitError::BadMedia(_))
-        | GenerateError::NoTemplate
-        | GenerateError::Tokenizer(_) => names.prompt,
-    };
-    ApiError::bad_request(field, error)
-}
-
-/// Words a failure, blaming `constraint_field` if the reply had no way to go on.
-pub fn broken_off(failure: Failure, constraint_field: &str) -> ApiError {
-    let error = match failure {
-        Failure::Engine(_) => ApiError::internal(failure),
-        Failure::Busy => ApiError::busy(),
-        Failure::Unsatisfiable(_) => ApiError::bad_request(constraint_field, failure),
-    };
-    error.counted()
-}
-
-fn wrong_route(unable: &Unable) -> ApiError {
-    let routes = Vec::from_iter(unable.alternatives().map(|task| match task {
-        Task::Generate => "/v1/chat/completions, /v1/completions, /v1/responses, /v1/messages",
-        Task::Embed => "/v1/embeddings",
-        Task::Score => "/v1/reward",
-        Task::Rank => "/v1/rerank",
-    }));
-    let message = format!("Wrong route: {unable}. It serves {}.", routes.join(", "));
-    ApiError::bad_request("model", message).code("unsupported_route")
-}
-
-/// Agents look for these words to know that they should shorten their history.
-fn too_long(field: &str, tokens: impl Display, context: usize) -> ApiError {
-    let message = format!(
-        "This model's maximum context length is {context} tokens, for the prompt and the reply \
-         together. However, the prompt alone has {tokens} tokens."
-    );
-    ApiError::bad_request(field, message).code("context_length_exceeded")
 }

@@ -13,9 +13,9 @@ use utoipa::{IntoParams, ToSchema};
 use super::Shared;
 use super::summary::MetricsSummary;
 use crate::error::ApiError;
-use crate::metrics::{self, Outcome};
+use crate::metrics::replicas::Reading;
+use crate::metrics::{self, Outcome, series};
 use crate::models::Listing;
-use crate::replica_metrics::{self, Reading};
 use crate::state::State;
 
 #[derive(Deserialize, IntoParams)]
@@ -72,7 +72,7 @@ fn prometheus(state: &State) -> Result<Response, ApiError> {
     let mut registry = Registry::default();
     state.outcomes.register(&mut registry);
     state.transfers.register(&mut registry);
-    metrics::register_process(&mut registry);
+    series::register_process(&mut registry);
     let (mut engines, mut encoders, mut latencies) = (Vec::new(), Vec::new(), Vec::new());
     let mut replicas = Vec::new();
     for Listing { id, .. } in state.models.list() {
@@ -88,10 +88,10 @@ fn prometheus(state: &State) -> Result<Response, ApiError> {
         }
         latencies.push((id, slot.latencies.clone()));
     }
-    metrics::register_engines(&engines, &mut registry);
-    metrics::register_encoders(&encoders, &mut registry);
-    metrics::register_latencies(&latencies, &mut registry);
-    replica_metrics::register(&replicas, &mut registry);
+    series::register_engines(&engines, &mut registry);
+    series::register_encoders(&encoders, &mut registry);
+    series::register_latencies(&latencies, &mut registry);
+    metrics::replicas::register(&replicas, &mut registry);
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).map_err(ApiError::internal)?;
     Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response())

@@ -3,7 +3,7 @@
 mod about;
 mod controller;
 pub mod deliver;
-pub mod generate;
+mod generate;
 mod health;
 mod metrics;
 mod models;
@@ -11,16 +11,15 @@ mod render;
 mod summary;
 mod tokenize_request;
 mod tokenizer;
+mod unknown;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{from_fn, from_fn_with_state, map_response_with_state};
 use axum::routing::{get, post};
 
 use crate::access::{self, Rules};
-use crate::error::ApiError;
 use crate::responses::routes as responses;
 use crate::state::State;
 use crate::{connections, messages, page, panics, pooling, request_log, transfer};
@@ -69,29 +68,11 @@ pub fn router(state: Arc<State>, is_loopback: bool) -> Router {
         .merge(page::routes())
         .route_layer(from_fn(panics::contain))
         .merge(counted)
-        .fallback(unknown_route)
-        .method_not_allowed_fallback(wrong_method)
+        .fallback(unknown::route)
+        .method_not_allowed_fallback(unknown::method)
         .layer(from_fn_with_state(rules, access::guard))
         .layer(from_fn(messages::reword_errors))
         .layer(from_fn(request_log::observe))
         .layer(map_response_with_state(Arc::clone(&state), connections::close_if_draining))
         .with_state(state)
-}
-
-async fn unknown_route(method: Method, uri: Uri) -> ApiError {
-    let path = uri.path();
-    let has_wrong_base = path.starts_with("/v1/v1/")
-        || ["/chat/completions", "/completions", "/embeddings", "/rerank", "/models"]
-            .contains(&path);
-    let advice = match has_wrong_base {
-        _ if path.starts_with("/v1/v1/messages") => "An Anthropic base URL must not end in /v1.",
-        true => "The client's base URL must end in one /v1.",
-        false => "/openapi.json lists the routes.",
-    };
-    ApiError::new(StatusCode::NOT_FOUND, format!("There is no route {method} {path}. {advice}"))
-}
-
-async fn wrong_method(method: Method, uri: Uri) -> ApiError {
-    let message = format!("{} does not take {method} requests.", uri.path());
-    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, message)
 }

@@ -10,8 +10,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Shared;
-use super::generate::refusal;
 use crate::error::ApiError;
+use crate::refusals::refusal;
 use crate::request_log::Record;
 use crate::responses::{self, RequestBody};
 use crate::state::{Model, State};

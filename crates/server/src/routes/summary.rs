@@ -5,9 +5,10 @@ use std::time::Instant;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::metrics::window::{PERIOD, Tally};
 use crate::models::Listing;
-use crate::state::{State, unix_time};
-use crate::window::{PERIOD, Tally};
+use crate::stamps::unix_time;
+use crate::state::State;
 
 /// The last five minutes. An average of nothing is 0.
 #[derive(Serialize, ToSchema)]

@@ -8,11 +8,12 @@ use tokenmill_chat::prompt::Conversation;
 use tokenmill_chat::reply::{Generator, Prompt, Request};
 use utoipa::ToSchema;
 
-use super::generate::refusal;
 use crate::error::{ApiError, Fault};
+use crate::refusals::refusal;
 use crate::sources::Sources;
 use crate::wire::{
-    AsObject, Attachments, ChatTool, Names, RequestMessage, ending, read_messages, read_tools,
+    AsObject, Attachments, ChatTool, Names, RequestMessage, check_template, ending, read_messages,
+    read_tools,
 };
 
 /// How much a request's template may write beyond the size of the body. Without a bound, a tiny
@@ -93,10 +94,7 @@ impl TokenizeRequest {
         let (conversation, tokenizer) = (self.conversation(context)?, context.model.tokenizer());
         let field = if self.chat_template.is_some() { "chat_template" } else { "messages" };
         let brought = self.chat_template.as_deref();
-        if brought.is_some() && !context.allows_templates {
-            let message = "This server's operator has not allowed `chat_template` in requests.";
-            return Err(ApiError::bad_request(field, message));
-        }
+        check_template(brought, context.allows_templates)?;
         let mut tokens =
             match conversation.media.is_empty() && conversation.media_settings.is_empty() {
                 true => context.encode_text(conversation, brought, field)?,

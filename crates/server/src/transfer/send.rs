@@ -20,8 +20,8 @@ use super::signing::{self, Call, Frames, Kind};
 use super::{Transfers, compute_path, held_path};
 use crate::error::ApiError;
 use crate::intake::Cost;
+use crate::refusals::refusal;
 use crate::routes::Shared;
-use crate::routes::generate::refusal;
 use crate::state::{Model, State};
 use crate::wire::{ChatRequest, CompletionRequest, Fields, Protocol};
 

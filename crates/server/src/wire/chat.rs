@@ -2,18 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tokenmill_chat::prompt::{Conversation, Ending};
+use tokenmill_chat::prompt::Conversation;
 use tokenmill_chat::reply::{Delta, Prompt, RawReply, Request, ToolUse};
 use utoipa::ToSchema;
 
 use super::calls::ReasoningAndCalls;
 use super::envelope::{FinishReason, TokenIds};
 use super::logprobs::{ChatLogprobs, PromptLogprobs};
-use super::messages::{RequestMessage, read_messages};
+use super::messages::{RequestMessage, check_template, ending, ids_or_messages, read_messages};
 use super::tools::{self, ChatFunction, ChatTool};
 use super::unions::{AsObject, IdOr, IdsOr, TextOrObject};
 use super::{Allowances, Attachments, GenerationFields, Names, Protocol, Style, schemas};
-use crate::error::{ApiError, Fault};
+use crate::error::ApiError;
 
 #[derive(Deserialize, ToSchema)]
 pub struct ChatRequest {
@@ -126,10 +126,7 @@ impl Protocol for ChatRequest {
             let message = "`top_logprobs` can only be set when `logprobs` is true.";
             return Err(ApiError::bad_request("top_logprobs", message));
         }
-        if self.chat_template.is_some() && !allowances.templates {
-            let message = "This server's operator has not allowed `chat_template` in requests.";
-            return Err(ApiError::bad_request("chat_template", message));
-        }
+        check_template(self.chat_template.as_deref(), allowances.templates)?;
         let tools_field = if self.has_legacy_calls() { "functions" } else { "tools" };
         let (choice_field, tool_use) = self.take_tool_use()?;
         let tools = self.take_tools()?;
@@ -231,17 +228,10 @@ impl ChatRequest {
     }
 
     fn take_messages(&mut self, mut files: Attachments) -> Result<Prompt, ApiError> {
-        let items = self.messages.take().ok_or_else(|| ApiError::missing(["messages".into()]))?;
         let is_raw = self.disable_chat_template == Some(true);
-        let messages = match IdsOr::sort(items) {
-            Some(IdsOr::Ids(ids)) => return Ok(Prompt::Tokens(ids)),
-            Some(IdsOr::Others(messages)) => {
-                read_messages(messages, (!is_raw).then_some(&mut files))?
-            }
-            None => {
-                let problem = "must hold either messages or token ids, not both";
-                return Err(ApiError::field(["messages".into()], Fault::TypeError, problem));
-            }
+        let messages = match ids_or_messages(self.messages.take())? {
+            IdsOr::Ids(ids) => return Ok(Prompt::Tokens(ids)),
+            IdsOr::Others(messages) => read_messages(messages, (!is_raw).then_some(&mut files))?,
         };
         if is_raw {
             let first = messages.into_iter().next().and_then(|message| message.content);
@@ -278,19 +268,4 @@ fn has_media(item: &IdOr<AsObject<RequestMessage>>) -> bool {
 fn both(legacy: &str, current: &str) -> ApiError {
     let message = format!("`{legacy}` is the legacy form of `{current}`. Send only one of them.");
     ApiError::bad_request(legacy, message)
-}
-
-pub fn ending(
-    add_generation_prompt: Option<bool>,
-    continue_final_message: Option<bool>,
-) -> Result<Ending, ApiError> {
-    match (add_generation_prompt, continue_final_message) {
-        (Some(true), Some(true)) => {
-            let message = "`continue_final_message` cannot be used with `add_generation_prompt`.";
-            Err(ApiError::bad_request("continue_final_message", message))
-        }
-        (_, Some(true)) => Ok(Ending::ContinueFinalMessage),
-        (Some(false), _) => Ok(Ending::Closed),
-        _ => Ok(Ending::GenerationPrompt),
-    }
 }

@@ -1,14 +1,14 @@
-//! The messages of a chat request.
+//! The messages of a chat request, and the fields that say how they are templated.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokenmill_chat::prompt::Message;
+use tokenmill_chat::prompt::{Ending, Message};
 use utoipa::ToSchema;
 
 use super::parts::{self, Attachments, ContentPart};
 use super::schemas;
-use super::unions::{AsObject, TextOrList};
-use crate::error::{ApiError, Step};
+use super::unions::{AsObject, IdOr, IdsOr, TextOrList};
+use crate::error::{ApiError, Fault, Step};
 
 #[derive(Deserialize, ToSchema)]
 pub struct RequestMessage {
@@ -25,6 +25,40 @@ pub struct RequestMessage {
     reasoning: Option<String>,
     /// Refused unless null.
     audio: Option<Value>,
+}
+
+/// Sorts the field `messages`, which is required.
+pub fn ids_or_messages(
+    given: Option<Vec<IdOr<AsObject<RequestMessage>>>>,
+) -> Result<IdsOr<AsObject<RequestMessage>>, ApiError> {
+    let items = given.ok_or_else(|| ApiError::missing(["messages".into()]))?;
+    IdsOr::sort(items).ok_or_else(|| {
+        let problem = "must hold either messages or token ids, not both";
+        ApiError::field(["messages".into()], Fault::TypeError, problem)
+    })
+}
+
+pub fn check_template(given: Option<&str>, is_allowed: bool) -> Result<(), ApiError> {
+    if given.is_none() || is_allowed {
+        return Ok(());
+    }
+    let message = "This server's operator has not allowed `chat_template` in requests.";
+    Err(ApiError::bad_request("chat_template", message))
+}
+
+pub fn ending(
+    add_generation_prompt: Option<bool>,
+    continue_final_message: Option<bool>,
+) -> Result<Ending, ApiError> {
+    match (add_generation_prompt, continue_final_message) {
+        (Some(true), Some(true)) => {
+            let message = "`continue_final_message` cannot be used with `add_generation_prompt`.";
+            Err(ApiError::bad_request("continue_final_message", message))
+        }
+        (_, Some(true)) => Ok(Ending::ContinueFinalMessage),
+        (Some(false), _) => Ok(Ending::Closed),
+        _ => Ok(Ending::GenerationPrompt),
+    }
 }
 
 /// The messages as a template reads them. Legacy calls and their results take today's shape.

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use tokenmill_chat::reply::{Delta, Request};
 use utoipa::ToSchema;
 
-pub use chat::{ChatChoice, ChatChunkChoice, ChatRequest, ending};
+pub use chat::{ChatChoice, ChatChunkChoice, ChatRequest};
 pub use completions::{CompletionChoice, CompletionRequest};
 pub use envelope::{Clock, Envelope, UsageInfo};
 pub use fields::Fields;
@@ -29,7 +29,7 @@ pub use generation::{
     Allowances, Delivery, GenerationFields, Names, preferred_replica, read_request_id,
 };
 pub use logprobs::Style;
-pub use messages::{RequestMessage, read_messages};
+pub use messages::{RequestMessage, check_template, ending, ids_or_messages, read_messages};
 pub use parts::Attachments;
 pub use schemas::StreamEvent;
 pub use tools::{ChatTool, read_tools};

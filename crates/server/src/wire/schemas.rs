@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::marker::PhantomData;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use utoipa::openapi::schema::{AnyOfBuilder, ArrayBuilder, ObjectBuilder};
 use utoipa::openapi::{Object, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
@@ -95,6 +95,20 @@ impl<P: Protocol> ToSchema for Fields<P> {
     }
 }
 
+/// A string that holds JSON of the schema `contents`.
+fn json_text(contents: Value) -> Object {
+    let mut text = Object::with_type(Type::String);
+    text.content_media_type = "application/json".into();
+    text.extensions.get_or_insert_default().insert("contentSchema".into(), contents);
+    text
+}
+
+/// A server-sent event with a name, whose data has the schema `contents`.
+pub fn named_event(contents: Value) -> RefOr<Schema> {
+    let event = ObjectBuilder::new().property("event", String::schema()).required("event");
+    event.property("data", json_text(contents)).required("data").into()
+}
+
 /// A server-sent event whose data is a chunk around `Choice`s, an error, or `[DONE]`.
 pub struct StreamEvent<Choice>(PhantomData<Choice>);
 
@@ -103,10 +117,7 @@ where
     Envelope<Choice>: ToSchema,
 {
     fn schema() -> RefOr<Schema> {
-        let mut json = Object::with_type(Type::String);
-        json.content_media_type = "application/json".into();
-        let contents = json!({"anyOf": [Envelope::<Choice>::schema(), ApiError::schema()]});
-        json.extensions.get_or_insert_default().insert("contentSchema".into(), contents);
+        let json = json_text(json!({"anyOf": [Envelope::<Choice>::schema(), ApiError::schema()]}));
         let done = ObjectBuilder::new().schema_type(Type::String).enum_values(Some(["[DONE]"]));
         let data = Schema::AnyOf(AnyOfBuilder::new().item(done).item(json).build());
         ObjectBuilder::new().property("data", data).required("data").into()

@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use tokenmill_engine::EngineOptions;
 
-use crate::client::{Client, PATIENCE};
+use crate::client::{CANCELLED, Client, PATIENCE, RUNNING};
 use crate::model::Setup;
 
 /// A step that holds this character panics.
@@ -39,6 +39,15 @@ impl Gate {
 
     pub fn open(&mut self) {
         self.permits = None;
+    }
+
+    /// After a disconnect: the request must be cancelled, and take no step beyond the held one.
+    #[track_caller]
+    pub fn assert_cancelled(&mut self, client: &Client) {
+        client.until(CANCELLED, 1.0);
+        self.open();
+        client.until(RUNNING, 0.0);
+        assert_eq!(self.later_steps(), [""; 0]);
     }
 
     /// The tokens, as text, of each step since the one that was held.

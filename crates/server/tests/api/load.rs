@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokenmill_engine::EngineOptions;
 
 use crate::client::{
-    CANCELLED, CHAT, COMPLETIONS, Client, RUNNING, WAITING, cached_tokens, last_frame, say, with,
+    CANCELLED, CHAT, COMPLETIONS, Client, WAITING, cached_tokens, last_frame, say, with,
 };
 use crate::gate::{POISON, gated};
 use crate::model::Setup;
@@ -68,10 +68,7 @@ fn a_disconnect_stops_work_within_a_step_and_leaves_the_prefill_cached() {
                 client.connect(COMPLETIONS, &json!({"prompt": prompt, "stream": stream}));
             gate.hold_after(passed);
             drop(connection);
-            client.until(CANCELLED, 1.0);
-            gate.open();
-            client.until(RUNNING, 0.0);
-            assert_eq!(gate.later_steps(), [""; 0]);
+            gate.assert_cancelled(&client);
 
             assert_eq!(cached_tokens(&client.ok(COMPLETIONS, &one_token(&prompt))), cached);
             assert_eq!(gate.later_steps().concat(), prompt[cached as usize..]);

@@ -96,6 +96,21 @@ fn an_unknown_route_says_where_to_look() {
 }
 
 #[test]
+fn a_route_of_the_responses_api_that_is_not_served_names_its_substitute() {
+    let client = Client::without_model(Default::default());
+    for (method, end, advice) in [
+        ("POST", "input_tokens", "/v1/responses/render"),
+        ("POST", "compact", "`truncation`"),
+        ("POST", "resp_1/cancel", "Close the connection"),
+        ("GET", "resp_1/input_items", "Keep the input"),
+    ] {
+        let (status, refusal) = read(client.send(method, &format!("/v1/responses/{end}"), ()));
+        assert_eq!(status, 404);
+        assert!(refusal["error"]["message"].as_str().unwrap().contains(advice), "{refusal}");
+    }
+}
+
+#[test]
 fn the_version_is_the_package_s() {
     let version = json!({"version": env!("CARGO_PKG_VERSION")});
     assert_eq!(Client::without_model(Default::default()).get("/version"), (200, version));

@@ -5,7 +5,7 @@ use tokenmill_engine::EngineOptions;
 
 use super::errors::message_of;
 use super::{MESSAGES, ask, events, fold, next_event, text};
-use crate::client::{CANCELLED, Client, RUNNING, WAITING};
+use crate::client::{Client, WAITING};
 use crate::gate::gated;
 use crate::requests::{assert_logged, capture_log};
 
@@ -44,10 +44,7 @@ fn a_disconnect_cancels_the_work() {
         let connection = client.connect(MESSAGES, &ask("abcdef", json!({"stream": stream})));
         gate.hold_after(2);
         drop(connection);
-        client.until(CANCELLED, 1.0);
-        gate.open();
-        client.until(RUNNING, 0.0);
-        assert_eq!(gate.later_steps(), [""; 0]);
+        gate.assert_cancelled(&client);
     }
 }
 

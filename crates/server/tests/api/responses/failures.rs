@@ -6,7 +6,7 @@ use serde_json::json;
 use tokenmill_engine::EngineOptions;
 
 use super::{RESPONSES, ask, events, events_in, fold, kind, text};
-use crate::client::{CANCELLED, Client, RUNNING, with};
+use crate::client::{Client, with};
 use crate::gate::{POISON, gated};
 use crate::requests::{assert_logged, capture_log};
 
@@ -65,10 +65,7 @@ fn a_disconnect_cancels() {
             client.connect(RESPONSES, &with(&ask("abcdef"), json!({"stream": stream})));
         gate.hold_after(1);
         drop(connection);
-        client.until(CANCELLED, 1.0);
-        gate.open();
-        client.until(RUNNING, 0.0);
-        assert_eq!(gate.later_steps(), [""; 0]);
+        gate.assert_cancelled(&client);
     }
 }
 

@@ -11,7 +11,7 @@ use tokio_tungstenite::tungstenite::{self, Error, HandshakeError, Message, WebSo
 
 use super::{RESPONSES, ask, cached, fold, kind, text};
 use crate::actor::Actor;
-use crate::client::{CANCELLED, Client, PATIENCE, RUNNING, with};
+use crate::client::{Client, PATIENCE, with};
 use crate::gate::gated;
 use crate::model::Setup;
 use crate::requests::{assert_logged, capture_log};
@@ -196,10 +196,7 @@ fn closing_or_dropping_the_socket_cancels() {
         } else {
             drop(socket);
         }
-        client.until(CANCELLED, 1.0);
-        gate.open();
-        client.until(RUNNING, 0.0);
-        assert_eq!(gate.later_steps(), [""; 0]);
+        gate.assert_cancelled(&client);
     }
 }
 

@@ -10,8 +10,10 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tokenmill_chat::reply::{Health, ReplicaStatus};
 
-use crate::ledger::Account;
-use crate::metrics::{Labels, MODEL_LABEL, Outcome, Series, TokenTimes};
+use super::Outcome;
+use super::latencies::TokenTimes;
+use super::ledger::Account;
+use super::series::{Labels, MODEL_LABEL, Series};
 
 pub struct Reading {
     pub model: String,

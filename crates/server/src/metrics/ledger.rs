@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tokenmill_chat::reply::Generator;
 
-use crate::metrics::Outcome;
-use crate::window::{Meter, Tally, Window};
+use super::Outcome;
+use super::window::{Meter, Tally, Window};
 
 #[derive(Default)]
 pub struct Ledger {
