@@ -45,33 +45,22 @@
 
 #![deny(missing_docs)]
 
-mod adapters;
-mod attachments;
 mod batch;
-mod bench;
 mod budget;
 mod catalog;
-mod command;
+mod commands;
 mod config;
-mod devices;
-mod disk;
-mod draft;
 mod library;
 mod load;
 mod logging;
-mod media;
-mod replicas;
-mod run;
-mod serve;
 mod signals;
 mod source;
-mod template;
 mod terminal;
 mod text_file;
-mod transfer;
+mod values;
 
 #[doc(hidden)]
-pub use command::main as __command;
+pub use commands::main as __command;
 pub use library::builder::{Device, ModelBuilder, Quant};
 pub use library::context::{Context, Sequence};
 pub use library::embed::EmbedOptions;

@@ -61,6 +61,22 @@ fn printable(text: &str) -> String {
     safe
 }
 
+/// For a cell of a table, which must not pass for further cells or rows.
+pub fn one_line(text: &str) -> String {
+    text.replace('\n', r"\n").replace('\t', r"\t")
+}
+
+/// One word of a command to paste into bash, zsh or fish.
+pub fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,+@".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
+    }
+    // fish reads a backslash even between single quotes.
+    let escape = |c: char| if matches!(c, '\'' | '\\') { format!("'\\{c}'") } else { c.into() };
+    format!("'{}'", String::from_iter(word.chars().map(escape)))
+}
+
 /// A progress bar on a terminal, and one line for each transfer anywhere else.
 #[derive(Default)]
 pub struct Downloads(RefCell<Option<ProgressBar>>);

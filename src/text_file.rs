@@ -1,4 +1,4 @@
-//! Small files that people write by hand, in whatever editor they have.
+//! Text files, as whatever editor people have saves them.
 
 use std::fs::File;
 use std::io::Read;
@@ -6,13 +6,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
-/// Reads UTF-8 or UTF-16, and gives text with no byte order mark and with `\n` after each line.
+/// Like [`read_verbatim`] for a small file, and with `\n` after each line.
 pub fn read(path: &Path) -> Result<String> {
+    Ok(read_verbatim(path, MAX_SETTINGS_BYTES)?.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Reads UTF-8 or UTF-16, and gives text with no byte order mark.
+pub fn read_verbatim(path: &Path, max_bytes: usize) -> Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of {} MiB", MAX_BYTES >> 20);
+    File::open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= max_bytes, "it is over the limit of {} MiB", max_bytes >> 20);
     let text = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(&bytes, u16::from_be_bytes)?,
@@ -21,7 +26,7 @@ pub fn read(path: &Path) -> Result<String> {
             anyhow::anyhow!("line {line} is not UTF-8. Save the file as UTF-8")
         })?,
     };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {

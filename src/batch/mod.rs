@@ -22,8 +22,8 @@ use tokenmill_server::{Server, Settings};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
+use crate::config::SourceArgs;
 use crate::load::Files;
-use crate::media::SourceArgs;
 use crate::signals::stop_signal;
 use crate::source::Source;
 use crate::terminal::note;

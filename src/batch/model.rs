@@ -12,8 +12,9 @@ use tokenmill_server::{Listing, Models, Settings, Unavailable};
 
 use super::row::ModelDigest;
 use crate::config::RequestDefaults;
-use crate::load::{Extras, Files, LoadArgs, MODEL_HELP, Processor, Quant, at_least_one};
+use crate::load::{Extras, Files, LoadArgs, MODEL_HELP, Processor, Quant};
 use crate::terminal::note;
+use crate::values::at_least_one;
 
 #[derive(clap::Args)]
 pub struct ModelArgs {

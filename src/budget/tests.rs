@@ -146,15 +146,6 @@ fn replicas_divide_the_cache_and_each_holds_a_context() {
 }
 
 #[test]
-fn sizes_have_binary_or_decimal_units_or_none() {
-    let sizes = ["24MiB", "2GB", "1.5GiB", "24 mib", "4097"].map(|text| size(text).unwrap());
-    assert_eq!(sizes, [24 << 20, 2_000_000_000, 3 << 29, 24 << 20, 4097]);
-    for text in ["", "-1GB", "MiB", "NaN", "1.2.3GB", "50%"] {
-        assert!(size(text).is_err(), "{text}");
-    }
-}
-
-#[test]
 fn encoded_media_takes_an_eighth_unless_the_context_needs_it() {
     let shares = |context| {
         let demand =

@@ -1,27 +1,20 @@
 //! The served models: loaded when they are asked for, and unloaded when another needs the memory.
 
+mod eviction;
 mod ledger;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use tokenmill_chat::reply::{Generator, Outcome, Timings};
 use tokenmill_server::{Listing, Models, Server, Unavailable};
 
 use crate::budget::Sharing;
-use crate::config::{ModelConfig, ModelSettings, ServerSettings};
-use crate::load::{Files, Processor};
-use crate::replicas::ReplicaArgs;
-use crate::terminal::{note, warn};
-use crate::transfer::TransferArgs;
-use ledger::Holding;
-
-/// A model is held for a moment after its reply's last byte, and whenever metrics are read.
-const PATIENCE: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(10);
+use crate::config::{ModelConfig, ModelSettings, ReplicaArgs, ServerSettings, TransferArgs};
+use crate::load::{Files, Processor, report_syntax};
+use crate::terminal::warn;
+use eviction::Busy;
 
 const HALTED: &str = "the server is shutting down";
 
@@ -57,22 +50,6 @@ struct State {
     is_on_gpu: bool,
 }
 
-impl State {
-    fn is_idle(&self) -> bool {
-        self.generator.as_ref().is_some_and(|it| Arc::strong_count(it) == 1)
-    }
-}
-
-/// The models that would have to leave are in use.
-#[derive(Debug)]
-struct Busy;
-
-impl fmt::Display for Busy {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("memory is short, and the models that hold it are busy")
-    }
-}
-
 impl Catalog {
     pub fn new(models: Vec<ModelConfig>, settings: &ServerSettings) -> Self {
         // One pool runs them all, since more threads than cores would slow every model.
@@ -105,11 +82,11 @@ impl Catalog {
         }
     }
 
-    /// Loads the first model.
-    pub fn start(&self) -> Result<()> {
-        self.get(0)?;
+    /// Loads the first model, and gives it with its id.
+    pub fn start(&self) -> Result<(String, Arc<Generator>)> {
+        let generator = self.get(0)?;
         self.started.get_or_init(|| ());
-        Ok(())
+        Ok((self.slots[0].config.id.clone(), generator))
     }
 
     pub fn is_loading(&self) -> bool {
@@ -190,73 +167,14 @@ impl Catalog {
         loaded.max_waiting = config.settings.max_queue;
         loaded.supervision = self.replicas.options();
         loaded.sampling = defaults.sampling().or(loaded.sampling);
-        note(format_args!("Loaded {loaded}"));
-        loaded.plan().iter().for_each(note);
+        loaded.announce();
         self.transfer.warn_if_short(loaded.cache_bytes(), self.sharing.transfer_bytes);
         let generator = loaded.start()?.with_default_max_tokens(defaults.max_tokens);
-        crate::template::report_syntax(&generator);
+        report_syntax(&generator);
         Ok(match observer.get().cloned() {
             Some(observer) => generator.observed(move |outcome, times| observer(outcome, times)),
             None => generator,
         })
-    }
-
-    /// Makes `bytes` the holding of the model at `index`.
-    fn reserve(&self, index: usize, bytes: u64, total: u64) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
-        while !self.try_reserve(index, bytes, total) {
-            ensure!(Instant::now() < deadline, Busy);
-            thread::sleep(POLL);
-        }
-        Ok(())
-    }
-
-    fn try_reserve(&self, index: usize, bytes: u64, total: u64) -> bool {
-        let _evicting = lock(&self.evicting);
-        let mut states = lock(&self.states);
-        let mut holdings = Vec::from_iter(states.iter().map(|state| Holding {
-            bytes: state.bytes,
-            last_used: state.last_used,
-            is_idle: state.is_idle(),
-        }));
-        holdings[index].bytes = 0;
-        let Some(leaving) = ledger::to_evict(&holdings, bytes, total) else { return false };
-        states[index].bytes = bytes;
-        self.unload(states, leaving, index);
-        true
-    }
-
-    /// Unloads idle models, least recently used first, while they keep `files` off the GPUs.
-    fn clear_gpus(&self, index: usize, files: &Files) {
-        let deadline = Instant::now() + PATIENCE;
-        let has_others =
-            || lock(&self.states).iter().any(|it| it.is_on_gpu && it.generator.is_some());
-        while has_others() && files.is_crowded_out(&self.processor) {
-            let (evicting, states) = (lock(&self.evicting), lock(&self.states));
-            let idle = (0..states.len()).filter(|&it| states[it].is_on_gpu && states[it].is_idle());
-            if let Some(oldest) = idle.min_by_key(|&other| states[other].last_used) {
-                self.unload(states, vec![oldest], index);
-            } else if Instant::now() < deadline {
-                drop((evicting, states));
-                thread::sleep(POLL);
-            } else {
-                return;
-            }
-        }
-    }
-
-    /// The caller holds `evicting`.
-    fn unload(&self, mut states: MutexGuard<Vec<State>>, leaving: Vec<usize>, coming: usize) {
-        let leaving = Vec::from_iter(leaving.into_iter().map(|other| {
-            states[other].bytes = 0;
-            (&self.slots[other].config.id, states[other].generator.take())
-        }));
-        drop(states);
-        for (id, generator) in leaving {
-            // This waits for its disk cache.
-            drop(generator);
-            note(format_args!("Unloaded {id} to make room for {}", self.slots[coming].config.id));
-        }
     }
 }
 

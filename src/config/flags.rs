@@ -86,11 +86,7 @@ impl clap::Args for Flags {
             let arg = arg.allow_negative_numbers(true);
             if llama_cpp::LISTS.contains(&key) { arg.num_args(0..) } else { arg }
         });
-        command.args([model, config]).args(ours).args(foreign).args_override_self(true).after_help(
-            "Each flag is also a variable and a key of the file: --max-tokens beats \
-             TOKENMILL_MAX_TOKENS, which beats max_tokens.\nThe flags, files and variables of \
-             llama-cpp-python's server work too.",
-        )
+        command.args([model, config]).args(ours).args(foreign).args_override_self(true)
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -1,7 +1,6 @@
 //! The checked settings from one source, and how sources are stacked.
 
 use std::collections::BTreeMap;
-use std::env;
 
 use anyhow::{Error, Result, anyhow, bail};
 use clap::{Args, FromArgMatches};
@@ -10,6 +9,7 @@ use serde_json::Value;
 use super::llama_cpp::{self, Translation};
 use super::schema::{self, Setting};
 use super::warnings::Warnings;
+use crate::values::in_home;
 
 const SECRETS: [&str; 2] = ["api_key", "transfer_key"];
 /// Two ways to choose the same thing.
@@ -172,11 +172,8 @@ fn values(setting: &Setting, value: &Value) -> Result<Vec<String>, String> {
 /// A value as it would follow a flag.
 fn text(setting: &Setting, value: &Value) -> Result<String, &'static str> {
     match value {
-        Value::String(text) => {
-            let in_home = text.strip_prefix("~/").filter(|_| setting.is_path());
-            let path = in_home.and_then(|rest| Some(env::home_dir()?.join(rest)));
-            Ok(path.map_or_else(|| text.clone(), |path| path.to_string_lossy().into()))
-        }
+        Value::String(text) if setting.is_path() => Ok(in_home(text)),
+        Value::String(text) => Ok(text.clone()),
         Value::Object(_) if setting.key() == "chat_template_kwargs" => Ok(value.to_string()),
         Value::Null | Value::Array(_) | Value::Object(_) if setting.is_list() => {
             Err("give text, or a list of texts")

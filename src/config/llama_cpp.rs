@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokenmill_engine::MAX_DRAFT_TOKENS;
 
 use super::layer::Given;
-use crate::draft::PROMPT_LOOKUP;
+use crate::load::PROMPT_LOOKUP;
 
 const SHARED: [&str; 8] = [
     "host",

@@ -1,13 +1,17 @@
 //! The settings of `serve`: flags over variables over a file's model over the file's top.
 
+mod allowed;
+mod defaults;
 mod document;
 mod file;
 mod flags;
 mod layer;
 mod llama_cpp;
 mod model;
+mod replicas;
 mod schema;
 mod settings;
+mod transfer;
 mod variables;
 mod warnings;
 
@@ -16,13 +20,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use allowed::SourceArgs;
+pub use defaults::RequestDefaults;
 use file::File;
 pub use flags::Flags;
 use layer::Layer;
 pub use model::ModelConfig;
-pub use settings::{
-    MetricsFormat, ModelSettings, RequestDefaults, ServerSettings, is_host, seconds,
-};
+pub use replicas::ReplicaArgs;
+pub use settings::{MetricsFormat, ModelSettings, ServerSettings};
+pub use transfer::TransferArgs;
 use variables::{BARE_CONFIG, BARE_KEY, BARE_MODEL, CONFIG};
 use warnings::Warnings;
 

@@ -1,6 +1,6 @@
 //! One served model: its names, and what can be checked before it is loaded.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::RopeSettings;
 
@@ -53,7 +53,7 @@ impl ModelConfig {
     pub(super) fn check_files(&self) -> Result<()> {
         let open = || {
             let path = self.source.resolve()?.path;
-            Checkpoint::open(&path).with_context(|| format!("cannot load {}", self.source))
+            Checkpoint::open(&path).map_err(|error| self.source.cannot_load(error))
         };
         let checkpoint = self.source.is_local().then(open).transpose()?;
         self.settings.extras.check(checkpoint.as_ref())?;

@@ -1,19 +1,17 @@
 //! The flags that say how to load a model.
 
-use std::num::NonZeroUsize;
-
 use anyhow::Result;
 use tokenmill_formats::{Checkpoint, WeightType};
 use tokenmill_model::{CacheType, is_encoder};
 
+use super::adapters::{self, AdapterArgs};
+use super::disk::DiskArgs;
+use super::draft::DraftArgs;
+use super::media::MediaArgs;
 use super::placing::DeviceArgs;
-use crate::adapters::{self, AdapterArgs};
-use crate::budget::size;
-use crate::disk::DiskArgs;
-use crate::draft::DraftArgs;
-use crate::media::MediaArgs;
-use crate::template::TemplateArgs;
+use super::template::TemplateArgs;
 use crate::terminal::warn;
+use crate::values::{at_least_one, size};
 
 pub const MODEL_HELP: &str = "A GGUF file, a safetensors folder, org/repo or org/repo:Q4_K_M";
 
@@ -52,7 +50,7 @@ pub struct Extras {
     #[command(flatten)]
     pub(super) disk: DiskArgs,
     #[command(flatten)]
-    pub(super) draft: DraftArgs,
+    pub draft: DraftArgs,
     #[command(flatten)]
     pub adapters: AdapterArgs,
     #[command(flatten)]
@@ -124,10 +122,6 @@ impl From<Quant> for WeightType {
             Quant::Q4_0 => Self::Q4_0,
         }
     }
-}
-
-pub fn at_least_one(text: &str) -> Result<usize, &'static str> {
-    text.parse().map(NonZeroUsize::get).map_err(|_| "give a whole number of at least 1")
 }
 
 impl LoadArgs {

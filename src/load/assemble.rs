@@ -6,15 +6,15 @@ use anyhow::{Context, Error, Result};
 use indicatif::HumanBytes;
 use tokenmill_devices::is_device_failure;
 use tokenmill_engine::{EngineOptions, ReplicaOptions};
-use tokenmill_model::ModelInfo;
 
+use super::disk;
 use super::files::Parts;
 use super::home::{Home, Place, Recipe, Weights};
-use super::memory::{self, OnHost, TooSmall};
+use super::memory::{self, TooSmall};
+use super::plan::{Plan, Sizes};
 use super::replica::{PageSharing, Replica};
 use super::{Files, Loaded, Processor};
-use crate::budget::{Allowance, Demand, UNKNOWN_MEMORY};
-use crate::disk;
+use crate::budget::Allowance;
 use crate::terminal::warn;
 
 impl Files<'_> {
@@ -78,38 +78,23 @@ impl Files<'_> {
     fn assemble(&self, processor: &Processor, allowance: Option<Allowance>) -> Result<Loaded> {
         let (copies, Parts { tokenizer, template, sampling, sentence_files, mut media }) =
             self.read_copies(processor, allowance)?;
-        let (args, count) = (self.args, copies.len());
-        let cache_type = args.cache_type.into();
-        let ModelInfo { trained_context, max_context, .. } = *copies[0].model.info();
-        let demand = Demand {
-            context: args.context(max_context),
-            cache_bytes: args.cache_memory,
-            trained_context,
-            max_context,
-            footprints: copies[0].footprints(cache_type),
-            has_media: media.is_some(),
-            replicas: processor.replicas.unwrap_or(count),
+        let draft = copies[0].draft.as_ref().and_then(|draft| draft.model.as_ref());
+        let sizes = Sizes {
+            model: copies[0].model.info().clone(),
+            draft_bytes: draft.map(|model| model.info().weight_bytes as u64),
+            adapter_bytes: copies[0].adapters.iter().map(|it| it.weight_bytes() as u64).sum(),
+            footprints: copies[0].footprints(self.args.cache_type.into()),
+            copies: copies.len(),
         };
-        let weight_bytes = copies.iter().map(Weights::bytes).sum();
-        let mut host = OnHost::new(weight_bytes, demand.footprints, self.sites());
-        if let Some(media) = &mut media {
-            let taken = host.weight_bytes.saturating_add(args.cache_memory.unwrap_or(0));
-            let left = allowance.map(|allowance| allowance.for_media(taken));
-            media.fit(
-                left.or_else(|| Some(tokenmill_platform::available_memory()? / 2))
-                    .unwrap_or(UNKNOWN_MEMORY),
-            );
-            // Like weights, this is there before the cache gets its share.
-            host.weight_bytes += media.working_bytes();
-        }
-        let budget = memory::settle(demand, host, self.sites(), allowance)?;
+        let free = tokenmill_platform::available_memory();
+        let plan = Plan::new(self, sizes, media.as_mut(), processor, (allowance, free));
+        let budget = memory::settle(&plan, self.sites(), allowance, free)?;
 
         let are_alike = copies.iter().all(|copy| copy.identity() == copies[0].identity());
-        let replicas = self.hand_out(copies, processor, demand.replicas, budget.context);
+        let replicas = self.hand_out(copies, processor, budget.replicas, budget.context);
         let first = replicas[0].home.weights()?;
         let sharing = self.page_sharing(&first, are_alike)?;
         let names = self.adapters.iter().map(|files| files.name().map(String::from));
-        let draft = first.draft.as_ref().and_then(|draft| draft.model.as_ref());
         let EngineOptions { max_running, max_waiting, .. } = EngineOptions::default();
         Ok(Loaded {
             model: Arc::clone(&first.model),
@@ -119,17 +104,14 @@ impl Files<'_> {
                 replicas => format!("{} replicas", replicas.len()),
             },
             budget,
-            cache_type,
+            cache_type: self.args.cache_type.into(),
             max_running,
             max_waiting,
             supervision: ReplicaOptions::default(),
             sampling,
             sentence_files,
-            host,
-            demand,
+            plan,
             replicas,
-            copies: count,
-            draft_bytes: draft.map(|model| model.info().weight_bytes as u64),
             sharing,
             adapters: names.zip(first.adapters.iter().cloned()).collect(),
             media,

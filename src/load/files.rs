@@ -3,22 +3,22 @@
 use std::sync::Arc;
 use std::{iter, panic, thread};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::SamplingOverrides;
 use tokenmill_devices::{Needs, Site};
 use tokenmill_formats::{Checkpoint, SentenceFiles, WeightType};
 use tokenmill_hub::Resolved;
-use tokenmill_model::{LoadOptions, Model, Outline, is_encoder};
+use tokenmill_model::{LoadOptions, Model, Outline, Tower, is_encoder};
 use tokenmill_tokenizer::Tokenizer;
 
+use super::adapters::{self, AdapterFiles};
+use super::disk::Folder;
 use super::home::{Place, Weights};
+use super::media::Media;
 use super::processor::Cores;
 use super::{Extras, LoadArgs, Processor, memory, weights};
-use crate::adapters::{self, AdapterFiles};
 use crate::budget::Allowance;
-use crate::disk::Folder;
-use crate::media::Media;
 use crate::source::Source;
 use crate::terminal::warn;
 
@@ -43,8 +43,7 @@ impl<'a> Files<'a> {
     pub fn open(source: &'a Source, args: &'a LoadArgs, extras: &'a Extras) -> Result<Self> {
         let folder = extras.disk.make_folder()?;
         let Resolved { path, name } = source.resolve()?;
-        let checkpoint =
-            Checkpoint::open(&path).with_context(|| format!("cannot load {source}"))?;
+        let checkpoint = Checkpoint::open(&path).map_err(|error| source.cannot_load(error))?;
         extras.check_kind(&checkpoint)?;
         let (draft, folder) =
             if is_encoder(&checkpoint) { (None, None) } else { (extras.draft.open()?, folder) };
@@ -113,7 +112,7 @@ impl<'a> Files<'a> {
 
     /// The weights in the CPU's memory, with their `copies`, the draft model, the adapters and the
     /// encoder, if `--quant` were `instead`.
-    fn bytes_with(&self, instead: Option<WeightType>, copies: usize) -> u64 {
+    pub(super) fn bytes_with(&self, instead: Option<WeightType>, copies: usize) -> u64 {
         let options = self.options();
         let options = LoadOptions { quantize: instead.or(options.quantize), ..options };
         let models = iter::once(&self.checkpoint).chain(&self.draft);
@@ -145,7 +144,7 @@ impl<'a> Files<'a> {
         homes.into_iter().map(|cores| place(cores, None)).collect()
     }
 
-    fn tower_files(&self) -> &Checkpoint {
+    pub(super) fn tower_files(&self) -> &Checkpoint {
         self.mmproj.as_ref().unwrap_or(&self.checkpoint)
     }
 
@@ -155,7 +154,7 @@ impl<'a> Files<'a> {
     }
 
     /// Refuses all that can be refused without reading the weights.
-    fn check(&self, free: Option<u64>) -> Result<()> {
+    pub(super) fn check(&self, free: Option<u64>) -> Result<()> {
         let Outline { info, unknown_settings, .. } =
             Outline::read(&self.checkpoint, &self.options())?;
         if !unknown_settings.is_empty() {
@@ -179,7 +178,7 @@ impl<'a> Files<'a> {
         let Self { source, extras, .. } = self;
         let options = self.options();
         let (model, mut parts) = (self.check(free).and_then(|()| self.read_model(place)))
-            .with_context(|| format!("cannot load {source}"))?;
+            .map_err(|error| source.cannot_load(error))?;
         let weights = place.load(|_, whole| -> Result<_> {
             let draft = if model.info().abilities.generates {
                 extras.draft.load(
@@ -193,9 +192,10 @@ impl<'a> Files<'a> {
             };
             let adapters = adapters::load(&self.adapters, &model)?;
             let served = (model.info(), &parts.tokenizer);
+            let files = self.tower_files();
+            let read = || Ok(Tower::load(files, whole.clone(), &options)?.map(Arc::new));
             let tower;
-            (tower, parts.media) =
-                extras.media.load(self.tower_files(), served, whole, &options)?.unzip();
+            (tower, parts.media) = extras.media.load(files, served, &options, read)?.unzip();
             Ok(Weights { place: place.clone(), model: Arc::new(model), draft, adapters, tower })
         })?;
         Ok((weights, parts))

@@ -8,9 +8,9 @@ use tokenmill_devices::Site;
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::{Adapter, Backend, CacheType, Devices, Footprint, LoadOptions, Model, Tower};
 
+use super::draft::Draft;
 use super::processor::Cores;
 use super::weights::ensure_fit;
-use crate::draft::Draft;
 use crate::terminal::warn;
 
 /// Where a copy lies: on a site's GPUs, if any, and else in the memory near some cores.

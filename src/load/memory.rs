@@ -7,6 +7,7 @@ use indicatif::HumanBytes;
 use tokenmill_devices::{Share, Site};
 use tokenmill_model::Footprint;
 
+use super::plan::Plan;
 use crate::budget::{Allowance, Budget, Demand, Room};
 use crate::terminal::note;
 
@@ -61,17 +62,17 @@ impl fmt::Display for TooSmall {
     }
 }
 
-/// The budget, once the weights are in memory. It is reserved on the GPUs.
+/// The budget, given what is `free` beside the weights. It is reserved on the GPUs.
 pub(super) fn settle(
-    demand: Demand,
-    host: OnHost,
+    &Plan { demand, host, .. }: &Plan,
     sites: &[Site],
     allowance: Option<Allowance>,
+    free: Option<u64>,
 ) -> Result<Budget> {
     let on_host = Demand { footprints: host.footprints, ..demand };
     let room = match allowance {
         Some(allowance) => Room::shared(allowance, host.weight_bytes, on_host)?,
-        None => Room::alone(tokenmill_platform::available_memory()),
+        None => Room::alone(free),
     };
     let is_sized = demand.cache_bytes.is_some();
     let bound =

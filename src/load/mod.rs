@@ -1,13 +1,20 @@
 //! From a model's name to a running engine, for every command and the library.
 
+mod adapters;
 mod args;
 mod assemble;
+mod disk;
+mod draft;
 mod files;
+mod forecast;
 mod home;
+mod media;
 mod memory;
 mod placing;
+mod plan;
 mod processor;
 mod replica;
+mod template;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -22,18 +29,22 @@ use tokenmill_chat::reply::{Generator, SamplingOverrides, TemplateSettings};
 use tokenmill_devices::Site;
 use tokenmill_engine::{Engine, EngineOptions, ReplicaOptions};
 use tokenmill_formats::SentenceFiles;
-use tokenmill_model::{Adapter, CacheType, Model};
+use tokenmill_model::{Adapter, CacheType, Context, Model};
 use tokenmill_tokenizer::Tokenizer;
 
-use crate::budget::{Budget, Demand};
-use crate::media::Media;
+use crate::budget::Budget;
 use crate::source::Source;
-use crate::terminal::warn;
-pub use args::{Extras, LoadArgs, MODEL_HELP, Quant, at_least_one};
+use crate::terminal::{note, warn};
+pub use args::{Extras, LoadArgs, MODEL_HELP, Quant};
+pub use draft::{DraftArgs, PROMPT_LOOKUP};
 pub use files::Files;
-use memory::OnHost;
+pub use forecast::Forecast;
+use media::Media;
+pub use media::MediaArgs;
+use plan::Plan;
 pub use processor::Processor;
 use replica::{PageSharing, Replica, Settings};
+pub use template::{TemplateArgs, report_syntax};
 
 /// A model in memory. It displays as one line about itself.
 pub struct Loaded {
@@ -54,12 +65,8 @@ pub struct Loaded {
     pub sampling: SamplingOverrides,
     /// The GPUs of each copy of the weights. Empty on the CPU.
     pub sites: Vec<Site>,
-    host: OnHost,
-    demand: Demand,
+    plan: Plan,
     replicas: Vec<Replica>,
-    /// How many times the weights are in memory.
-    copies: usize,
-    draft_bytes: Option<u64>,
     sharing: PageSharing,
     /// By name. The one without a name applies to requests for the model itself.
     adapters: Vec<(Option<String>, Arc<Adapter>)>,
@@ -81,12 +88,18 @@ impl Loaded {
 
     /// What it takes of the CPU's memory once its cache is full.
     pub fn bytes(&self) -> u64 {
-        let cache_bytes: u64 = self.budget.bytes(self.host.footprints).iter().sum();
-        self.host.weight_bytes + cache_bytes + self.budget.media_bytes
+        let host = self.plan.host;
+        let cache_bytes: u64 = self.budget.bytes(host.footprints).iter().sum();
+        host.weight_bytes + cache_bytes + self.budget.media_bytes
     }
 
     pub fn cache_bytes(&self) -> u64 {
-        self.budget.bytes(self.demand.footprints).iter().sum()
+        self.plan.cache_bytes(self.budget)
+    }
+
+    pub fn announce(&self) {
+        note(format_args!("Loaded {self}"));
+        self.plan().iter().for_each(note);
     }
 
     /// Lines on where each replica computes if there are several, and on where the memory goes.
@@ -94,57 +107,7 @@ impl Loaded {
         let line =
             |(index, replica): (_, &Replica)| format!("Replica {index}: {}", replica.description);
         let replicas = self.replicas.iter().enumerate().filter(|_| self.replicas.len() > 1);
-        let gpus = memory::describe(&self.sites, self.budget);
-        replicas.map(line).chain([self.memory_plan()]).chain(gpus).collect()
-    }
-
-    /// On all devices together.
-    fn memory_plan(&self) -> String {
-        let weights = |bytes: u64| match (HumanBytes(bytes), self.copies) {
-            (bytes, 1) => bytes.to_string(),
-            (bytes, copies) => format!("{copies} x {bytes}"),
-        };
-        let own = weights(self.model.info().weight_bytes as u64);
-        let adapters = match self.adapters.iter().map(|(_, it)| it.weight_bytes() as u64).sum() {
-            0 => String::new(),
-            bytes => format!(", {} of adapters", weights(bytes)),
-        };
-        if self.model.info().abilities.is_encoder {
-            return format!("Memory: {own} of weights{adapters}; an encoder has no cache");
-        }
-        let draft = self.draft_bytes.map(|bytes| format!(", {} of draft weights", weights(bytes)));
-        let tokens = match (self.budget.cache_tokens, self.budget.replicas) {
-            (tokens, 1) => tokens.to_string(),
-            (tokens, replicas) => format!("{replicas} x {tokens}"),
-        };
-        let [_, windows, states] = self.budget.bytes(self.demand.footprints);
-        let [states_of_own, drafts] =
-            self.demand.footprints.map(|footprint| self.budget.capacity(footprint)[2]);
-        let count = states_of_own.max(drafts) * self.budget.replicas;
-        let pools = [(windows, "windows".into()), (states, format!("{count} recurrent states"))];
-        let pools = pools.iter().filter(|(bytes, _)| *bytes > 0);
-        let pools: Vec<_> =
-            pools.map(|(bytes, name)| format!("{} for {name}", HumanBytes(*bytes))).collect();
-        let pools = if pools.is_empty() {
-            String::new()
-        } else {
-            format!(", including {}", pools.join(" and "))
-        };
-        let media = self.media.as_ref().map_or(String::new(), |media| {
-            let weights = HumanBytes(media.info.weight_bytes as u64);
-            format!(
-                "; for media, {weights} of weights, up to {} of cache and up to {} to work in",
-                HumanBytes(self.budget.media_bytes),
-                HumanBytes(media.working_bytes()),
-            )
-        });
-        format!(
-            "Memory: {own} of weights{adapters}{}, and up to {} of {} cache for {tokens} tokens ({}){pools}{media}",
-            draft.unwrap_or_default(),
-            HumanBytes(self.cache_bytes()),
-            format!("{:?}", self.cache_type).to_lowercase(),
-            self.budget.source,
-        )
+        replicas.map(line).chain(self.plan.describe(self.budget, &self.sites)).collect()
     }
 
     /// For the commands that can do nothing else.
@@ -164,6 +127,15 @@ impl Loaded {
 
     pub fn has_chat_template(&self) -> bool {
         self.template.is_some()
+    }
+
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// For a caller that steps the model itself, in place of [`Self::start`].
+    pub fn core(&self) -> Result<Context> {
+        Ok(self.replicas[0].start(&self.settings())?.0)
     }
 
     /// For callers that bound what waits by themselves.
@@ -187,7 +159,7 @@ impl Loaded {
     }
 
     fn settings(&self) -> Settings {
-        let Self { budget, demand, cache_type, max_waiting, .. } = *self;
+        let Self { budget, plan: Plan { demand, .. }, cache_type, max_waiting, .. } = *self;
         let (max_running, sharing) = (self.most_running(), self.sharing.clone());
         Settings { budget, demand, cache_type, max_running, max_waiting, sharing }
     }

@@ -3,8 +3,8 @@
 use anyhow::{Error, Result, anyhow};
 use tokenmill_devices::{Choice, Gpus, Needs, Request, Site, Unplaced};
 
-use crate::budget::size;
 use crate::terminal::{note, warn};
+use crate::values::size;
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Devices")]

@@ -5,6 +5,8 @@ mod batch;
 mod batch_resume;
 mod bench;
 mod bench_url;
+#[cfg(unix)]
+mod completions;
 mod config_errors;
 mod config_sources;
 mod devices;
@@ -12,10 +14,13 @@ mod disk_cache;
 mod draft;
 mod embeddings;
 mod examples;
+mod inspect;
 mod llama_cpp_python;
 mod loading;
 mod media;
 mod memory;
+mod mistakes;
+mod pull;
 mod replicas;
 mod run;
 mod serve;
@@ -25,7 +30,10 @@ mod several_models;
 mod snapshots;
 #[cfg(unix)]
 mod stopping;
+mod stored;
 mod support;
 mod tools;
 mod transfer;
 mod weights;
+#[cfg(unix)]
+mod welcome;

@@ -1,10 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::{GGUF, Served, assert_has, outcome, refusal, tokenmill};
-
-fn fixture(path: &str) -> String {
-    format!("{}/tests/fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
-}
+use crate::support::{GGUF, Served, assert_has, fixture, outcome, refusal, tokenmill};
 
 fn ask(served: &Served, picture: &str) -> (u16, Value) {
     let url = format!("file://{}", fixture(picture));

@@ -16,6 +16,19 @@ pub const ENCODER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/b
 pub const REWARD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama-reward/hf");
 const PATIENCE: Duration = Duration::from_secs(120);
 
+pub fn fixture(path: &str) -> String {
+    format!("{}/tests/fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Whether a program that a test needs is there. If not, this says so where the harness cannot hide it.
+pub fn is_installed(program: &str) -> bool {
+    let is_there = Command::new(program).arg("--version").output().is_ok();
+    if !is_there {
+        writeln!(io::stderr(), "SKIPPED: a test of the command needs {program}").unwrap();
+    }
+    is_there
+}
+
 /// The binary, cut off from the hub and from the user's settings, cache, token and proxies.
 pub fn tokenmill(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tokenmill"));
@@ -56,6 +69,11 @@ impl Outcome {
     pub fn succeeds(self) -> Self {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
         self
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.succeeds().stdout).unwrap()
     }
 
     #[track_caller]

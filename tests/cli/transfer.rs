@@ -7,8 +7,8 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::support::{
-    GGUF, Served, assert_has, edited_copy, endless_checkpoint, eventually, refusal, text_of,
-    tokenmill,
+    GGUF, Served, assert_has, edited_copy, endless_checkpoint, eventually, fixture, refusal,
+    text_of, tokenmill,
 };
 
 const KEY: &str = "--transfer-key=known-to-both-workers";
@@ -16,10 +16,6 @@ const CHAT: &str = "/v1/chat/completions";
 const COMPLETIONS: &str = "/v1/completions";
 const HELD: &str = "tokenmill_transfers_held";
 const RECEIVED: &str = "tokenmill_transfer_received_tokens_total";
-
-fn fixture(path: &str) -> String {
-    format!("{}/tests/fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
-}
 
 fn worker(model: &str, flags: &[&str]) -> Served {
     Served::ready(&[&[model, KEY, "--threads=1"], flags].concat())

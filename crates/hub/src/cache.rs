@@ -4,27 +4,36 @@
 //! models--org--repo/blobs/ETAG               contents
 //! models--org--repo/snapshots/COMMIT/FILE    a link to its blob
 //! models--org--repo/refs/main                the commit
-//! .locks/models--org--repo/ETAG.lock         held while that blob is written
+//! .locks/models--org--repo/ETAG.lock         held while that blob is written, and names its file
 //! ```
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use crate::FetchError;
+use crate::name::is_safe_path;
 
 const MAX_FOLDER_DEPTH: usize = 16;
+const MAX_NAME_BYTES: u64 = 4096;
+pub(crate) const FOLDER_PREFIX: &str = "models--";
 
 pub(crate) struct Cache {
     folder: PathBuf,
     locks: PathBuf,
 }
 
+pub(crate) struct Partial {
+    /// Unknown if another program began it.
+    pub file: Option<String>,
+    pub bytes: u64,
+}
+
 impl Cache {
     pub fn new(root: &Path, repo: &str) -> Self {
-        let name = format!("models--{}", repo.replace('/', "--"));
+        let name = format!("{FOLDER_PREFIX}{}", repo.replace('/', "--"));
         Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
     }
 
@@ -63,12 +72,41 @@ impl Cache {
             .map_err(FetchError::cache(&path))
     }
 
-    /// Keeps other processes away from a blob until the result is dropped.
-    pub fn lock(&self, etag: &str, before_waiting: impl FnOnce()) -> Result<File, FetchError> {
-        let path = self.locks.join(format!("{etag}.lock"));
+    /// The downloads that were begun and not ended.
+    pub fn partials(&self) -> Vec<Partial> {
+        let partial = |path: PathBuf| {
+            // Some versions of `huggingface_hub` put a random word between the two.
+            let name = path.file_name()?.to_str()?.strip_suffix(".incomplete")?;
+            let etag = name.split('.').next().filter(|etag| !self.blob(etag).is_file())?;
+            let lock = File::open(self.lock_path(etag));
+            let file = lock.and_then(|lock| io::read_to_string(lock.take(MAX_NAME_BYTES)));
+            Some(Partial { file: file.ok().filter(|file| is_safe_path(file)), bytes: size(&path) })
+        };
+        entries(&self.folder.join("blobs")).filter_map(partial).collect()
+    }
+
+    /// Keeps other processes away from the blob of `file` until the result is dropped.
+    pub fn lock_blob(
+        &self,
+        etag: &str,
+        file: &str,
+        before_waiting: impl FnOnce(),
+    ) -> Result<File, FetchError> {
+        let mut lock = self.lock(etag, before_waiting)?;
+        // Nothing else in the cache says what a partial blob is, but the download does not need it.
+        let _ = lock.set_len(0).and_then(|()| lock.write_all(file.as_bytes()));
+        Ok(lock)
+    }
+
+    fn lock_path(&self, name: &str) -> PathBuf {
+        self.locks.join(format!("{name}.lock"))
+    }
+
+    fn lock(&self, name: &str, before_waiting: impl FnOnce()) -> Result<File, FetchError> {
+        let path = self.lock_path(name);
         let lock = || {
             create_parent(&path)?;
-            let file = File::create(&path)?;
+            let file = File::options().write(true).create(true).truncate(false).open(&path)?;
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) => {
                     before_waiting();
@@ -120,12 +158,17 @@ pub(crate) fn files(snapshot: &Path) -> BTreeSet<String> {
             let name = format!("{prefix}{name}");
             if path.is_file() {
                 files.insert(name);
-            } else if name.matches('/').count() < MAX_FOLDER_DEPTH {
+            } else if !path.is_symlink() && name.matches('/').count() < MAX_FOLDER_DEPTH {
                 folders.push((path, name + "/"));
             }
         }
     }
     files
+}
+
+/// 0 for what cannot be read.
+pub(crate) fn size(path: &Path) -> u64 {
+    path.metadata().map_or(0, |metadata| metadata.len())
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {

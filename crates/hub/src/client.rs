@@ -143,6 +143,11 @@ impl<'a> Client<'a> {
                 (300..=399, Some(location)) if !described => url = follow(&url, &here, location),
                 (300..=399, Some(_)) | (200..=299, _) => return Ok(response),
                 (416, _) if offset.is_some() => return Ok(response),
+                (401 | 403, _) if header(&response, "x-error-code") == Some("GatedRepo") => {
+                    let page = format!("{}/{}", origin(&self.settings.endpoint)?, self.repo);
+                    let has_token = self.settings.token.is_some();
+                    return Err(FetchError::Gated { page, has_token });
+                }
                 (status @ (401 | 403), _) => return Err(FetchError::Denied(status)),
                 (404, _) => return Err(FetchError::NotFound),
                 (status @ (408 | 429 | 500..), _) => {

@@ -11,6 +11,24 @@ pub enum HubError {
     /// `models/llama` may be a mistyped path just as well as a repository, so this says both.
     #[error("`{model}` is not a local file or folder, and {cause}")]
     Fetch { model: String, cause: FetchError },
+    #[error("there is no home folder, and so no cache. Set HF_HOME")]
+    NoCache,
+    #[error("cannot read the cache at {}: {cause}. Check HF_HUB_CACHE and HF_HOME", path.display())]
+    UnreadableCache { path: PathBuf, cause: io::Error },
+}
+
+impl HubError {
+    /// Whether a slip in the name would explain it.
+    pub fn may_be_misspelt(&self) -> bool {
+        use FetchError::{Denied, Network, NotFound, Offline};
+        match self {
+            Self::Path { cause, .. } => cause.kind() == io::ErrorKind::NotFound,
+            Self::Fetch { cause, .. } => {
+                matches!(cause, Denied(_) | Network(_) | NotFound | Offline(_))
+            }
+            _ => false,
+        }
+    }
 }
 
 /// Why a repository gave no model.
@@ -26,6 +44,12 @@ pub enum FetchError {
          terms on the hub and set HF_TOKEN to a valid token"
     )]
     Denied(u16),
+    #[error("that repository is gated. Accept its terms at {page}, and {}", if *has_token {
+        "check that HF_TOKEN is that account's and may read gated repositories"
+    } else {
+        "set HF_TOKEN to a token of that account"
+    })]
+    Gated { page: String, has_token: bool },
     #[error("the hub does not have it (HTTP 404). Check the name")]
     NotFound,
     #[error("the hub's answer cannot be used: {0}")]

@@ -56,14 +56,37 @@ pub(crate) fn choose(repo: &RepoName, files: &BTreeSet<String>) -> Result<Vec<St
     }
 }
 
+pub(crate) fn is_projector(file: &str) -> bool {
+    stem(file).is_some_and(|stem| stem.to_ascii_lowercase().contains("mmproj"))
+}
+
+/// The projector that loses nothing and is no larger than it must be.
+pub(crate) fn projector(files: &BTreeSet<String>) -> Option<String> {
+    let rank = |file: &&String| {
+        let quant = stem(file).and_then(quant);
+        let best_first = ["F16", "BF16", "F32", "Q8_0"];
+        best_first.iter().position(|it| Some(*it) == quant.as_deref()).unwrap_or(usize::MAX)
+    };
+    files.iter().filter(|file| is_projector(file)).min_by_key(rank).cloned()
+}
+
+/// For each model and projector among `files`, a tag that means it whatever else the repository has.
+pub(crate) fn tags(files: &BTreeSet<String>) -> Vec<String> {
+    let tag = |model: Model| match model.parts {
+        Some(_) => format!("{}.gguf", model.stem),
+        None => model.file.into(),
+    };
+    let projectors = files.iter().filter(|file| is_projector(file)).cloned();
+    models(files).into_iter().map(tag).chain(projectors).collect()
+}
+
 fn models(files: &BTreeSet<String>) -> Vec<Model<'_>> {
     let mut models = BTreeMap::new();
     for file in files {
         let Some((stem, parts)) = split(file) else { continue };
         let (quant, lower) = (quant(stem), stem.to_ascii_lowercase());
         // Vision projectors and importance matrices are GGUF files too.
-        let is_companion =
-            lower.contains("mmproj") || (lower.contains("imatrix") && quant.is_none());
+        let is_companion = is_projector(file) || (lower.contains("imatrix") && quant.is_none());
         // Of a model that is there both whole and split, the whole file is taken.
         if !is_companion && (parts.is_none() || !models.contains_key(stem)) {
             models.insert(stem, Model { stem, quant, file, parts });

@@ -8,6 +8,7 @@ mod client;
 mod download;
 mod error;
 mod gguf;
+mod inventory;
 mod name;
 mod repository;
 mod select;
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 
 pub use client::tls;
 pub use error::{FetchError, HubError};
+pub use inventory::{Entry, Inventory, Kind, State};
 use name::RepoName;
 use settings::Settings;
 
@@ -56,6 +58,24 @@ pub fn resolve(model: &str, check: Check, progress: &dyn Progress) -> Result<Res
 /// Like [`resolve`], for a LoRA adapter: a PEFT folder or a GGUF file.
 pub fn resolve_adapter(adapter: &str, progress: &dyn Progress) -> Result<PathBuf, HubError> {
     Ok(resolve_with(adapter, true, &Settings::from_env(), progress)?.path)
+}
+
+/// The name by which [`resolve`] finds the image or audio encoder that a repository offers beside
+/// its GGUF `model`. Only the list of its files is fetched.
+pub fn find_projector(model: &str) -> Result<Option<String>, HubError> {
+    find_projector_with(model, &Settings::from_env())
+}
+
+fn find_projector_with(model: &str, settings: &Settings) -> Result<Option<String>, HubError> {
+    let Some(repo) = RepoName::parse(model).filter(|_| !is_local(model)) else { return Ok(None) };
+    let file = repository::find_projector(&repo, settings)
+        .map_err(|cause| HubError::Fetch { model: model.into(), cause })?;
+    Ok(file.map(|file| format!("{}:{file}", repo.id)))
+}
+
+/// What the cache holds. It touches no network and writes nothing.
+pub fn inventory(check: Check) -> Result<Inventory, HubError> {
+    inventory::take(&Settings { check, ..Settings::from_env() })
 }
 
 /// Whether [`resolve`] takes `model` for a path, and so downloads nothing.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::cache::FOLDER_PREFIX;
 use crate::gguf;
 
 /// `org/repo` or `org/repo:tag`.
@@ -38,7 +39,7 @@ pub(crate) fn alias(path: &Path) -> String {
     let repository = || {
         let snapshots = path.parent().filter(|parent| parent.ends_with("snapshots"))?;
         let folder = name_of(snapshots.parent()?)?;
-        Some(folder.strip_prefix("models--")?.rsplit("--").next()?.to_owned())
+        Some(folder.strip_prefix(FOLDER_PREFIX)?.rsplit("--").next()?.to_owned())
     };
     repository()
         .or_else(|| name_of(path))

@@ -1,5 +1,6 @@
 //! Brings a repository's model into the cache, or falls back on the copy that is there.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use crate::download::download;
 use crate::name::RepoName;
 use crate::select::{assemble, read_json};
 use crate::settings::Settings;
-use crate::{Check, FetchError, Progress};
+use crate::{Check, FetchError, Progress, gguf};
 
 /// How long a check for updates may delay a model that is already here.
 const UPDATE_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -21,7 +22,7 @@ pub(crate) fn fetch(
 ) -> Result<PathBuf, FetchError> {
     let root = settings.cache.as_ref().ok_or(FetchError::NoCache)?;
     let cache = Cache::new(root, repo.id);
-    let cached = find_cached(repo, &cache);
+    let cached = find_cached(repo, &cache).map(|copy| copy.map(|copy| copy.path));
     if settings.offline {
         return cached?.ok_or_else(|| FetchError::Offline(root.clone()));
     }
@@ -41,11 +42,41 @@ pub(crate) fn fetch(
     Ok(cached)
 }
 
-fn find_cached(repo: &RepoName, cache: &Cache) -> Result<Option<PathBuf>, FetchError> {
+/// One that is in the cache already is preferred.
+pub(crate) fn find_projector(
+    repo: &RepoName,
+    settings: &Settings,
+) -> Result<Option<String>, FetchError> {
+    let cache = Cache::new(settings.cache.as_ref().ok_or(FetchError::NoCache)?, repo.id);
+    let mut snapshots = cache.snapshots().into_iter();
+    let cached = snapshots.find_map(|snapshot| gguf::projector(&cache::files(&snapshot)));
+    if settings.offline {
+        return Ok(cached);
+    }
+    let client = Client::new(settings, repo.id, &());
+    match cached {
+        None => Ok(gguf::projector(&client.retry(|| client.listing(None))?.files)),
+        cached => Ok(cached),
+    }
+}
+
+/// A model whose files are all in the cache.
+pub(crate) struct Complete {
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
+pub(crate) fn find_cached(repo: &RepoName, cache: &Cache) -> Result<Option<Complete>, FetchError> {
     for snapshot in cache.snapshots() {
-        let result = assemble(repo, &cache::files(&snapshot), &snapshot, |_| Ok(()));
-        if matches!(result, Ok(_) | Err(FetchError::Ambiguous { .. })) {
-            return result.map(Some);
+        let bytes = Cell::new(0);
+        let count = |file: &str| {
+            bytes.set(bytes.get() + cache::size(&snapshot.join(file)));
+            Ok(())
+        };
+        match assemble(repo, &cache::files(&snapshot), &snapshot, count) {
+            Ok(path) => return Ok(Some(Complete { path, bytes: bytes.get() })),
+            Err(error @ FetchError::Ambiguous { .. }) => return Err(error),
+            Err(_) => {}
         }
     }
     Ok(None)
@@ -71,7 +102,7 @@ fn install(
         }
         let remote = client.retry(|| client.describe(commit, file))?;
         let waiting = || client.progress.note(&format!("waiting for another download of {file}"));
-        let _lock = cache.lock(&remote.etag, waiting)?;
+        let _lock = cache.lock_blob(&remote.etag, file, waiting)?;
         let blob = cache.blob(&remote.etag);
         if !blob.metadata().is_ok_and(|metadata| metadata.len() == remote.size) {
             download(client, &remote, &blob)?;

@@ -10,20 +10,21 @@ use serde_json::Value;
 use crate::name::RepoName;
 use crate::{FetchError, gguf};
 
-const WEIGHTS: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
-const ADAPTER: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
+pub(crate) const WEIGHTS: &str = "model.safetensors";
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
+pub(crate) const ADAPTER: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
 const MODULES: &str = "modules.json";
 /// One file of each group. Older models have only their own kind of vocabulary.
 const REQUIRED: [&[&str]; 2] =
     [&["config.json"], &["tokenizer.json", "tokenizer.model", "vocab.txt"]];
-const OPTIONAL: [&str; 14] = [
+const OPTIONAL: [&str; 15] = [
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
     "preprocessor_config.json",
     "processor_config.json",
     "video_preprocessor_config.json",

@@ -80,8 +80,11 @@ fn each_node_has_one_copy_of_the_weights_and_all_give_the_same_bits() {
     assert_eq!([weights[0], weights[2]], [weights[1], weights[3]]);
     assert!(weights[0].iter().all(|model| !weights[2].contains(model)));
     let once = loaded.model.info().weight_bytes as u64;
-    assert_eq!(loaded.host.weight_bytes, 4 * once + 2 * loaded.adapters[0].1.weight_bytes() as u64);
-    assert!(loaded.memory_plan().starts_with("Memory: 2 x "), "{}", loaded.memory_plan());
+    assert_eq!(
+        loaded.plan.host.weight_bytes,
+        4 * once + 2 * loaded.adapters[0].1.weight_bytes() as u64
+    );
+    assert!(loaded.plan()[4].starts_with("Memory: 2 x "), "{:?}", loaded.plan());
 
     let adapter = Some(Arc::clone(&loaded.adapters[0].1));
     let generator = loaded.start().unwrap();
@@ -104,7 +107,7 @@ fn copies_of_the_weights_never_take_the_room_of_the_cache() {
         (&cache, 2 * once + 99_999, 1),
     ] {
         let loaded = load(&processor, flags, Some(limit));
-        assert_eq!(loaded.host.weight_bytes, copies * once, "{flags:?} {limit}");
+        assert_eq!(loaded.plan.host.weight_bytes, copies * once, "{flags:?} {limit}");
         assert!(loaded.bytes() <= limit);
     }
 }

@@ -19,6 +19,7 @@ pub enum Fault {
     FlipByte,
     ExtraBytes,
     Status(u16),
+    Gated,
 }
 
 #[derive(Clone, Default)]
@@ -107,6 +108,7 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) {
     let (status, headers, mut body) = match (state.status, fault) {
         (Some(0), _) => return,
         (Some(status), _) | (_, Some(Fault::Status(status))) => (status, String::new(), Vec::new()),
+        (_, Some(Fault::Gated)) => (401, "x-error-code: GatedRepo\r\n".into(), Vec::new()),
         _ => answer(&state, &seen),
     };
     drop(state);

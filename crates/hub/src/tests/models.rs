@@ -5,7 +5,7 @@ use std::fs;
 use super::World;
 use super::mock::{Fault, etag};
 use crate::cache::files;
-use crate::resolve_with;
+use crate::{find_projector_with, resolve_with};
 
 const INDEX: &[u8] =
     br#"{"weight_map": {"x": "a.safetensors", "y": "b.safetensors", "z": "a.safetensors"}}"#;
@@ -31,6 +31,38 @@ fn a_safetensors_repository_gives_only_the_files_needed() {
     assert_eq!(model.name, "repo");
     assert_eq!(Vec::from_iter(files(&model.path)), SHARDED.map(|(name, _)| name));
     assert_eq!(world.contents("org/repo:q8_0"), b"4");
+}
+
+#[test]
+fn a_second_template_for_tools_comes_too() {
+    let file = "additional_chat_templates/tool_use.jinja";
+    let world = World::new(&[&SHARDED[..], &[(file, b"tools")]].concat());
+    assert_eq!(fs::read(world.resolve("org/repo").unwrap().path.join(file)).unwrap(), b"tools");
+}
+
+#[test]
+fn the_projector_is_the_cached_one_or_else_the_best() {
+    let names = ["m-Q4_0.gguf", "mmproj-BF16.gguf", "mmproj-Q8_0.gguf", "mmproj-f16.gguf"];
+    let mut world = World::new(&names.map(|name| (name, name.as_bytes())));
+    let find = |world: &World| find_projector_with("org/repo:Q4_0", &world.settings);
+    assert_eq!(find(&world).unwrap().unwrap(), "org/repo:mmproj-f16.gguf");
+    world.hub.state().status = Some(503);
+    assert!(find(&world).is_err());
+    world.settings.offline = true;
+    assert_eq!(find(&world).unwrap(), None);
+
+    (world.settings.offline, world.hub.state().status) = (false, None);
+    world.resolve("org/repo:mmproj-Q8_0.gguf").unwrap();
+    assert_eq!(find(&world).unwrap().unwrap(), "org/repo:mmproj-Q8_0.gguf");
+}
+
+#[test]
+fn a_gated_repository_names_the_page_of_its_terms() {
+    let mut world = World::new(&SHARDED);
+    world.hub.state().faults = [Fault::Gated; 2].into();
+    world.assert_fails("org/repo", &format!("{}/org/repo, and set HF_TOKEN", world.hub.url));
+    world.settings.token = Some("secret".into());
+    world.assert_fails("org/repo", "check that HF_TOKEN");
 }
 
 #[test]

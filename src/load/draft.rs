@@ -5,10 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail, ensure};
 use tokenmill_engine::{DraftSource, Drafting, MAX_DRAFT_TOKENS};
 use tokenmill_formats::Checkpoint;
-use tokenmill_model::{Backend, Context, LoadError, LoadOptions, Model, has_next_token_head};
+use tokenmill_model::{
+    Backend, Context, LoadError, LoadOptions, Model, Outline, has_next_token_head,
+};
 use tokenmill_tokenizer::Tokenizer;
 
 use crate::source::Source;
+use crate::values::one_to;
 
 pub const PROMPT_LOOKUP: &str = "prompt-lookup";
 const HEAD: &str = "mtp";
@@ -21,13 +24,8 @@ pub struct DraftArgs {
     #[arg(long, value_name = "prompt-lookup|mtp|MODEL")]
     draft: Option<String>,
     /// Always guess this many [default: as many as pay, which may be none]
-    #[arg(long, value_name = "N", requires = "draft", value_parser = draft_tokens)]
+    #[arg(long, value_name = "N", requires = "draft", value_parser = one_to(MAX_DRAFT_TOKENS))]
     draft_tokens: Option<usize>,
-}
-
-fn draft_tokens(text: &str) -> Result<usize, String> {
-    let count = text.parse().ok().filter(|count| (1..=MAX_DRAFT_TOKENS).contains(count));
-    count.ok_or_else(|| format!("give a whole number from 1 to {MAX_DRAFT_TOKENS}"))
 }
 
 #[derive(Clone)]
@@ -59,8 +57,7 @@ impl DraftArgs {
     /// The draft model's files, if there is such a model.
     pub fn open(&self) -> Result<Option<Checkpoint>> {
         let Some(name) = self.model_name() else { return Ok(None) };
-        let open = || -> Result<_> { Ok(Checkpoint::open(&Source::named(name).resolve()?.path)?) };
-        open().map(Some).with_context(|| unusable(name))
+        Source::named(name).open().map(Some).with_context(|| unusable(name))
     }
 
     /// For a model that generates nothing.
@@ -82,6 +79,22 @@ impl DraftArgs {
     }
 
     /// `files` come from [`Self::open`]. `served` is the tokenizer of the model that checks guesses.
+    pub fn outline(
+        &self,
+        files: Option<&Checkpoint>,
+        served: &Tokenizer,
+        options: &LoadOptions,
+    ) -> Result<Option<Outline>> {
+        let Some((name, files)) = self.model_name().zip(files) else { return Ok(None) };
+        let read = || -> Result<_> {
+            check_same_tokens(served, &Tokenizer::from_checkpoint(files)?)?;
+            let outline = Outline::read(files, options)?;
+            ensure!(outline.info.abilities.generates, "it cannot generate text");
+            Ok(Some(outline))
+        };
+        read().with_context(|| unusable(name))
+    }
+
     pub fn load(
         &self,
         files: Option<&Checkpoint>,
@@ -93,12 +106,8 @@ impl DraftArgs {
         let Some(name) = self.draft.as_ref().filter(|name| *name != HEAD || uses_head) else {
             return Ok(None);
         };
-        let load = |checkpoint| -> Result<_> {
-            check_same_tokens(served, &Tokenizer::from_checkpoint(checkpoint)?)?;
-            let model = Model::load(checkpoint, backend, options)?;
-            ensure!(model.info().abilities.generates, "it cannot generate text");
-            Ok(Arc::new(model))
-        };
+        self.outline(files, served, options)?;
+        let load = |checkpoint| Model::load(checkpoint, backend, options).map(Arc::new);
         let model = files.map(load).transpose().with_context(|| unusable(name))?;
         Ok(Some(Draft { model, uses_head, fixed_tokens: self.draft_tokens }))
     }

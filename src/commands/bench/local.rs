@@ -11,6 +11,7 @@ use tokenmill_model::Footprint;
 use tokenmill_sampling::SamplingParams;
 
 use super::Args;
+use crate::commands::report::labelled;
 use crate::load::Loaded;
 use crate::terminal::note;
 
@@ -89,7 +90,7 @@ pub fn bench(model: &str, args: &Args, started: Instant) -> Result<()> {
         peak_memory_bytes: peak,
         peak_memory_ratio: peak.map(|peak| peak as f64 / (weight_bytes + cache_bytes) as f64),
     };
-    args.print(&report, Report::table)
+    args.format.print(&report, Report::table)
 }
 
 /// Shrinks the cache to one round, so that the prompts of earlier rounds do not stay in memory.
@@ -178,7 +179,7 @@ impl Report {
             ("Cache in use", HumanBytes(self.cache_bytes).to_string()),
             ("Peak memory", peak),
         ];
-        rows.map(|(name, value)| format!("{name:<14}{value}")).join("\n")
+        labelled(rows)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
-use tokenmill_chat::prompt::ChatTemplate;
+use tokenmill_chat::prompt::{ChatTemplate, TemplateSources};
 use tokenmill_chat::reply::{Detection, FORMATS, Format, Generator, TemplateSettings};
 use tokenmill_formats::Checkpoint;
 use tokenmill_tokenizer::Tokenizer;
@@ -104,6 +104,15 @@ impl TemplateArgs {
             ("chat_template_kwargs", json!(self.chat_template_kwargs)),
             ("tool_format", json!(self.tool_format.map(|format| format.name))),
         ]
+    }
+
+    /// Where the template that [`Self::read`] gave came from.
+    pub fn origin(&self, checkpoint: &Checkpoint) -> String {
+        match (&self.chat_template, &self.chat_format) {
+            (Some(path), _) => format!("--chat-template {}", path.display()),
+            (_, Some(name)) => format!("--chat-format {name}"),
+            _ => TemplateSources::origin(checkpoint).ok().flatten().unwrap_or_default().into(),
+        }
     }
 
     pub fn settings(&self) -> TemplateSettings {

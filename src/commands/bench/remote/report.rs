@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::Outcome;
 use super::stream::Reply;
+use crate::commands::report::labelled;
 
 /// What was asked for.
 #[derive(Default, Serialize)]
@@ -135,8 +136,7 @@ impl Report {
                 rows.push((name, cells.concat()));
             }
         }
-        let lines: Vec<_> = rows.iter().map(|(name, value)| format!("{name:<16}{value}")).collect();
-        lines.join("\n")
+        labelled(rows)
     }
 
     fn prompt_row(&self) -> String {

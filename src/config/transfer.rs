@@ -6,9 +6,8 @@ use anyhow::{Error, Result};
 use indicatif::HumanBytes;
 use tokenmill_server::{Peer, TransferSettings};
 
-use crate::budget::size;
-use crate::config::seconds;
 use crate::terminal::warn;
+use crate::values::{seconds, size};
 
 const DEFAULT_BYTES: u64 = 1 << 30;
 

@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::load::{LoadArgs, MODEL_HELP, at_least_one};
-use crate::terminal::print;
+use super::report::Format;
+use crate::load::{LoadArgs, MODEL_HELP};
+use crate::values::at_least_one;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,20 +32,12 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = at_least_one)]
     #[arg(conflicts_with = "url")]
     rounds: usize,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    format: Format,
     #[command(flatten)]
     remote: remote::RemoteArgs,
     #[command(flatten)]
     load: LoadArgs,
-}
-
-impl Args {
-    fn print<R: serde::Serialize>(&self, report: &R, table: fn(&R) -> String) -> Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(report)? } else { table(report) };
-        Ok(print(&(text + "\n"))?)
-    }
 }
 
 pub fn bench(args: &Args, started: Instant) -> Result<()> {

@@ -1,20 +1,31 @@
 //! Where a model's files are.
 
+mod advice;
+mod guess;
+
 use std::fmt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use glob::Pattern;
+use serde_json::Value;
+use tokenmill_formats::Checkpoint;
 use tokenmill_hub::Resolved;
 use tokenmill_model::Outline;
 
 use crate::terminal::Downloads;
+pub use advice::advised;
 
 pub struct Source {
     /// A path, `org/repo` or `org/repo:tag`.
     name: String,
     /// What the name of the repository's file must match.
     pattern: Option<Pattern>,
+}
+
+/// Refuses a safetensors model by its settings, before its weights are downloaded.
+pub fn check_config(config: &Value) -> Result<(), String> {
+    Outline::check(config).map_err(|error| advised(error).to_string())
 }
 
 impl Source {
@@ -41,8 +52,13 @@ impl Source {
 
     /// Downloads the model if need be.
     pub fn resolve(&self) -> Result<Resolved> {
-        let check = |config: &_| Outline::check(config).map_err(|error| error.to_string());
-        let resolved = tokenmill_hub::resolve(&self.name, check, &Downloads::default())?;
+        let resolved = tokenmill_hub::resolve(&self.name, check_config, &Downloads::default());
+        let resolved = resolved.map_err(|error| {
+            match error.may_be_misspelt().then(|| guess::meant(&self.name)).flatten() {
+                Some(meant) => anyhow!("{error}. Did you mean `{meant}`?"),
+                None => error.into(),
+            }
+        })?;
         if let Some(pattern) = &self.pattern {
             let path = &resolved.path;
             let mut endings = path.ancestors().filter_map(|start| path.strip_prefix(start).ok());
@@ -53,6 +69,15 @@ impl Source {
             );
         }
         Ok(resolved)
+    }
+
+    /// Its files, which are downloaded if need be.
+    pub fn open(&self) -> Result<Checkpoint> {
+        Checkpoint::open(&self.resolve()?.path).map_err(advised)
+    }
+
+    pub fn cannot_load(&self, cause: impl Into<Error>) -> Error {
+        advised(cause).context(format!("cannot load {self}"))
     }
 
     /// What to call the model, known without a download. It has no slash.

@@ -1,22 +1,16 @@
-//! `--mmproj` and the limits on media: which encoder a model gets, and where media may come from.
-
-use std::fs;
-use std::path::PathBuf;
-use std::sync::Arc;
+//! `--mmproj` and the limits on media: which encoder a model gets.
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
 use tokenmill_devices::is_device_failure;
 use tokenmill_formats::Checkpoint;
 use tokenmill_media::{Encoder, Limits, Processor, TowerSource};
-use tokenmill_model::{Backend, LoadOptions, ModelInfo, Tower, TowerInfo};
-use tokenmill_server::Sources;
+use tokenmill_model::{LoadError, LoadOptions, Modality, ModelInfo, Tower, TowerInfo};
 use tokenmill_tokenizer::Tokenizer;
 
-use crate::config::is_host;
-use crate::load::at_least_one;
 use crate::source::Source;
 use crate::terminal::warn;
+use crate::values::at_least_one;
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Media")]
@@ -50,6 +44,10 @@ pub struct Media {
 }
 
 impl Media {
+    pub fn takes(&self, modality: Modality) -> bool {
+        self.processor.accepts(modality)
+    }
+
     /// Lowers the limits to suit the memory that is `free` beside the weights.
     pub fn fit(&mut self, free: u64) {
         self.limits = self.limits.clone().within(free.try_into().unwrap_or(usize::MAX), &self.info);
@@ -81,7 +79,7 @@ impl MediaArgs {
             return Ok(None);
         };
         let open = || -> Result<_> {
-            let checkpoint = Checkpoint::open(&Source::named(name).resolve()?.path)?;
+            let checkpoint = Source::named(name).open()?;
             let tower = Tower::outline(&checkpoint, &LoadOptions::default())?;
             ensure!(tower.is_some(), "it holds no image or audio encoder");
             Ok(Some(checkpoint))
@@ -95,20 +93,20 @@ impl MediaArgs {
         tower.filter(|_| self.text_only != Some(true)).map_or(0, |info| info.weight_bytes as u64)
     }
 
-    /// A model still serves text if the encoder in its own files cannot be used.
-    pub fn load(
+    /// A model still serves text if the encoder in its own files cannot be used. `weights` reads
+    /// them once all else is found to be sound.
+    pub fn load<T>(
         &self,
         files: &Checkpoint,
         (model, tokenizer): (&ModelInfo, &Tokenizer),
-        backend: Arc<dyn Backend>,
         options: &LoadOptions,
-    ) -> Result<Option<(Arc<Tower>, Media)>> {
+        weights: impl Fn() -> Result<Option<T>, LoadError>,
+    ) -> Result<Option<(T, Media)>> {
         let load = || -> Result<_> {
             let Some(info) = Tower::outline(files, options)? else { return Ok(None) };
             info.check_fits(model)?;
             let (processor, limits) = (Processor::new(files, &info, tokenizer)?, self.limits());
-            let tower = Tower::load(files, backend, options)?;
-            Ok(tower.map(|it| (Arc::new(it), Media { info, processor, limits })))
+            Ok(weights()?.map(|tower| (tower, Media { info, processor, limits })))
         };
         match &self.mmproj {
             _ if self.text_only == Some(true) => Ok(None),
@@ -138,30 +136,4 @@ impl MediaArgs {
             ..usual
         }
     }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Access")]
-pub struct SourceArgs {
-    /// A host from which requests may have media fetched; may be repeated
-    #[arg(long, value_name = "NAME[:PORT]", value_parser = host)]
-    media_host: Vec<String>,
-    /// A folder whose files requests may name with file: URLs; may be repeated
-    #[arg(long, value_name = "DIR", value_parser = folder)]
-    media_folder: Vec<PathBuf>,
-}
-
-impl SourceArgs {
-    pub fn sources(&self) -> Sources {
-        Sources { hosts: self.media_host.clone(), folders: self.media_folder.clone() }
-    }
-}
-
-fn host(text: &str) -> Result<String, &'static str> {
-    let advice = "give one name with no scheme or path, such as images.example.com";
-    is_host(text).then(|| text.to_ascii_lowercase()).ok_or(advice)
-}
-
-fn folder(text: &str) -> Result<PathBuf, &'static str> {
-    fs::canonicalize(text).ok().filter(|path| path.is_dir()).ok_or("give a folder that exists")
 }

@@ -1,5 +1,7 @@
 //! `tokenmill run`.
 
+mod attachments;
+
 use std::io::{self, IsTerminal, Read};
 use std::sync::Arc;
 
@@ -12,9 +14,10 @@ use tokenmill_chat::reply::{
 };
 use tokio::signal::ctrl_c;
 
-use crate::attachments::Attachments;
-use crate::load::{Extras, LoadArgs, Loaded, MODEL_HELP, at_least_one};
+use self::attachments::Attachments;
+use crate::load::{Extras, LoadArgs, Loaded, MODEL_HELP};
 use crate::terminal::{muse, note, print};
+use crate::values::at_least_one;
 
 const MAX_PIPED_BYTES: u64 = 16 << 20;
 
@@ -65,7 +68,7 @@ pub fn run(mut args: Args) -> Result<()> {
     loaded.ensure_generates()?;
     let templated = loaded.has_chat_template();
     if prompt.is_none() {
-        note(format_args!("Loaded {loaded}\n{}", loaded.plan().join("\n")));
+        loaded.announce();
     }
     if !templated {
         ensure!(args.system.is_none(), "this model has no chat template. Leave out --system");
@@ -174,17 +177,12 @@ impl Chat {
         if !self.templated {
             return Prompt::Text(question.into());
         }
-        let message = |role: &str, content: &str| Message {
-            role: role.into(),
-            content: Some(content.into()),
-            extra: serde_json::Map::new(),
-        };
         let mut messages =
-            Vec::from_iter(self.args.system.iter().map(|text| message("system", text)));
+            Vec::from_iter(self.args.system.iter().map(|text| Message::new("system", text)));
         for (question, answer) in &self.turns {
-            messages.extend([message("user", question), message("assistant", answer)]);
+            messages.extend([Message::new("user", question), Message::new("assistant", answer)]);
         }
-        messages.push(message("user", question));
+        messages.push(Message::new("user", question));
         let first = &mut messages[usize::from(self.args.system.is_some())].content;
         first
             .get_or_insert_default()

@@ -11,8 +11,8 @@ use tokenmill_engine::SharedDiskCache;
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::{CacheType, Context, Footprint, Model};
 
-use crate::budget::size;
 use crate::terminal::warn;
+use crate::values::size;
 
 /// They decide what a picture or sound becomes, and a prompt's keys name only its file and size.
 const PROCESSOR_FILES: [&str; 3] =

@@ -1,6 +1,5 @@
 //! `--lora`.
 
-use std::env;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use tokenmill_formats::Checkpoint;
 use tokenmill_model::{Adapter, LoadOptions, Model, Outline};
 
 use crate::terminal::Downloads;
+use crate::values::in_home;
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Adapters")]
@@ -34,9 +34,7 @@ fn choice(text: &str) -> Result<Choice, &'static str> {
     if source.trim().is_empty() || name.trim() != name || name.contains(char::is_control) {
         return Err("give NAME=PATH, such as sql=adapters/sql");
     }
-    let in_home = source.strip_prefix("~/").and_then(|rest| Some(env::home_dir()?.join(rest)));
-    let source = in_home.map_or(source.into(), |path| path.to_string_lossy().into());
-    Ok(Choice { name: (!name.is_empty()).then(|| name.into()), source })
+    Ok(Choice { name: (!name.is_empty()).then(|| name.into()), source: in_home(source) })
 }
 
 /// An adapter whose files are open, and whose weights are still to be read.

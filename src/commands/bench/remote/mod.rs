@@ -18,8 +18,8 @@ use self::client::{Client, Failure};
 use self::report::{Report, Workload};
 use self::stream::Reply;
 use super::Args;
-use crate::load::at_least_one;
 use crate::terminal::note;
+use crate::values::at_least_one;
 
 const MAX_USERS: usize = 10_000;
 const MAX_PROMPT_TOKENS: usize = 10_000_000;
@@ -105,7 +105,7 @@ pub fn bench(url: &str, args: &Args) -> Result<()> {
     let workload =
         Workload { url, model, users, requests, prompt_tokens, shared_prefix, output_tokens };
     let any_succeeded = outcomes.iter().any(Result::is_ok);
-    args.print(&Report::new(workload, outcomes, elapsed), Report::table)?;
+    args.format.print(&Report::new(workload, outcomes, elapsed), Report::table)?;
     ensure!(any_succeeded, "every request failed");
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokenmill_engine::{Placement, ReplicaOptions};
 
-use crate::config::seconds;
+use crate::values::{one_to, seconds};
 
 /// Far more than any machine has use for, so that a slip of the finger starts no million threads.
 const MAX_REPLICAS: usize = 256;
@@ -14,7 +14,7 @@ const MAX_REPLICAS: usize = 256;
 pub struct ReplicaArgs {
     /// Engines that serve each model side by side, dividing --threads and --cache-memory [default:
     /// one for each GPU that holds the model, or 1]
-    #[arg(long, value_name = "N", value_parser = count)]
+    #[arg(long, value_name = "N", value_parser = one_to(MAX_REPLICAS))]
     pub replicas: Option<usize>,
     /// Which replica takes a request: the one that holds its prefix, or each in turn
     #[arg(long, value_name = "POLICY", ignore_case = true, default_value = "prefix")]
@@ -40,9 +40,4 @@ impl ReplicaArgs {
 enum Policy {
     Prefix,
     RoundRobin,
-}
-
-fn count(text: &str) -> Result<usize, String> {
-    let count = text.parse().ok().filter(|count| (1..=MAX_REPLICAS).contains(count));
-    count.ok_or_else(|| format!("give a whole number from 1 to {MAX_REPLICAS}"))
 }

@@ -1,5 +1,7 @@
 //! `tokenmill serve`.
 
+mod welcome;
+
 use std::io::ErrorKind;
 use std::pin::pin;
 use std::sync::Arc;
@@ -87,9 +89,8 @@ async fn serve_until_stopped(
 ) -> Result<Ending> {
     let listener = bind(&settings.host, settings.port).await?;
     let address = listener.local_addr()?;
-    let url = format!("{}://{address}", if settings.tls_cert.is_some() { "https" } else { "http" });
     let mut stop = pin!(stop_signal()?);
-    note(format_args!("Listening on {url}"));
+    note(format_args!("Listening on {}", welcome::url(address, settings)));
     if !address.ip().to_canonical().is_loopback() && settings.api_key.is_empty() {
         warn("anyone who can reach this machine can use the server. Set --api-key to stop that");
     }
@@ -100,11 +101,13 @@ async fn serve_until_stopped(
         async move { server.serve(listener, async { _ = shutdown.await }).await }
     });
     let starting = Arc::clone(catalog);
-    tokio::select! {
+    let (id, first) = tokio::select! {
         started = tokio::task::spawn_blocking(move || starting.start()) => started??,
         () = &mut stop => return Ok(Ending::WhileLoading),
     };
-    note(format_args!("Ready: the OpenAI API is at {url}/v1"));
+    welcome::print(address, settings, &id, &first);
+    // A model that is held cannot be unloaded.
+    drop(first);
     tokio::select! {
         ended = &mut serving => return Ok(ended?.map(|()| Ending::Drained)?),
         () = stop => {}

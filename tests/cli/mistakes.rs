@@ -1,0 +1,47 @@
+//! What a newcomer is likely to get wrong, and the way on that each error shows.
+
+use std::io::pipe;
+
+use crate::support::{GGUF, Outcome, assert_has, fixture, outcome, tokenmill};
+
+#[test]
+fn no_arguments_show_how_to_begin() {
+    let said = outcome(&[]).stderr;
+    assert_has(&said, "Commands:");
+    assert_has(&said, "\n  tokenmill serve\n");
+}
+
+#[test]
+fn the_habits_of_other_programs_get_a_tip() {
+    for (args, tip) in [
+        (&["my model.gguf"][..], "tokenmill serve 'my model.gguf'"),
+        (&["download", "a/b"], "`tokenmill pull MODEL`"),
+        (&["serv"], "'serve'"),
+        (&["serve", "-m", "a.gguf"], "name the model with no flag"),
+        (&["serve", "--max-model-len=9"], "--ctx sets the context"),
+        (&["run", GGUF, "two", "words"], "needs quotes"),
+        (&["inspect", "https://huggingface.co/a/b/blob/main/c.gguf"], "Did you mean `a/b:c.gguf`?"),
+    ] {
+        outcome(args).fails_with(tip);
+    }
+    for typed in ["llama/modle.gguf", "llama/model"] {
+        outcome(&["inspect", &fixture(typed)]).fails_with("model.gguf`?");
+    }
+}
+
+#[test]
+fn a_reader_that_has_gone_is_no_error() {
+    let text = concat!(env!("CARGO_MANIFEST_DIR"), "/LICENSE-MIT");
+    for args in [
+        &["--help"][..],
+        &["completions", "zsh"],
+        &["inspect", GGUF],
+        &["list", "--json"],
+        &["pull", GGUF],
+        &["perplexity", GGUF, text, "--ctx=32", "--chunks=1"],
+    ] {
+        let writer = pipe().unwrap().1;
+        let said = Outcome::of(tokenmill(args).stdout(writer).spawn().unwrap()).succeeds().stderr;
+        assert!(!said.contains("error") && !said.contains("panic"), "{said}");
+    }
+}
