@@ -1,5 +1,7 @@
 //! The operations that a device provides to tokenmill's models.
 //!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
+//!
 //! The boundary is coarse on purpose: a model names whole operations on buffers that the device
 //! owns, so a device may record a step and read back once. Weights live in a [`Backend`] and are
 //! shared; each context runs its steps through an [`Executor`] of its own.

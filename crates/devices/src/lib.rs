@@ -1,5 +1,7 @@
 //! Which GPUs a model gets, and which of its parts lie on each.
 //!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
+//!
 //! [`Gpus::candidates`] gives the cards that a [`Request`] allows, and [`place`] turns them into
 //! [`Site`]s, each of which holds one copy of the model.
 

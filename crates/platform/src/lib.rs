@@ -1,4 +1,6 @@
 //! The cores and memory that this process may use, which in a container are less than the machine's.
+//!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
 
 mod groups;
 #[cfg(target_os = "linux")]

@@ -1,8 +1,7 @@
 //! Logit bias, bad words, and end tokens that come too early.
 
 use crate::SamplingParams;
-
-const MASKED: f32 = f32::NEG_INFINITY;
+use crate::candidates::MASKED;
 
 /// Adds the bias and masks the bad words that would follow `output`.
 pub(crate) fn apply(params: &SamplingParams, output: &[u32], logits: &mut [f32]) {

@@ -5,6 +5,9 @@ use std::cmp::Ordering;
 use crate::scan::larger;
 use crate::softmax::{Scale, exp};
 
+/// The logit of a token that cannot be chosen.
+pub(crate) const MASKED: f32 = f32::NEG_INFINITY;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Candidate {
     pub token: u32,

@@ -1,5 +1,7 @@
 //! Turns a row of logits into a token, and into logprobs.
 //!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
+//!
 //! A [`Sampler`] runs its stages in this order: grammar mask, bias and bans, penalties,
 //! temperature, then top-k, top-p and min-p or else Mirostat, and the draw.
 //! The stages work on a list of [`Candidates`], but the list starts with only the tokens that could

@@ -1,6 +1,6 @@
 //! Logprobs: the log-softmax of a row of logits, for the few tokens that are reported.
 
-use crate::candidates::{self, Candidate};
+use crate::candidates::{self, Candidate, MASKED};
 use crate::scan::Scan;
 use crate::softmax::Scale;
 
@@ -66,7 +66,7 @@ impl Report {
             scan.top(top, &mut list, &mut Vec::new());
             list.sort_unstable_by(candidates::best_first);
         }
-        let logit = logits.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
+        let logit = logits.get(token as usize).copied().unwrap_or(MASKED);
         let (before, after) = logits.split_at(logits.len().min(token as usize));
         let ahead = count(before, |other| other >= logit) + count(after, |other| other > logit);
         let chosen = scored(Candidate { token, logit }, ahead + 1);

@@ -1,8 +1,7 @@
 //! The stages that use random numbers.
 
-use super::list::MASKED;
 use super::{List, Stage};
-use crate::candidates::{self, Candidate};
+use crate::candidates::{self, Candidate, MASKED};
 use crate::draw::Noise;
 use crate::mirostat::Steering;
 use crate::softmax::Scale;

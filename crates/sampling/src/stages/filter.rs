@@ -1,8 +1,8 @@
 //! The stages that remember nothing.
 
-use super::list::MASKED;
 use super::{List, Stage};
-use crate::{SampleError, candidates};
+use crate::SampleError;
+use crate::candidates::{self, MASKED};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Filter {

@@ -1,12 +1,10 @@
 //! The candidates that stages pass on, in memory that the caller owns.
 
 use crate::SampleError;
-use crate::candidates::{self, Candidate};
+use crate::candidates::{self, Candidate, MASKED};
 use crate::draw::{Draw, Noise};
 use crate::scan::{BLOCK, Scan};
 use crate::softmax::{Scale, exp};
-
-pub(super) const MASKED: f32 = f32::NEG_INFINITY;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
