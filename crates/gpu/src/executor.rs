@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 use tokenmill_backend::{
     Activation, BackendError, Buffer, Cache, CacheShape, CacheType, DeltaNet, Executor, Experts,
     Matrix, Page, Placement, Product, Rotary, Scoring, StateShape, StateSpan, Vector,
 };
 
-use crate::attention::{self, Attention};
+use crate::attention::cache::{self, as_pages, as_states};
+use crate::attention::{Attender, rotary};
 use crate::matmul::Multiplier;
+use crate::memory::Scratch;
 use crate::recorder::Recorder;
 use crate::rows::Rows;
 use crate::rowwise::{self, Norm};
@@ -19,7 +21,9 @@ use crate::transfer::Download;
 pub(crate) struct GpuExecutor {
     rec: Recorder,
     multiplier: Multiplier,
-    attention: Attention,
+    attender: Attender,
+    /// A DeltaNet's rows after the convolution.
+    prepared: Scratch,
     spare: Rows,
     /// What was last read.
     host: Vec<f32>,
@@ -27,8 +31,8 @@ pub(crate) struct GpuExecutor {
 
 impl GpuExecutor {
     pub fn new(rec: Recorder) -> Self {
-        let (multiplier, attention, spare, host) = Default::default();
-        Self { rec, multiplier, attention, spare, host }
+        let (multiplier, attender, prepared, spare, host) = Default::default();
+        Self { rec, multiplier, attender, prepared, spare, host }
     }
 }
 
@@ -43,31 +47,31 @@ impl Executor for GpuExecutor {
         cache_type: CacheType,
         pages: usize,
     ) -> Result<Cache, BackendError> {
-        attention::cache(&mut self.rec, shape, cache_type, pages)
+        cache::of_pages(&mut self.rec, shape, cache_type, pages)
     }
 
     fn states(&mut self, shape: StateShape, slots: usize) -> Result<Cache, BackendError> {
-        attention::states(&mut self.rec, shape, slots)
+        cache::of_states(&mut self.rec, shape, slots)
     }
 
     fn copy_page(&mut self, cache: &mut Cache, from: Page, to: Page) {
-        attention::copy_page(&mut self.rec, cache, from, to);
+        cache::copy_page(&mut self.rec, cache, from, to);
     }
 
     fn read_page(&mut self, cache: &Cache, page: Page, out: &mut [u8]) {
-        attention::read_page(&mut self.rec, cache, page, out);
+        cache::read_page(&mut self.rec, cache, page, out);
     }
 
     fn write_page(&mut self, cache: &mut Cache, page: Page, bytes: &[u8]) {
-        attention::write_page(&mut self.rec, cache, page, bytes);
+        cache::write_page(&mut self.rec, cache, page, bytes);
     }
 
     fn export_rows(&mut self, cache: &Cache, page: Page, rows: usize, out: &mut [u8]) {
-        attention::export_rows(&mut self.rec, cache, page, rows, out);
+        cache::export_rows(&mut self.rec, cache, page, rows, out);
     }
 
     fn import_rows(&mut self, cache: &mut Cache, page: Page, rows: usize, bytes: &[u8]) {
-        attention::import_rows(&mut self.rec, cache, page, rows, bytes);
+        cache::import_rows(&mut self.rec, cache, page, rows, bytes);
     }
 
     fn embed(&mut self, table: &Matrix, tokens: &[u32], out: &mut Buffer) {
@@ -79,11 +83,7 @@ impl Executor for GpuExecutor {
     }
 
     fn write(&mut self, values: &[f32], width: usize, out: &mut Buffer) {
-        let out: &mut Rows = out.get_mut();
-        out.reshape(&mut self.rec, values.len() / width, width);
-        if let Some(memory) = out.memory() {
-            self.rec.write(memory, 0, cast_slice(values));
-        }
+        out.get_mut::<Rows>().fill(&mut self.rec, values, width);
     }
 
     fn height(&self, buffer: &Buffer) -> usize {
@@ -175,15 +175,15 @@ impl Executor for GpuExecutor {
     }
 
     fn rotary_angles(&mut self, rotary: &Rotary, positions: &[[u32; 3]], angles: &mut Buffer) {
-        self.attention.rotary_angles(&mut self.rec, rotary, positions, angles.get_mut());
+        rotary::angles(&mut self.rec, rotary, positions, angles.get_mut());
     }
 
     fn rotate(&mut self, rotary: &Rotary, angles: &Buffer, heads: &mut Buffer) {
-        self.attention.rotate(&mut self.rec, rotary, angles.get(), heads.get_mut());
+        rotary::rotate(&mut self.rec, rotary, angles.get(), heads.get_mut());
     }
 
     fn store(&mut self, keys: &Buffer, values: &Buffer, placement: &Placement, cache: &mut Cache) {
-        self.attention.store(&mut self.rec, keys.get(), values.get(), placement, cache);
+        as_pages(cache).store(&mut self.rec, keys.get(), values.get(), placement);
     }
 
     fn attend(
@@ -195,7 +195,7 @@ impl Executor for GpuExecutor {
         out: &mut Buffer,
     ) {
         let (queries, out) = (queries.get(), out.get_mut());
-        self.attention.attend(&mut self.rec, queries, cache, placement, scoring, out);
+        self.attender.attend(&mut self.rec, queries, as_pages(cache), placement, scoring, out);
     }
 
     fn attend_within(
@@ -207,7 +207,7 @@ impl Executor for GpuExecutor {
         out: &mut Buffer,
     ) {
         let (heads, out) = (heads.map(Buffer::get), out.get_mut());
-        self.attention.attend_within(&mut self.rec, heads, head_size, spans, scale, out);
+        self.attender.attend_within(&mut self.rec, heads, head_size, spans, scale, out);
     }
 
     fn delta_net(
@@ -219,11 +219,11 @@ impl Executor for GpuExecutor {
         out: &mut Buffer,
     ) {
         let (inputs, out) = (inputs.map(Buffer::get), out.get_mut());
-        self.attention.delta_net(&mut self.rec, net, inputs, states, spans, out);
+        as_states(states).delta_net(&mut self.rec, net, inputs, spans, &mut self.prepared, out);
     }
 
     fn delay(&mut self, input: &Buffer, states: &mut Cache, spans: &[StateSpan], out: &mut Buffer) {
-        self.attention.delay(&mut self.rec, input.get(), states, spans, out.get_mut());
+        as_states(states).delay(&mut self.rec, input.get(), spans, out.get_mut());
     }
 
     fn health(&self) -> Result<(), BackendError> {

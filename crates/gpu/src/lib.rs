@@ -1,5 +1,7 @@
 //! tokenmill's GPU kernels, written in WGSL for wgpu.
 //!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
+//!
 //! An operation only adds dispatches to its executor's [`recorder`]. Reading a buffer submits them
 //! all at once and waits. Buffers and bind groups are kept, so a steady step makes none.
 
@@ -11,6 +13,7 @@ mod capacity;
 mod counters;
 mod device;
 mod executor;
+mod features;
 mod kernel;
 mod matmul;
 mod memory;
@@ -23,8 +26,9 @@ mod self_check;
 mod tests;
 mod transfer;
 
-pub use adapter::{Adapter, AdapterKind, Features, adapter_for_tests, adapters};
+pub use adapter::{Adapter, AdapterKind, adapter_for_tests, adapters};
 pub use counters::Counters;
+pub use features::Features;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -80,7 +84,7 @@ impl Gpu {
         Self { pulse, ..self.clone() }
     }
 
-    /// Refuses, for all clones, any allocation that takes [`Self::allocated_bytes`] beyond `bytes`.
+    /// For tests: has all clones refuse to take [`Self::allocated_bytes`] beyond `bytes`.
     pub fn with_memory_limit(self, bytes: usize) -> Self {
         self.device.ledger.limit(bytes);
         self
@@ -119,7 +123,7 @@ impl Gpu {
         self.device.health()
     }
 
-    /// Loses the device on purpose.
+    /// For tests: loses the device on purpose.
     pub fn close(&self) {
         self.device.destroy();
     }

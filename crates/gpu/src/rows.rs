@@ -18,6 +18,14 @@ impl Rows {
         self.scratch.reserve(rec, self.bytes());
     }
 
+    /// Replaces it with rows of `width` values from the host.
+    pub fn fill(&mut self, rec: &mut Recorder, values: &[f32], width: usize) {
+        self.reshape(rec, values.len() / width, width);
+        if let Some(memory) = self.memory() {
+            rec.write(memory, 0, bytemuck::cast_slice(values));
+        }
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }

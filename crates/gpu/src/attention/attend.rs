@@ -33,7 +33,7 @@ struct Call<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Attender {
+pub(crate) struct Attender {
     parked: Scratch,
     /// An encoder's keys and values. A row's slot is its number.
     laid_out: Option<Pages>,

@@ -13,7 +13,7 @@ enum Store {
     States(States),
 }
 
-pub(crate) fn cache(
+pub(crate) fn of_pages(
     rec: &mut Recorder,
     shape: CacheShape,
     cache_type: CacheType,
@@ -23,7 +23,7 @@ pub(crate) fn cache(
     Pages::new(rec.device(), layout, pages, "the cache").map(Store::Pages).map(Cache::new)
 }
 
-pub(crate) fn states(
+pub(crate) fn of_states(
     rec: &mut Recorder,
     shape: StateShape,
     slots: usize,
@@ -31,12 +31,12 @@ pub(crate) fn states(
     States::new(rec.device(), shape, slots).map(Store::States).map(Cache::new)
 }
 
-pub(super) fn as_pages(cache: &Cache) -> &Pages {
+pub(crate) fn as_pages(cache: &Cache) -> &Pages {
     let Store::Pages(pages) = cache.get() else { panic!("attention is given keys and values") };
     pages
 }
 
-pub(super) fn as_states(cache: &Cache) -> &States {
+pub(crate) fn as_states(cache: &Cache) -> &States {
     let Store::States(states) = cache.get() else { panic!("a recurrent layer is given states") };
     states
 }

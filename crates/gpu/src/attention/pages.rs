@@ -120,13 +120,13 @@ pub(super) struct Params {
     pub is_last_shard: u32,
 }
 
-pub(super) struct Pages {
-    pub layout: PageLayout,
-    pub slots: Slots,
+pub(crate) struct Pages {
+    pub(super) layout: PageLayout,
+    pub(super) slots: Slots,
 }
 
 impl Pages {
-    pub fn new(
+    pub(super) fn new(
         device: &Device,
         layout: PageLayout,
         count: usize,

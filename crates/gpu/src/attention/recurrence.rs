@@ -56,9 +56,9 @@ struct Pass<'a> {
     rows: usize,
 }
 
-pub(super) struct States {
+pub(crate) struct States {
     pub shape: StateShape,
-    pub slots: Slots,
+    pub(super) slots: Slots,
 }
 
 impl States {

@@ -1,6 +1,5 @@
 //! Rotary position embedding.
 
-use bytemuck::cast_slice;
 use tokenmill_backend::{Pairing, Rotary};
 
 use crate::kernel::Kernel;
@@ -10,7 +9,7 @@ use crate::rows::Rows;
 const THREADS: usize = 128;
 
 /// The host computes them, since a GPU's sine is accurate only within half a turn of zero.
-pub(super) fn angles(
+pub(crate) fn angles(
     rec: &mut Recorder,
     rotary: &Rotary,
     positions: &[[u32; 3]],
@@ -21,13 +20,10 @@ pub(super) fn angles(
     for (row, &position) in positions.iter().enumerate() {
         rotary.angles(position, &mut values[row * width..][..width]);
     }
-    angles.reshape(rec, positions.len(), width);
-    if let Some(memory) = angles.memory() {
-        rec.write(memory, 0, cast_slice(&values));
-    }
+    angles.fill(rec, &values, width);
 }
 
-pub(super) fn rotate(rec: &mut Recorder, rotary: &Rotary, angles: &Rows, rows: &mut Rows) {
+pub(crate) fn rotate(rec: &mut Recorder, rotary: &Rotary, angles: &Rows, rows: &mut Rows) {
     let (heads, pairs) = (rows.len() / rotary.head_size, rotary.frequencies.len());
     assert!(rows.count() <= angles.count() && angles.width() == 2 * pairs);
     let kernel = Kernel {

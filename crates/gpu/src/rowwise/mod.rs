@@ -55,7 +55,7 @@ fn all_of(rows: &Rows) -> Move<'static> {
     Move { count: rows.count(), width: rows.width(), ..Move::default() }
 }
 
-pub(crate) fn gather(rec: &mut Recorder, input: &Rows, rows: &[u32], out: &mut Rows) {
+fn gather(rec: &mut Recorder, input: &Rows, rows: &[u32], out: &mut Rows) {
     out.reshape(rec, rows.len(), input.width());
     Move { rows: [Some(rows), None], ..all_of(out) }.record(rec, input, out);
 }
@@ -103,7 +103,7 @@ pub(crate) fn add(rec: &mut Recorder, rows: &Rows, row_factors: Option<&Rows>, o
 }
 
 /// The `kind`, `slope` and `limit` of the prelude's `activate`.
-pub(crate) fn activation_words(activation: Activation) -> [u32; 3] {
+fn activation_words(activation: Activation) -> [u32; 3] {
     match activation {
         Activation::Silu => [0, 0, 0],
         Activation::Gelu => [1, 0, 0],

@@ -1,5 +1,6 @@
 //! Collects one executor's work until something is read.
 
+mod commands;
 mod receipt;
 
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use bytemuck::{Pod, cast_slice};
 use smallvec::SmallVec;
 use tokenmill_backend::BackendError;
 
+use self::commands::{Command, Dispatch, encode};
 use self::receipt::Receipt;
 use crate::bind_groups::BindGroups;
 use crate::device::Device;
@@ -34,25 +36,6 @@ pub(crate) enum Bind<'a> {
 /// A grid of at least `groups` workgroups, which the prelude's `flat_group` numbers.
 pub(crate) fn flat(groups: usize) -> [usize; 3] {
     [groups.min(1024), groups.div_ceil(1024), 1]
-}
-
-enum Command {
-    Dispatch(Dispatch),
-    /// From the uploads, if `from` is none.
-    Copy {
-        from: Option<Memory>,
-        from_offset: u64,
-        to: Memory,
-        to_offset: u64,
-        bytes: u64,
-    },
-}
-
-struct Dispatch {
-    pipeline: wgpu::ComputePipeline,
-    buffers: wgpu::BindGroup,
-    parameters: SmallVec<[u8; 4 * MAX_PARAMETER_WORDS]>,
-    groups: [u32; 3],
 }
 
 pub(crate) struct Recorder {
@@ -273,36 +256,5 @@ impl Recorder {
         };
         let beat = || _ = pulse.fetch_add(1, Ordering::Relaxed);
         self.transfer.submit(device, [uploads, cast_slice(&self.tables)], encode, downloads, beat)
-    }
-}
-
-/// Neighbouring dispatches share a pass, in which wgpu puts the barriers that they need.
-fn encode(
-    commands: &[Command],
-    uploads: &wgpu::Buffer,
-    tables: &wgpu::BindGroup,
-    encoder: &mut wgpu::CommandEncoder,
-) {
-    for run in
-        commands.chunk_by(|a, b| matches!((a, b), (Command::Dispatch(_), Command::Dispatch(_))))
-    {
-        match &run[0] {
-            Command::Copy { from, from_offset, to, to_offset, bytes } => {
-                let from = from.as_ref().map_or(uploads, Memory::raw);
-                encoder.copy_buffer_to_buffer(from, *from_offset, to.raw(), *to_offset, *bytes);
-            }
-            Command::Dispatch(_) => {
-                let mut pass = encoder.begin_compute_pass(&Default::default());
-                pass.set_bind_group(1, tables, &[]);
-                for command in run {
-                    let Command::Dispatch(dispatch) = command else { continue };
-                    let [x, y, z] = dispatch.groups;
-                    pass.set_pipeline(&dispatch.pipeline);
-                    pass.set_bind_group(0, &dispatch.buffers, &[]);
-                    pass.set_immediates(0, &dispatch.parameters);
-                    pass.dispatch_workgroups(x, y, z);
-                }
-            }
-        }
     }
 }
