@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokenmill_formats::Checkpoint;
 
-use crate::config::{Config, as_size};
+use crate::config::{Config, Names, as_size, setting};
 use crate::outline::Nowhere;
 use crate::weights::Weights;
 use crate::{CacheType, Footprint, LoadError, LoadOptions, architectures};
@@ -37,24 +37,24 @@ impl Dimensions {
         let nowhere = Arc::new(Nowhere).into();
         let weights = Weights::new(checkpoint, &nowhere, &options, &tally);
         let architecture = load(config.noting(&found), weights)?;
-        let size = |name| {
+        let size = |[_, name]: Names| {
             let found = found.borrow();
             let value = found.get(name)?;
             as_size(value.get(0).unwrap_or(value))
         };
         let next_token_layers = config
-            .value(["mtp_num_hidden_layers", "nextn_predict_layers"])
+            .value(setting::HEAD_LAYERS)
             .and_then(|value| as_size(&value))
             .filter(|_| crate::has_next_token_head(checkpoint))
             .unwrap_or(0);
         let counted_too = if config.is_gguf() { next_token_layers } else { 0 };
-        let heads = size("attention.head_count").unwrap_or(0);
+        let heads = size(setting::HEADS).unwrap_or(0);
         let layout = Footprint::of(&architecture.caches(), CacheType::default()).layout;
         Ok(Self {
-            layers: size("block_count").unwrap_or(0).saturating_sub(counted_too),
+            layers: size(setting::LAYERS).unwrap_or(0).saturating_sub(counted_too),
             next_token_layers,
             heads,
-            key_heads: size("attention.head_count_kv").unwrap_or(heads),
+            key_heads: size(setting::KEY_HEADS).unwrap_or(heads),
             window: layout.window,
             is_recurrent: layout.is_recurrent,
             has_axes: architecture.has_axes(),

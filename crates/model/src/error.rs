@@ -1,3 +1,5 @@
+//! Why a load or a step fails.
+
 use std::path::PathBuf;
 
 use tokenmill_backend::BackendError;

@@ -1,5 +1,7 @@
 //! tokenmill's architectures, paged memory and synchronous core.
 //!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
+//!
 //! A [`Model`] is weights, shared and read-only. A [`Context`] adds a cache and computes one
 //! ragged [`Batch`] per step.
 
@@ -11,7 +13,6 @@ mod config;
 mod context;
 mod dimensions;
 mod error;
-mod fingerprint;
 mod layer_state;
 mod media;
 mod memory;

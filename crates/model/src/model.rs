@@ -10,7 +10,7 @@ use tokenmill_formats::{Checkpoint, PoolingMode, SentenceFiles, WeightType};
 use crate::adapter::Sites;
 use crate::architectures::{self, Architecture};
 use crate::blocks::{Embeddings, longest_context};
-use crate::config::Config;
+use crate::config::{Config, setting};
 use crate::readout::Readout;
 use crate::weights::Weights;
 use crate::{Devices, Footprint, Head, LayerState, LoadError, Outline, Part, PartSize};
@@ -61,6 +61,8 @@ pub struct Model {
     embedding: Option<Readout>,
     scores: Option<Readout>,
     stacked: usize,
+    /// What [`Self::serve`] was told.
+    pub(crate) served: Option<usize>,
     part_bytes: BTreeMap<Part, usize>,
     pub(crate) widest_row: usize,
     info: ModelInfo,
@@ -90,7 +92,7 @@ impl Model {
         let Embeddings { vocab_size, hidden_size, gives_logits, .. } = *architecture.embeddings();
         let is_encoder = architectures::is_encoder(checkpoint);
         let max_context = architecture.max_context().map_or_else(|| longest_context(config), Ok)?;
-        let stated = config.optional_size(["max_position_embeddings", "context_length"])?;
+        let stated = config.optional_size(setting::POSITIONS)?;
         let stated = stated.filter(|_| !is_encoder);
         let limit = length_limit(checkpoint, sentence_files.as_ref(), is_encoder)?;
 
@@ -139,6 +141,7 @@ impl Model {
             embedding,
             scores,
             stacked,
+            served: None,
             info,
         })
     }
@@ -146,7 +149,7 @@ impl Model {
     /// Says how many tokens a sequence may get, by which LongRoPE is chosen. Until then it is the
     /// most that the model allows.
     pub fn serve(&mut self, context: usize) {
-        self.architecture.serve(context);
+        self.served = Some(context);
     }
 
     pub fn info(&self) -> &ModelInfo {

@@ -161,7 +161,7 @@ impl Core for HashCore {
             states.push(span.map(|span| (self.take_state(&span), span)));
         }
         assert!(!batch.tokens().contains(&POISON), "poisoned");
-        assert_eq!(batch.embedded().problem, None);
+        assert_eq!(batch.problem(), None);
         self.logits.clear();
         self.states.clear();
         for (span, mut recurrent) in batch.spans().iter().zip(states) {

@@ -1,3 +1,5 @@
+//! Why an adapter is refused.
+
 use tokenmill_backend::BackendError;
 use tokenmill_formats::FormatError;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tokenmill_formats::{Checkpoint, Tensor};
 
 use super::error::{AdapterError, tensor};
-use crate::weights::{BASE_PREFIXES, TOWERS};
+use crate::weights::{BASE_PREFIXES, TOWERS, has_shape};
 
 const PEFT_PREFIX: &str = "base_model.model.";
 const PEFT_ENDINGS: [&str; 2] = [".lora_A.weight", ".lora_B.weight"];
@@ -58,13 +58,11 @@ fn within_text_model(name: &str) -> &str {
 }
 
 pub(super) fn check_shape(tensor: &Tensor, expected: [usize; 2]) -> Result<(), AdapterError> {
-    // llama.cpp's tools write a matrix of one row as a vector.
-    let found = tensor.shape();
-    if found == expected || expected.strip_prefix(&[1]) == Some(found) {
+    if has_shape(tensor, &expected) {
         return Ok(());
     }
     let name = tensor.name().into();
-    Err(AdapterError::Shape { name, found: found.into(), expected: expected.into() })
+    Err(AdapterError::Shape { name, found: tensor.shape().into(), expected: expected.into() })
 }
 
 /// Says why a tensor has no place.

@@ -3,12 +3,12 @@
 use tokenmill_backend::{Activation, Matrix};
 
 use super::Architecture;
-use crate::blocks::{Embeddings, Encoder, EncoderLayer, LayerNorm, Linear, Mlp, Workspace};
-use crate::config::{Config, Names};
+use crate::blocks::{
+    Embeddings, Encoder, EncoderLayer, LayerNorm, Linear, Mlp, WholeAttention, Workspace,
+};
+use crate::config::{Config, setting};
 use crate::weights::Weights;
 use crate::{Batch, LoadError, Part};
-
-const POSITIONS: Names = ["max_position_embeddings", "context_length"];
 
 struct Bert {
     embeddings: Embeddings,
@@ -21,10 +21,10 @@ struct Bert {
 
 pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architecture>, LoadError> {
     config.require(["position_embedding_type", ""], &["absolute".into()])?;
-    let hidden = config.size(["hidden_size", "embedding_length"])?;
-    let inner = config.size(["intermediate_size", "feed_forward_length"])?;
+    let hidden = config.size(setting::HIDDEN_SIZE)?;
+    let inner = config.size(setting::MLP_SIZE)?;
     let head_size = Encoder::head_size(config, hidden)?;
-    let activation = config.activation(["hidden_act", "hidden_activation"], Activation::Gelu)?;
+    let activation = config.activation(setting::ACTIVATION, Activation::Gelu)?;
 
     let layer = |index| {
         let weights = weights.layer_in("encoder.layer", index);
@@ -32,12 +32,15 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
         let square = |names| linear(names, [hidden, hidden]);
         let norm = |names| LayerNorm::load(config, weights, names, hidden);
         Ok(EncoderLayer {
-            projections: [
-                square(["attention.self.query", "attn_q"])?,
-                square(["attention.self.key", "attn_k"])?,
-                square(["attention.self.value", "attn_v"])?,
-            ],
-            output: square(["attention.output.dense", "attn_output"])?,
+            attention: WholeAttention {
+                head_size,
+                projections: [
+                    square(["attention.self.query", "attn_q"])?,
+                    square(["attention.self.key", "attn_k"])?,
+                    square(["attention.self.value", "attn_v"])?,
+                ],
+                output: square(["attention.output.dense", "attn_output"])?,
+            },
             attention_norm: norm(["attention.output.LayerNorm", "attn_output_norm"])?,
             mlp: Mlp {
                 activation,
@@ -53,14 +56,14 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
         "bert" => None,
         _ => Some(config.token(["pad_token_id", ""])?.unwrap_or(1)),
     };
-    let rows = config.size(POSITIONS)?;
+    let rows = config.size(setting::POSITIONS)?;
     let max_context = rows.saturating_sub(padding.map_or(0, |id| id as usize + 1));
     if max_context == 0 {
-        return Err(config.invalid(POSITIONS, "leaves no position after `pad_token_id`"));
+        return Err(config.invalid(setting::POSITIONS, "leaves no position after `pad_token_id`"));
     }
     let table = ["embeddings.position_embeddings", "position_embd"];
     Ok(Box::new(Bert {
-        encoder: Encoder::load(config, weights, [hidden, head_size], layer)?,
+        encoder: Encoder::load(config, weights, hidden, layer)?,
         embeddings: Embeddings::for_encoder(config, weights, hidden)?,
         positions: weights.owned_by(Part::Input).exact().matrix(table, rows, hidden)?,
         max_context,

@@ -6,7 +6,7 @@ use super::Architecture;
 use crate::blocks::{
     Attention, Embeddings, Heads, LongRope, Mlp, Moe, RmsNorm, Workspace, longest_context, rotary,
 };
-use crate::config::Config;
+use crate::config::{Config, setting};
 use crate::weights::Weights;
 use crate::{Batch, LayerState, LoadError};
 
@@ -48,11 +48,11 @@ pub(super) struct Decoder {
 
 impl Sizes {
     pub fn read(config: Config) -> Result<Self, LoadError> {
-        let hidden = config.size(["hidden_size", "embedding_length"])?;
+        let hidden = config.size(setting::HIDDEN_SIZE)?;
         Ok(Self {
             hidden,
             heads: Heads::read(config, hidden)?,
-            depth: config.size(["num_hidden_layers", "block_count"])?,
+            depth: config.size(setting::LAYERS)?,
             epsilon: RmsNorm::epsilon(config)?,
         })
     }
@@ -67,8 +67,8 @@ impl Decoder {
         pairing: Pairing,
         mixers: impl Fn(usize, Weights) -> Result<(Attention, FeedForward), LoadError>,
     ) -> Result<Self, LoadError> {
-        config.require(["hidden_act", "hidden_activation"], &["silu".into(), "swish".into()])?;
-        config.require(["is_causal", "attention.causal"], &[true.into()])?;
+        config.require(setting::ACTIVATION, &["silu".into(), "swish".into()])?;
+        config.require(setting::IS_CAUSAL, &[true.into()])?;
         let norm = |weights, names| RmsNorm::load(weights, names, hidden, epsilon);
         let layer = |index| {
             let weights = weights.layer(index);
@@ -139,12 +139,6 @@ impl Architecture for Decoder {
 
     fn max_stacked(&self) -> usize {
         if self.has_axes() { self.layers.len() } else { 0 }
-    }
-
-    fn serve(&mut self, context: usize) {
-        if let Some(long_rope) = &self.long_rope {
-            self.rotary = long_rope.rotary(context).clone();
-        }
     }
 
     fn uses_long_rope(&self, served: Option<usize>) -> bool {

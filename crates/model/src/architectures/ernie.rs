@@ -7,7 +7,7 @@ use super::Architecture;
 use super::decoder::{Decoder, FeedForward, Sizes};
 use crate::LoadError;
 use crate::blocks::{Attention, Mlp};
-use crate::config::Config;
+use crate::config::{Config, setting};
 use crate::weights::Weights;
 
 pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architecture>, LoadError> {
@@ -17,7 +17,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     });
     let config = config.with_defaults(&defaults);
     let sizes @ Sizes { hidden, heads, .. } = Sizes::read(config)?;
-    let inner = config.size(["intermediate_size", "feed_forward_length"])?;
+    let inner = config.size(setting::MLP_SIZE)?;
     let biased = config.flag(["use_bias", ""])?;
     Ok(Box::new(Decoder::load(config, weights, sizes, Pairing::Adjacent, |_, weights| {
         let attention = Attention::with_biases(weights, hidden, heads, [biased; 2])?;

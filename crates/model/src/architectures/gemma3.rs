@@ -7,7 +7,7 @@ use super::decoder::Sizes;
 use super::sandwich::{FINAL_NORM, Layer, Sandwich};
 use crate::LoadError;
 use crate::blocks::{Attention, RmsNorm, alternating_windows};
-use crate::config::Config;
+use crate::config::{Config, setting};
 use crate::weights::Weights;
 
 pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architecture>, LoadError> {
@@ -21,7 +21,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     let config = config.with_defaults(&defaults);
     config.require(["use_bidirectional_attention", ""], &[false.into()])?;
     let Sizes { hidden, depth, heads, epsilon } = Sizes::read(config)?;
-    let inner = config.size(["intermediate_size", "feed_forward_length"])?;
+    let inner = config.size(setting::MLP_SIZE)?;
     let period = config.optional_size(["sliding_window_pattern|_sliding_window_pattern", ""])?;
     let windows = alternating_windows(config, depth, period.unwrap_or(6))?;
     // GGUF does not record the scalar. Only the 27B model, with its 62 layers, has an unusual one.

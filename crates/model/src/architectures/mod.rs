@@ -91,10 +91,7 @@ pub(crate) trait Architecture: Send + Sync {
         0
     }
 
-    /// Hears the most tokens that a sequence will be given, before the first step.
-    fn serve(&mut self, _context: usize) {}
-
-    /// Whether it takes LongRoPE's long frequencies, in a context with this limit of its own.
+    /// Whether it takes LongRoPE's long frequencies, given the workspace's `served`.
     fn uses_long_rope(&self, _served: Option<usize>) -> bool {
         false
     }

@@ -5,9 +5,10 @@ use tokenmill_backend::{Activation, Pairing, Rotary};
 
 use super::Architecture;
 use crate::blocks::{
-    Embeddings, Encoder, EncoderLayer, LayerNorm, Linear, Mlp, Workspace, unscaled_rotary,
+    Embeddings, Encoder, EncoderLayer, LayerNorm, Linear, Mlp, WholeAttention, Workspace,
+    unscaled_rotary,
 };
-use crate::config::{Config, Names};
+use crate::config::{Config, Names, setting};
 use crate::weights::Weights;
 use crate::{Batch, LoadError};
 
@@ -43,7 +44,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     if head_size % 2 == 1 {
         return Err(config.invalid(HIDDEN, "gives heads an odd size, which RoPE cannot rotate"));
     }
-    let activation = config.activation(["hidden_act", "hidden_activation"], Activation::Silu)?;
+    let activation = config.activation(setting::ACTIVATION, Activation::Silu)?;
 
     let layer = |index| {
         let weights = weights.layer_in("encoder.layers|layers", index);
@@ -57,12 +58,15 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
             Linear::load(weights.part(part, 3), FUSED, [hidden, hidden], None)
         };
         Ok(EncoderLayer {
-            projections: [
-                projection(0, ["self_attn.q_proj", "attn_q"])?,
-                projection(1, ["self_attn.k_proj", "attn_k"])?,
-                projection(2, ["self_attn.v_proj", "attn_v"])?,
-            ],
-            output: square(["attn.out_proj|self_attn.o_proj", "attn_output"])?,
+            attention: WholeAttention {
+                head_size,
+                projections: [
+                    projection(0, ["self_attn.q_proj", "attn_q"])?,
+                    projection(1, ["self_attn.k_proj", "attn_k"])?,
+                    projection(2, ["self_attn.v_proj", "attn_v"])?,
+                ],
+                output: square(["attn.out_proj|self_attn.o_proj", "attn_output"])?,
+            },
             attention_norm: norm(["norm1|post_attention_layernorm", "attn_output_norm"])?,
             mlp: Mlp {
                 activation,
@@ -78,7 +82,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     Ok(Box::new(NomicBert {
         rotary: unscaled_rotary(config, 1000.0, head_size, Pairing::Halves)?,
         max_context: config.optional_size(trained)?.unwrap_or(2048),
-        encoder: Encoder::load(config, weights, [hidden, head_size], layer)?,
+        encoder: Encoder::load(config, weights, hidden, layer)?,
         embeddings: Embeddings::for_encoder(config, weights, hidden)?,
     }))
 }

@@ -7,7 +7,7 @@ use super::Architecture;
 use super::decoder::{Decoder, FeedForward, Sizes};
 use crate::LoadError;
 use crate::blocks::{Attention, Linear, Mlp, Windows};
-use crate::config::{Config, Names};
+use crate::config::{Config, Names, setting};
 use crate::weights::Weights;
 
 const GATE_UP: Names = ["mlp.gate_up_proj", "ffn_up"];
@@ -19,7 +19,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     });
     let config = config.with_defaults(&defaults);
     let sizes @ Sizes { hidden, heads, depth, .. } = Sizes::read(config)?;
-    let inner = config.size(["intermediate_size", "feed_forward_length"])?;
+    let inner = config.size(setting::MLP_SIZE)?;
     let windows = Windows::read(config, depth)?;
     Ok(Box::new(Decoder::load(config, weights, sizes, Pairing::Halves, |index, weights| {
         let mut attention = Attention::load(config, weights, hidden, heads)?;

@@ -12,11 +12,9 @@ use crate::blocks::{
     Attention, Embeddings, GatedDeltaNet, HeadInput, Linear, Mlp, Moe, RmsNorm, SharedExpert,
     Workspace, interleaved_axes, rotary,
 };
-use crate::config::{Config, Names};
+use crate::config::{Config, Names, setting};
 use crate::weights::Weights;
 use crate::{Batch, LayerState, LoadError, Part};
-
-const HEAD_LAYERS: Names = ["mtp_num_hidden_layers", "nextn_predict_layers"];
 
 enum Mixer {
     Recurrent(GatedDeltaNet),
@@ -61,7 +59,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     for activation in ["hidden_act", "output_gate_type"] {
         config.require([activation, ""], &["silu".into(), "swish".into()])?;
     }
-    config.require(["is_causal", "attention.causal"], &[true.into()])?;
+    config.require(setting::IS_CAUSAL, &[true.into()])?;
     config.require(["attn_output_gate", ""], &[true.into()])?;
     config.require(["norm_topk_prob", "expert_weights_norm"], &[true.into()])?;
     config.require(["mlp_only_layers", ""], &[json!([])])?;
@@ -69,11 +67,11 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     config.require(["decoder_sparse_step", ""], &[1.into()])?;
 
     let sizes = Sizes::read(config)?;
-    let head_layers = config.token(HEAD_LAYERS)?.unwrap_or(0) as usize;
+    let head_layers = config.token(setting::HEAD_LAYERS)?.unwrap_or(0) as usize;
     // GGUF counts the head's layers with the others.
     let depth = sizes.depth.saturating_sub(if config.is_gguf() { head_layers } else { 0 });
     if depth == 0 {
-        return Err(config.invalid(HEAD_LAYERS, "leaves no layer for the model itself"));
+        return Err(config.invalid(setting::HEAD_LAYERS, "leaves no layer for the model itself"));
     }
     let is_recurrent = recurrent_layers(config, sizes.depth)?;
     let layer = |index| Layer::load(config, weights.layer(index), sizes, is_recurrent[index]);
@@ -205,7 +203,7 @@ impl Head {
         sizes: Sizes,
         depth: usize,
     ) -> Result<Self, LoadError> {
-        config.require(HEAD_LAYERS, &[1.into()])?;
+        config.require(setting::HEAD_LAYERS, &[1.into()])?;
         let [own, layer] = match config.is_gguf() {
             true => [weights.layer(depth); 2],
             false => [weights.outside(), weights.outside().layer_in("mtp.layers", 0)],

@@ -8,7 +8,7 @@ use crate::blocks::{
     Attention, Embeddings, Mlp, PerLayerEmbeddings, PerLayerInput, RmsNorm, SideExperts, Workspace,
     local_rotary, longest_context, per_layer_inputs, rotary,
 };
-use crate::config::{Config, Names};
+use crate::config::{Config, Names, setting};
 use crate::weights::Weights;
 use crate::{Batch, LayerState, LoadError};
 
@@ -99,7 +99,7 @@ impl Sandwich {
             "rope_parameters.full_attention.partial_rotary_factor|partial_rotary_factor",
             "rope.dimension_count",
         ];
-        config.require(["is_causal", "attention.causal"], &[true.into()])?;
+        config.require(setting::IS_CAUSAL, &[true.into()])?;
         config.require(["attn_logit_softcapping", "attn_logit_softcapping"], &[])?;
         let [size, local_size] = [false, true].map(|is_local| {
             let of_kind = layers.iter().find(|layer| layer.attention.is_local == is_local);

@@ -13,8 +13,6 @@ pub struct Embedded {
     pub width: usize,
     /// Rows that all see each other. Ascending.
     pub mutual: Vec<Range<usize>>,
-    /// Why the batch cannot be computed.
-    pub problem: Option<&'static str>,
 }
 
 impl Embedded {
@@ -22,7 +20,6 @@ impl Embedded {
         self.rows.clear();
         self.values.clear();
         self.mutual.clear();
-        self.problem = None;
     }
 }
 
@@ -34,13 +31,13 @@ impl Batch {
         let Some(&first) = self.positions.get(rows.start) else { return };
         let (first, end) = (first as usize, first as usize + rows.len());
         if let Err(problem) = MediaSpan::check(media, usize::MAX) {
-            self.embedded.problem = Some(problem);
+            self.problem = Some(problem);
             return;
         }
         for span in media.iter().filter(|span| span.start < end && first < span.range().end) {
             let own = first.max(span.start) - span.start..span.len.min(end - span.start);
             if !span.is_causal && own.len() < span.len {
-                self.embedded.problem = Some("rows that see each other must come in one step");
+                self.problem = Some("rows that see each other must come in one step");
             }
             let width = span.rows.len() / span.len;
             let values = &span.rows[own.start * width..own.end * width];
@@ -65,11 +62,11 @@ impl Batch {
         let (start, count) = (span.start.saturating_add(offset), values.len() / width.max(1));
         let is_even = embedded.rows.is_empty() || embedded.width == width;
         if !is_even || count * width != values.len() {
-            embedded.problem = Some("embeddings must all be of one width");
+            self.problem = Some("embeddings must all be of one width");
         } else if start.saturating_add(count) > span.end
             || embedded.rows.last().is_some_and(|&last| last as usize >= start)
         {
-            embedded.problem = Some("embeddings must lie within their span, in order and apart");
+            self.problem = Some("embeddings must lie within their span, in order and apart");
         } else {
             embedded.width = width;
             embedded.values.extend(values);

@@ -28,6 +28,7 @@ pub struct Batch {
     state_rows: Vec<u32>,
     wanted_rows: Vec<u32>,
     adapted: Vec<Adapted>,
+    problem: Option<&'static str>,
 }
 
 impl Batch {
@@ -42,6 +43,7 @@ impl Batch {
         self.state_rows.clear();
         self.wanted_rows.clear();
         self.adapted.clear();
+        self.problem = None;
     }
 
     /// Continues `sequence` with `tokens` from `position` on, asking for the logits of the last
@@ -77,7 +79,7 @@ impl Batch {
         let span = self.latest_rows();
         let row = span.start.saturating_add(offset);
         if row >= span.end || self.wanted_rows.last().is_some_and(|&last| last as usize >= row) {
-            self.embedded.problem = Some("wanted rows must lie within their span, in order");
+            self.problem = Some("wanted rows must lie within their span, in order");
             return;
         }
         self.wanted_rows.push(row as u32);
@@ -98,6 +100,11 @@ impl Batch {
         });
         let rows = self.latest_rows().filter(|&row| self.positions[row] as usize >= start);
         self.adapted[place].rows.extend(rows.map(|row| row as u32));
+    }
+
+    /// What was wrong with a call that built it, which the step then reports.
+    pub fn problem(&self) -> Option<&'static str> {
+        self.problem
     }
 
     pub(crate) fn adapted(&self) -> &[Adapted] {

@@ -3,11 +3,9 @@
 use tokenmill_backend::{Activation, CacheShape, Rotary, Scoring};
 
 use super::{Linear, RmsNorm, Workspace};
-use crate::config::{Config, Names};
+use crate::config::{Config, Names, setting};
 use crate::weights::Weights;
 use crate::{LayerState, LoadError};
-
-const KEYS: Names = ["num_key_value_heads", "attention.head_count_kv"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Heads {
@@ -18,20 +16,20 @@ pub(crate) struct Heads {
 
 impl Heads {
     pub fn read(config: Config, hidden: usize) -> Result<Self, LoadError> {
-        const SIZE: Names = ["head_dim", "attention.key_length"];
-        let queries = config.size(["num_attention_heads", "attention.head_count"])?;
-        let keys = config.optional_size(KEYS)?.unwrap_or(queries);
-        let size = config.optional_size(SIZE)?.unwrap_or(hidden / queries);
+        let queries = config.size(setting::HEADS)?;
+        let keys = config.optional_size(setting::KEY_HEADS)?.unwrap_or(queries);
+        let size = config.optional_size(setting::HEAD_SIZE)?.unwrap_or(hidden / queries);
         config.require(["", "attention.value_length"], &[size.into()])?;
-        Self { queries, keys, size }.checked(config, SIZE)
+        Self { queries, keys, size }.checked(config, setting::HEAD_SIZE)
     }
 
     pub fn checked(self, config: Config, size_names: Names) -> Result<Self, LoadError> {
         let Self { queries, keys, size } = self;
         if !queries.is_multiple_of(keys) {
-            return Err(
-                config.invalid(KEYS, format!("is {keys}, which does not divide {queries} heads"))
-            );
+            return Err(config.invalid(
+                setting::KEY_HEADS,
+                format!("is {keys}, which does not divide {queries} heads"),
+            ));
         }
         if size == 0 || size % 2 == 1 {
             let problem = format!("comes to {size}, but must be even and above 0");

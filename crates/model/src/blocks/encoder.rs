@@ -2,12 +2,10 @@
 //!
 //! A norm's output is the residual stream here, so mixers add to `normed`, which they also read.
 
-use std::mem;
+use tokenmill_backend::{Matrix, Rotary};
 
-use tokenmill_backend::{Matrix, Rotary, Vector};
-
-use super::{Linear, Mlp, Workspace};
-use crate::config::{Config, Names};
+use super::{LayerNorm, Mlp, WholeAttention, Workspace};
+use crate::config::{Config, Names, setting};
 use crate::weights::Weights;
 use crate::{Batch, LoadError, Part};
 
@@ -21,52 +19,8 @@ const SPARE: [&str; 6] = [
     "lm_head.",
 ];
 
-pub(crate) struct LayerNorm {
-    weight: Vector,
-    bias: Vector,
-    epsilon: f32,
-}
-
-impl LayerNorm {
-    pub fn load(
-        config: Config,
-        weights: Weights,
-        names: Names,
-        width: usize,
-    ) -> Result<Self, LoadError> {
-        const EPSILON: Names =
-            ["layer_norm_eps|layer_norm_epsilon", "attention.layer_norm_epsilon"];
-        Self::with_epsilon(weights, names, width, config.positive(EPSILON)?.unwrap_or(1e-12))
-    }
-
-    pub fn with_epsilon(
-        weights: Weights,
-        names: Names,
-        width: usize,
-        epsilon: f64,
-    ) -> Result<Self, LoadError> {
-        Ok(Self {
-            weight: weights.vector(names, "weight|gamma", width)?,
-            bias: weights.vector(names, "bias|beta", width)?,
-            epsilon: epsilon as f32,
-        })
-    }
-
-    pub fn apply(&self, work: &mut Workspace) {
-        let Workspace { executor, hidden, normed, .. } = work;
-        executor.layer_norm(hidden, &self.weight, Some(&self.bias), self.epsilon, normed);
-    }
-
-    fn apply_again(&self, work: &mut Workspace) {
-        mem::swap(&mut work.hidden, &mut work.normed);
-        self.apply(work);
-    }
-}
-
 pub(crate) struct EncoderLayer {
-    /// Queries, keys and values.
-    pub projections: [Linear; 3],
-    pub output: Linear,
+    pub attention: WholeAttention,
     pub attention_norm: LayerNorm,
     pub mlp: Mlp,
     pub mlp_norm: LayerNorm,
@@ -78,7 +32,6 @@ pub(crate) struct Encoder {
     segments: Matrix,
     has_second_segment: bool,
     norm: LayerNorm,
-    head_size: usize,
     layers: Vec<EncoderLayer>,
 }
 
@@ -86,7 +39,7 @@ impl Encoder {
     pub fn load(
         config: Config,
         weights: Weights,
-        [hidden, head_size]: [usize; 2],
+        hidden: usize,
         layer: impl Fn(usize) -> Result<EncoderLayer, LoadError>,
     ) -> Result<Self, LoadError> {
         const SEGMENTS: Names = ["embeddings.token_type_embeddings", "token_types"];
@@ -100,20 +53,15 @@ impl Encoder {
             segments: weights.exact().matrix(SEGMENTS, segments, hidden)?,
             has_second_segment: segments > 1,
             norm: LayerNorm::load(config, weights, NORM, hidden)?,
-            head_size,
             layers: (0..depth).map(layer).collect::<Result<_, _>>()?,
         })
     }
 
     pub fn head_size(config: Config, hidden: usize) -> Result<usize, LoadError> {
         const HEADS: Names = ["num_attention_heads|n_head", "attention.head_count"];
-        let heads = config.size(HEADS)?;
-        if !hidden.is_multiple_of(heads) {
-            let problem = format!("is {heads}, which does not divide the width of {hidden}");
-            return Err(config.invalid(HEADS, problem));
-        }
-        config.require(["head_dim", "attention.key_length"], &[(hidden / heads).into()])?;
-        Ok(hidden / heads)
+        let [_, size] = WholeAttention::heads(config, HEADS, hidden)?;
+        config.require(setting::HEAD_SIZE, &[size.into()])?;
+        Ok(size)
     }
 
     /// Goes on from the embeddings in `hidden`.
@@ -125,7 +73,10 @@ impl Encoder {
         work.inputs.clear();
         work.inputs.extend(batch.spans().iter().map(|span| span.rows.clone()));
         for (index, layer) in self.layers.iter().enumerate() {
-            self.attend(layer, rotary, work);
+            layer.attention.prepare(rotary, work);
+            let Workspace { executor, normed, inputs, scratch, .. } = work;
+            let [queries, keys, values, spare, ..] = scratch;
+            layer.attention.finish(executor, [queries, keys, values], inputs, spare, normed);
             if index + 1 == self.layers.len() {
                 work.executor.keep_rows(&mut work.normed, batch.wanted_rows());
             }
@@ -133,20 +84,5 @@ impl Encoder {
             layer.mlp.apply_in_place(work);
             layer.mlp_norm.apply_again(work);
         }
-    }
-
-    fn attend(&self, layer: &EncoderLayer, rotary: Option<&Rotary>, work: &mut Workspace) {
-        let Workspace { executor, normed, angles, inputs, scratch, .. } = work;
-        let [queries, keys, values, mixed, ..] = scratch;
-        let [query, key, value] = &layer.projections;
-        executor
-            .project(normed, [query.writing(queries), key.writing(keys), value.writing(values)]);
-        if let Some(rotary) = rotary {
-            executor.rotate(rotary, angles, queries);
-            executor.rotate(rotary, angles, keys);
-        }
-        let scale = 1.0 / (self.head_size as f32).sqrt();
-        executor.attend_within([queries, keys, values], self.head_size, inputs, scale, mixed);
-        executor.project(mixed, [layer.output.adding_to(normed)]);
     }
 }

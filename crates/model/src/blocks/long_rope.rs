@@ -7,7 +7,7 @@ use tokenmill_backend::{Pairing, Rotary};
 
 use super::rope::{FACTOR, KIND, base, finish, original_context, plain_frequencies, turning_pairs};
 use crate::LoadError;
-use crate::config::{Config, Names};
+use crate::config::{Config, Names, setting};
 use crate::weights::Weights;
 
 const SHORT: Names =
@@ -41,7 +41,7 @@ impl LongRope {
         }
         let plain = plain_frequencies(base(config)?, turning_pairs(config, head_size)?);
         let original = original_context(config)?;
-        let trained = config.size(["max_position_embeddings", "context_length"])? as f64;
+        let trained = config.size(setting::POSITIONS)? as f64;
         let factor = config.positive(FACTOR)?.unwrap_or(trained / original).max(1.0);
         let derived = (1.0 + factor.ln() / original.max(2.0).ln()).sqrt();
         let magnitude = config.positive(MAGNITUDE)?.unwrap_or(derived);

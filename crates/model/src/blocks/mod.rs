@@ -4,17 +4,19 @@
 
 mod attention;
 mod delta_net;
-mod dense;
+mod embeddings;
 mod encoder;
 mod experts;
 mod linear;
 mod long_rope;
-mod media;
+mod mlp;
 mod next_token;
+mod norm;
 mod per_layer;
 mod rope;
 mod shared_expert;
 mod side_experts;
+mod whole_attention;
 mod windows;
 
 use std::ops::Range;
@@ -23,13 +25,15 @@ use tokenmill_backend::{Buffer, Cache, Executor, Placement, StateSpan};
 
 pub(crate) use attention::{Attention, Heads};
 pub(crate) use delta_net::GatedDeltaNet;
-pub(crate) use dense::{Embeddings, Mlp, RmsNorm};
-pub(crate) use encoder::{Encoder, EncoderLayer, LayerNorm};
+pub(crate) use embeddings::Embeddings;
+pub(crate) use encoder::{Encoder, EncoderLayer};
 pub(crate) use experts::Moe;
 pub(crate) use linear::{Linear, Runner};
 pub(crate) use long_rope::LongRope;
+pub(crate) use mlp::Mlp;
 pub(crate) use next_token::HeadInput;
 pub use next_token::has_next_token_head;
+pub(crate) use norm::{LayerNorm, RmsNorm};
 pub(crate) use per_layer::{PerLayerEmbeddings, PerLayerInput, PerLayerSizes, per_layer_inputs};
 pub use rope::RopeSettings;
 pub(crate) use rope::{
@@ -38,6 +42,7 @@ pub(crate) use rope::{
 };
 pub(crate) use shared_expert::SharedExpert;
 pub(crate) use side_experts::SideExperts;
+pub(crate) use whole_attention::WholeAttention;
 pub(crate) use windows::{Windows, alternating_windows};
 
 /// Everything that a step writes. It is kept between steps, so that none has to allocate.
@@ -45,7 +50,7 @@ pub(crate) struct Workspace {
     pub executor: Runner,
     /// One for each of the architecture's layer states.
     pub caches: Vec<Cache>,
-    /// The most tokens in a sequence, if the context has a limit of its own.
+    /// The most tokens in a sequence, if the model or the context was given a limit.
     pub served: Option<usize>,
     pub placement: Placement,
     pub window_placement: Placement,
@@ -65,7 +70,7 @@ pub(crate) struct Workspace {
     pub normed: Buffer,
     /// A mixer's own, until it is done.
     pub scratch: [Buffer; 8],
-    /// An architecture's own: no block touches them.
+    /// An architecture's own, which last from layer to layer.
     pub spare: [Buffer; 4],
 }
 

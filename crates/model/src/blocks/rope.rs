@@ -7,7 +7,7 @@ use tokenmill_backend::{Pairing, Rotary};
 use tokenmill_formats::Checkpoint;
 
 use crate::LoadError;
-use crate::config::{Config, MAX_SIZE, Names};
+use crate::config::{Config, MAX_SIZE, Names, setting};
 use crate::weights::Weights;
 
 /// A setting that transformers keeps in one of three places.
@@ -202,14 +202,14 @@ fn stretch(frequencies: &mut [f64], factor: f64, share: impl Fn(f64, f64) -> f64
 }
 
 pub(crate) fn original_context(config: Config) -> Result<f64, LoadError> {
-    let served = || config.size(["max_position_embeddings", "context_length"]);
+    let served = || config.size(setting::POSITIONS);
     Ok(config.optional_size(ORIGINAL_CONTEXT)?.map_or_else(served, Ok)? as f64)
 }
 
 /// The most tokens that there are positions for. Qwen's model cards say to switch YaRN on and leave
 /// `max_position_embeddings` as it is, so YaRN may reach further.
 pub(crate) fn longest_context(config: Config) -> Result<usize, LoadError> {
-    let stated = config.size(["max_position_embeddings", "context_length"])?;
+    let stated = config.size(setting::POSITIONS)?;
     let (kind, factor) = scaling(config)?;
     let Some(factor) = factor.filter(|_| kind == "yarn") else { return Ok(stated) };
     Ok(((original_context(config)? * factor) as usize).clamp(stated, MAX_SIZE as usize))

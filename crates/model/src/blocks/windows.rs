@@ -2,7 +2,7 @@
 
 use super::longest_context;
 use crate::LoadError;
-use crate::config::{Config, Names};
+use crate::config::{Config, Names, setting};
 
 const SIZE: Names = ["sliding_window", "attention.sliding_window"];
 const TYPES: Names = ["layer_types", "attention.sliding_window_pattern"];
@@ -41,7 +41,7 @@ pub(crate) fn alternating_windows(
     const MAX_DEPTH: usize = 1 << 12;
     if depth > MAX_DEPTH {
         let problem = format!("is {depth}, over the limit of {MAX_DEPTH}");
-        return Err(config.invalid(["num_hidden_layers", "block_count"], problem));
+        return Err(config.invalid(setting::LAYERS, problem));
     }
     let every = |period: usize| (1..=depth).map(|number| number % period > 0).collect();
     let is_off = config.token(SIZE)?.unwrap_or(0) == 0 && config.is_gguf();

@@ -1,5 +1,6 @@
 //! A model's settings, from `config.json` or GGUF metadata.
 
+pub(crate) mod setting;
 mod unread;
 
 use std::cell::RefCell;
@@ -100,7 +101,7 @@ impl<'a> Config<'a> {
     }
 
     pub fn invalid(&self, names: Names, problem: impl Into<String>) -> LoadError {
-        LoadError::Setting { key: self.key(names), problem: problem.into() }
+        LoadError::Setting { key: self.find(names).0, problem: problem.into() }
     }
 
     pub fn size(&self, names: Names) -> Result<usize, LoadError> {
@@ -180,10 +181,6 @@ impl<'a> Config<'a> {
             .as_ref()
             .map(|value| convert(value).ok_or_else(|| wrong(value)))
             .transpose()
-    }
-
-    fn key(&self, names: Names) -> String {
-        self.find(names).0
     }
 
     /// For a setting that is known to have no say.

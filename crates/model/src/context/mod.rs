@@ -1,18 +1,21 @@
 //! The synchronous core: a model, its cache, and one step at a time.
 
+mod check;
+mod fingerprint;
 mod head;
 mod outputs;
 mod pages;
+mod place;
+mod pooling;
 
 use std::sync::Arc;
 
-use tokenmill_backend::{Backend, BackendError, CacheType, PAGE_TOKENS, Span};
+use tokenmill_backend::{Backend, BackendError, CacheType, PAGE_TOKENS};
 
 use crate::adapter::ActiveAdapters;
 use crate::blocks::Workspace;
 use crate::{
-    Batch, Devices, Embedded, Footprint, Head, LayerState, Memory, Model, ModelInfo, NoRoom,
-    PageKind, Part, Pooler, SequenceId, StepError,
+    Batch, Devices, Footprint, LayerState, Memory, Model, ModelInfo, Part, SequenceId, StepError,
 };
 use outputs::Outputs;
 
@@ -32,7 +35,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// The cache holds `cache_tokens`, rounded up to whole pages, and takes memory only as it fills.
+    /// For tests, which need no budget. The cache holds `cache_tokens`, rounded up to whole pages.
     pub fn new(
         model: Arc<Model>,
         cache_tokens: usize,
@@ -42,7 +45,8 @@ impl Context {
         Self::with_capacity(model, [pages, pages, USUAL_STATES], cache_type)
     }
 
-    /// With so many pages of each kind, such as [`Footprint::capacity`] gives.
+    /// With so many pages of each kind, such as [`Footprint::capacity`] gives. On a CPU they take
+    /// memory only as they fill.
     pub fn with_capacity(
         model: Arc<Model>,
         capacity: [usize; 3],
@@ -83,6 +87,8 @@ impl Context {
         let (executor, caches) = devices.executor(layers, capacity, cache_type)?;
         let layers = Vec::from_iter(layers.iter().map(|&(_, state)| state));
         let footprint = Footprint::of(&layers, cache_type);
+        let mut workspace = Workspace::new(executor, caches);
+        workspace.served = model.served;
         Ok(Self {
             model,
             cache_type,
@@ -90,7 +96,7 @@ impl Context {
             head_cache: None,
             footprint,
             memory: Memory::with_layout(footprint.layout, capacity),
-            workspace: Workspace::new(executor, caches),
+            workspace,
             outputs: Outputs::default(),
         })
     }
@@ -154,118 +160,5 @@ impl Context {
         work.executor.write(states, hidden_size, &mut work.normed);
         self.model.architecture.embeddings().unembed(work);
         Ok(work.executor.read(&work.logits)?)
-    }
-
-    /// What gathers the states of `tokens` for `head`. The first `skipped` tokens are a prompt,
-    /// which stays out of the pool if the model's files say so.
-    pub fn pooler(&self, head: Head, tokens: &[u32], skipped: usize) -> Pooler {
-        let width = self.model.info().hidden_size;
-        match self.model.readout(head) {
-            Some(readout) => readout.pooler(head, width, tokens, skipped),
-            None => Pooler::new(head, &[], width, 0..tokens.len()),
-        }
-    }
-
-    /// The embedding or the scores, not normalised, once `pooler` has had all its rows.
-    pub fn finish(&mut self, pooler: &Pooler) -> Result<Vec<f32>, StepError> {
-        let refuse = |problem: &str| Err(StepError::BadBatch(problem.into()));
-        let Some(readout) = self.model.readout(pooler.head()) else {
-            return refuse("the model has no such head");
-        };
-        if !pooler.is_complete() {
-            return refuse("the pool has not had all its rows");
-        }
-        Ok(readout.apply(pooler.pooled(), &mut self.workspace)?)
-    }
-
-    fn check(&self, batch: &Batch) -> Result<(), StepError> {
-        let refuse = |problem: String| Err(StepError::BadBatch(problem));
-        let ModelInfo { vocab_size, max_context, abilities, .. } = *self.model.info();
-        if !abilities.generates && !batch.logit_rows().is_empty() {
-            return refuse("the model gives no logits".into());
-        }
-        if let Some(token) = batch.tokens().iter().find(|&&token| token as usize >= vocab_size) {
-            return refuse(format!("token id {token} is outside the vocabulary of {vocab_size}"));
-        }
-        if batch.adapted().iter().any(|rows| !rows.adapter.is_for(&self.model)) {
-            return refuse("an adapter was loaded for another model".into());
-        }
-        self.check_media(batch).or_else(refuse)?;
-        for (index, span) in batch.spans().iter().enumerate() {
-            if !self.memory.contains(span.sequence) {
-                return refuse(format!("span {index} continues a sequence that does not exist"));
-            }
-            if batch.spans()[..index].iter().any(|earlier| earlier.sequence == span.sequence) {
-                return refuse(format!(
-                    "span {index} continues the same sequence as an earlier one"
-                ));
-            }
-            if self.memory.is_torn(span.sequence) {
-                return refuse(format!("span {index} continues a state that a failed step left"));
-            }
-            let is_whole = self.memory.len(span.sequence) == 0
-                && batch.positions()[span.rows.clone()].first() == Some(&0);
-            if abilities.is_encoder && !(is_whole && span.rows.len() <= max_context) {
-                return refuse(format!(
-                    "span {index} is not a whole input of 1 to {max_context} tokens"
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    fn check_media(&self, batch: &Batch) -> Result<(), String> {
-        let (architecture, info) = (&self.model.architecture, self.model.info());
-        let Embedded { rows, width, problem, .. } = batch.embedded();
-        if let Some(problem) = problem {
-            return Err(problem.to_string());
-        }
-        if !architecture.has_axes() && batch.axes().iter().any(|&[t, y, x]| t != y || t != x) {
-            return Err("the model's positions have only one axis".into());
-        }
-        let most = if info.abilities.is_encoder { 0 } else { 1 + architecture.max_stacked() };
-        if !rows.is_empty() && !(1..=most).any(|parts| parts * info.hidden_size == *width) {
-            return Err(format!("the model takes no embeddings of {width} values"));
-        }
-        Ok(())
-    }
-
-    /// Finds slots for every row, or for none.
-    fn place(&mut self, batch: &Batch) -> Result<(), NoRoom> {
-        let (memory, spans) = (&mut self.memory, batch.spans());
-        for (index, span) in spans.iter().enumerate() {
-            if let Err(error) = memory.reserve(span.sequence, span.rows.len()) {
-                spans[..index].iter().for_each(|earlier| memory.unreserve(earlier.sequence));
-                return Err(error);
-            }
-        }
-        self.place_pages(batch, 0);
-        let Self { memory, workspace: Workspace { state_spans, .. }, .. } = self;
-        state_spans.clear();
-        state_spans
-            .extend(spans.iter().flat_map(|it| memory.begin_state(it.sequence, it.rows.clone())));
-        Ok(())
-    }
-
-    /// Each span's rows go to reserved slots, from `ahead` past its sequence's end.
-    fn place_pages(&mut self, batch: &Batch, ahead: usize) {
-        let Workspace { placement, window_placement, .. } = &mut self.workspace;
-        for (kind, placement) in [(PageKind::Full, placement), (PageKind::Window, window_placement)]
-        {
-            placement.spans.clear();
-            placement.pages.clear();
-            placement.mutual.clone_from(&batch.embedded().mutual);
-            for span in batch.spans() {
-                let (dropped_pages, pages) = self.memory.pages(kind, span.sequence);
-                let first_page = placement.pages.len();
-                placement.pages.extend(pages);
-                placement.spans.push(Span {
-                    rows: span.rows.clone(),
-                    past: self.memory.len(span.sequence) + ahead,
-                    pages: first_page..placement.pages.len(),
-                    dropped_pages,
-                });
-            }
-        }
     }
 }

@@ -73,7 +73,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// For a model with full pages alone.
+    /// For tests: a model with full pages alone.
     pub fn new(pages: usize) -> Self {
         Self::with_layout(Layout::default(), [pages, 0, 0])
     }

@@ -4,7 +4,7 @@ use tokenmill_backend::{Activation, Rotary};
 
 use super::{EncodeError, Pass};
 use crate::LoadError;
-use crate::blocks::{LayerNorm, Linear, Mlp, Workspace};
+use crate::blocks::{Attention, LayerNorm, Linear, Mlp, WholeAttention, Workspace};
 use crate::config::{Config, Names};
 use crate::weights::Weights;
 
@@ -14,11 +14,7 @@ const NORMS: [Names; 2] = [
     ["layer_norm2|norm2|final_layer_norm", "ln2"],
 ];
 const FUSED: Names = ["attn.qkv", "attn_qkv"];
-const SEPARATE: [Names; 3] = [
-    ["self_attn.q_proj", "attn_q"],
-    ["self_attn.k_proj", "attn_k"],
-    ["self_attn.v_proj", "attn_v"],
-];
+const SEPARATE: [Names; 3] = [Attention::QUERY, Attention::KEY, Attention::VALUE];
 const OUTPUT: Names = ["self_attn.out_proj|attn.proj", "attn_out"];
 const UP: Names = ["mlp.fc1|mlp.linear_fc1|fc1", "ffn_up"];
 const DOWN: Names = ["mlp.fc2|mlp.linear_fc2|fc2", "ffn_down"];
@@ -44,12 +40,7 @@ impl Shape {
             ["vision_config.depth|vision_config.num_hidden_layers", "vision.block_count"];
         const GELU: Names = ["", "use_gelu"];
         let width = config.size(["vision_config.hidden_size", "vision.embedding_length"])?;
-        let heads = config.size(HEADS)?;
-        if !width.is_multiple_of(heads) {
-            let problem = format!("is {heads}, which does not divide the width of {width}");
-            return Err(config.invalid(HEADS, problem));
-        }
-        let head_size = width / heads;
+        let [heads, head_size] = WholeAttention::heads(config, HEADS, width)?;
         let head_dim = ["vision_config.head_dim", "vision.attention.head_dim"];
         config.require(head_dim, &[head_size.into()])?;
         config.require(["", "vision.attention.head_count_kv"], &[heads.into()])?;
@@ -82,11 +73,8 @@ impl Shape {
 
 pub(super) struct Block {
     norms: [LayerNorm; 2],
-    /// Queries, keys and values.
-    projections: [Linear; 3],
-    output: Linear,
+    attention: WholeAttention,
     mlp: Mlp,
-    head_size: usize,
 }
 
 impl Block {
@@ -116,15 +104,17 @@ impl Block {
         let linear = |names, shape| Linear::load(weights, names, shape, Some(true));
         Ok(Self {
             norms: [norm(0)?, norm(1)?],
-            projections: [projection(0)?, projection(1)?, projection(2)?],
-            output: linear(OUTPUT, [width; 2])?,
+            attention: WholeAttention {
+                head_size,
+                projections: [projection(0)?, projection(1)?, projection(2)?],
+                output: linear(OUTPUT, [width; 2])?,
+            },
             mlp: Mlp {
                 activation,
                 activated: linear(up, [inner, width])?,
                 factor: None,
                 down: linear(down, [width, inner])?,
             },
-            head_size,
         })
     }
 
@@ -132,24 +122,12 @@ impl Block {
     pub fn apply(&self, rotary: Option<&Rotary>, pass: &mut Pass) -> Result<(), EncodeError> {
         pass.go_on()?;
         self.norms[0].apply(pass.work);
-        self.attend(rotary, pass.work);
+        self.attention.prepare(rotary, pass.work);
+        let Workspace { executor, hidden, normed, scratch, .. } = &mut *pass.work;
+        let ([queries, keys, values, ..], all) = (scratch, 0..executor.height(hidden));
+        self.attention.finish(executor, [queries, keys, values], &[all], normed, hidden);
         self.norms[1].apply(pass.work);
         self.mlp.apply(pass.work);
         Ok(())
-    }
-
-    fn attend(&self, rotary: Option<&Rotary>, work: &mut Workspace) {
-        let Workspace { executor, hidden, normed, angles, scratch, .. } = work;
-        let [queries, keys, values, ..] = scratch;
-        let [query, key, value] = &self.projections;
-        executor
-            .project(normed, [query.writing(queries), key.writing(keys), value.writing(values)]);
-        if let Some(rotary) = rotary {
-            executor.rotate(rotary, angles, queries);
-            executor.rotate(rotary, angles, keys);
-        }
-        let (all, scale) = (0..executor.height(hidden), 1.0 / (self.head_size as f32).sqrt());
-        executor.attend_within([queries, keys, values], self.head_size, &[all], scale, normed);
-        executor.project(normed, [self.output.adding_to(hidden)]);
     }
 }

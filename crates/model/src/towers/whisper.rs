@@ -9,7 +9,7 @@ use tokenmill_backend::{Activation, Matrix};
 use super::block::{Block, Shape};
 use super::{EncodeError, Loaded, Network, Pass, TowerFamily, TowerInfo, TowerInput};
 use crate::LoadError;
-use crate::blocks::{LayerNorm, Linear, Workspace};
+use crate::blocks::{LayerNorm, Linear, WholeAttention, Workspace};
 use crate::config::{Config, Names};
 use crate::weights::Weights;
 
@@ -86,11 +86,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Loaded, LoadError
 fn shape(config: Config) -> Result<Shape, LoadError> {
     const HEADS: Names = ["audio_config.encoder_attention_heads", "audio.attention.head_count"];
     let width = config.size(["audio_config.d_model", "audio.embedding_length"])?;
-    let heads = config.size(HEADS)?;
-    if !width.is_multiple_of(heads) {
-        let problem = format!("is {heads}, which does not divide the width of {width}");
-        return Err(config.invalid(HEADS, problem));
-    }
+    let [_, head_size] = WholeAttention::heads(config, HEADS, width)?;
     // transformers makes no use of the first two, and keeps the third as a copy of the depth.
     config.ignore(["audio_config.scale_embedding", ""]);
     config.ignore(["audio_config.encoder_layerdrop", ""]);
@@ -98,7 +94,7 @@ fn shape(config: Config) -> Result<Shape, LoadError> {
     Ok(Shape {
         width,
         inner: config.size(["audio_config.encoder_ffn_dim", "audio.feed_forward_length"])?,
-        head_size: width / heads,
+        head_size,
         depth: config.size(["audio_config.encoder_layers", "audio.block_count"])?,
         epsilon: config.positive(["", "audio.attention.layer_norm_epsilon"])?.unwrap_or(1e-5),
         activation: config

@@ -107,7 +107,7 @@ impl Weights<'_> {
     }
 
     /// Hands rows to the back end, quantised if that was asked for and makes them smaller.
-    pub fn upload(&self, source: &MatrixSource) -> Result<Matrix, LoadError> {
+    fn upload(&self, source: &MatrixSource) -> Result<Matrix, LoadError> {
         let (stored, columns) = (source.weight_type, source.columns);
         let shrinks = |target: &WeightType| {
             columns.is_multiple_of(target.block_len())

@@ -1,6 +1,7 @@
 //! Looking weights up by name, checking their shapes and handing them to the back end.
 
 mod matrices;
+mod scope;
 mod view;
 
 use std::cell::RefCell;
@@ -108,75 +109,6 @@ impl<'a> Weights<'a> {
         }
     }
 
-    /// Names are then looked up within this layer.
-    pub fn layer(self, index: usize) -> Self {
-        self.layer_in("layers", index)
-    }
-
-    pub fn layer_in(self, list: &'static str, index: usize) -> Self {
-        Self { layer: Some((list, index)), owner: Part::Layer(index), ..self }
-    }
-
-    /// Without this, weights belong to their layer, or else to the output.
-    pub fn owned_by(self, owner: Part) -> Self {
-        Self { owner, ..self }
-    }
-
-    /// For a layer's experts, which may lie on another device than the rest of it.
-    pub fn experts(self) -> Self {
-        match self.owner {
-            Part::Layer(index) => self.owned_by(Part::Experts(index)),
-            _ => self,
-        }
-    }
-
-    /// For layers that GGUF does not keep in `blk`.
-    pub fn gguf_list(self, gguf_list: &'static str) -> Self {
-        Self { gguf_list, ..self }
-    }
-
-    /// Names then start with the first of these that some tensor has, in either format.
-    pub fn under(self, prefixes: &[&'static str]) -> Self {
-        let names = || self.checkpoint.tensor_names();
-        let used = prefixes.iter().find(|&prefix| names().any(|name| name.starts_with(prefix)));
-        Self { prefix: used.copied().unwrap_or_default(), ..self }
-    }
-
-    /// Names are then those of heads, which lie outside the base model.
-    pub fn outside(self) -> Self {
-        Self { prefix: "", ..self }
-    }
-
-    /// Names are then looked up in a further checkpoint that belongs to the model.
-    pub fn of(self, checkpoint: &'a Checkpoint) -> Self {
-        Self { checkpoint, ..self.outside() }
-    }
-
-    /// Tensors are then `count` equal ones stacked, and the one at `index` is meant.
-    pub fn part(self, index: usize, count: usize) -> Self {
-        Self { cut: Cut::Part { index, count, run: None }, ..self }
-    }
-
-    /// As [`Self::part`], where the parts take turns every `run` rows.
-    pub fn interleaved(self, index: usize, count: usize, run: usize) -> Self {
-        Self { cut: Cut::Part { index, count, run: Some(run) }, ..self }
-    }
-
-    /// Tensors then have `total` rows, and those from `start` on are meant.
-    pub fn rows_from(self, start: usize, total: usize) -> Self {
-        Self { cut: Cut::Range { start, total }, ..self }
-    }
-
-    /// For a part of a fused tensor: its own names where it is not fused, which adapters may use.
-    pub fn unfused(self, names: Names) -> Self {
-        Self { unfused: Some(names), ..self }
-    }
-
-    /// For small matrices, where quantising would cost accuracy and save nothing.
-    pub fn exact(self) -> Self {
-        Self { quantize: None, ..self }
-    }
-
     /// Whether the base model was saved without a head around it.
     pub fn is_bare(&self) -> bool {
         matches!(self.checkpoint, Checkpoint::Folder(_))
@@ -202,11 +134,6 @@ impl<'a> Weights<'a> {
         ["", "model."].into_iter().for_each(|prefix| Self { prefix, ..*self }.ignore(&TOWERS));
     }
 
-    /// For the embeddings and the output head, where four bits cost too much accuracy.
-    pub fn sensitive(self) -> Self {
-        Self { quantize: self.quantize.and(Some(WeightType::Q8_0)), ..self }
-    }
-
     pub fn has(&self, names: Names, suffix: &str) -> Result<bool, LoadError> {
         Ok(self.checkpoint.tensor(&self.name_of(names, suffix))?.is_some())
     }
@@ -219,7 +146,7 @@ impl<'a> Weights<'a> {
         })
     }
 
-    pub fn view(&self, rows: usize) -> View {
+    fn view(&self, rows: usize) -> View {
         self.cut.of(rows)
     }
 
@@ -286,14 +213,13 @@ impl<'a> Weights<'a> {
     }
 
     /// Checks a tensor's shape and counts it as used. An empty suffix is none.
-    pub fn take(&self, names: Names, suffix: &str, shape: &[usize]) -> Result<Tensor, LoadError> {
+    fn take(&self, names: Names, suffix: &str, shape: &[usize]) -> Result<Tensor, LoadError> {
         self.take_named(self.name_of(names, suffix), shape)
     }
 
     fn take_named(&self, name: String, shape: &[usize]) -> Result<Tensor, LoadError> {
         let tensor = self.find(name.clone())?;
-        // llama.cpp's tools write a matrix of one row as a vector.
-        if tensor.shape() != shape && shape.strip_prefix(&[1]) != Some(tensor.shape()) {
+        if !has_shape(&tensor, shape) {
             return Err(LoadError::Shape {
                 name,
                 found: tensor.shape().into(),
@@ -309,4 +235,9 @@ impl<'a> Weights<'a> {
         *tally.parameters.entry(weight_type).or_default() += rows * columns;
         *tally.bytes.entry(self.owner).or_default() += rows * weight_type.row_bytes(columns);
     }
+}
+
+/// llama.cpp's tools write a matrix of one row as a vector.
+pub(crate) fn has_shape(tensor: &Tensor, shape: &[usize]) -> bool {
+    tensor.shape() == shape || shape.strip_prefix(&[1]) == Some(tensor.shape())
 }

@@ -11,7 +11,7 @@ use crate::blocks::{
     Attention, DIVISORS, Linear, PerLayerEmbeddings, PerLayerInput, PerLayerSizes, RmsNorm,
     SideExperts,
 };
-use crate::config::{Config, Names};
+use crate::config::{Config, Names, setting};
 use crate::weights::Weights;
 use plan::{Keys, Plan};
 
@@ -39,7 +39,7 @@ pub(super) fn load(config: Config, weights: Weights) -> Result<Box<dyn Architect
     if config.is_gguf() && !weights.has(DIVISORS, "weight")? {
         return Err(LoadError::MissingTensor(format!("{}.weight", DIVISORS[1])));
     }
-    let hidden = config.size(["hidden_size", "embedding_length"])?;
+    let hidden = config.size(setting::HIDDEN_SIZE)?;
     let (epsilon, activation) = (RmsNorm::epsilon(config)?, activation(config)?);
     let plans = Plan::read(config, weights)?;
     let width =

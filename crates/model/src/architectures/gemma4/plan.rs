@@ -4,11 +4,10 @@ use serde_json::Value;
 
 use crate::LoadError;
 use crate::blocks::{Attention, Heads, alternating_windows};
-use crate::config::{Config, Names, as_size};
+use crate::config::{Config, Names, as_size, setting};
 use crate::weights::Weights;
 
 const OVERRIDES: Names = ["per_layer_config", ""];
-const KEY_HEADS: Names = ["num_key_value_heads", "attention.head_count_kv"];
 const SHARING: Names = ["num_kv_shared_layers", "attention.shared_kv_layers"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +29,7 @@ pub(super) struct Plan {
 
 impl Plan {
     pub fn read(config: Config, weights: Weights) -> Result<Vec<Self>, LoadError> {
-        let depth = config.size(["num_hidden_layers", "block_count"])?;
+        let depth = config.size(setting::LAYERS)?;
         let mut windows = alternating_windows(config, depth, 6)?;
         // As in transformers, whatever the list says.
         windows[depth - 1] = None;
@@ -50,7 +49,7 @@ impl Plan {
             let alike = plans[..index.min(storing)].iter().rposition(|it| it.window == window);
             if alike.is_some_and(|alike| plans[alike].heads != heads) {
                 let problem = format!("gives layer {index} other heads than others of its kind");
-                return Err(config.invalid([OVERRIDES[0], KEY_HEADS[1]], problem));
+                return Err(config.invalid([OVERRIDES[0], setting::KEY_HEADS[1]], problem));
             }
             let keys = match alike {
                 Some(source) if index >= storing => Keys::Shared(source),
@@ -61,7 +60,7 @@ impl Plan {
                 _ if keys_are_values && window.is_none() => Keys::AlsoValues,
                 _ => Keys::Own,
             };
-            let inner = size_at(config, ["intermediate_size", "feed_forward_length"], index)?;
+            let inner = size_at(config, setting::MLP_SIZE, index)?;
             let inner = if is_double && index >= storing { 2 * inner } else { inner };
             plans.push(Self { window, heads, keys, inner });
         }
@@ -75,12 +74,13 @@ fn heads(
     is_local: bool,
     keys_are_values: bool,
 ) -> Result<Heads, LoadError> {
-    let queries = config.size(["num_attention_heads", "attention.head_count"])?;
+    let queries = config.size(setting::HEADS)?;
     let (mut size_names, value_size) = match is_local {
         true => (["head_dim", "attention.key_length_swa"], "attention.value_length_swa"),
-        false => (["head_dim", "attention.key_length"], "attention.value_length"),
+        false => (setting::HEAD_SIZE, "attention.value_length"),
     };
-    let (mut keys, mut size) = (size_at(config, KEY_HEADS, index)?, config.size(size_names)?);
+    let (mut keys, mut size) =
+        (size_at(config, setting::KEY_HEADS, index)?, config.size(size_names)?);
     let global_keys = config.optional_size(["num_global_key_value_heads", ""])?;
     let global_size = config.optional_size(["global_head_dim", ""])?;
     if let Some(overrides) = config.read(OVERRIDES, "an object", |it| it.as_object().cloned())? {
