@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -22,10 +23,32 @@ pub fn guard<T>(function: &str, failure: T, body: impl FnOnce() -> Result<T>) ->
     })
 }
 
+/// What an exported function takes as its first pointer.
+pub trait Subject {
+    /// The parameter's, for the error if it is null.
+    const NAME: &str;
+}
+
+/// [`guard`] for a function that reads `subject`.
+pub unsafe fn with<S: Subject, T>(
+    function: &str,
+    subject: *const S,
+    failure: T,
+    body: impl FnOnce(&S) -> Result<T>,
+) -> T {
+    // SAFETY: the caller passes null or a live `S`.
+    guard(function, failure, || body(unsafe { object(subject, S::NAME) }?))
+}
+
 /// Logs that `function` is not offered, because tokenmill has no `feature`.
 pub fn unsupported<T>(function: &str, feature: &str, failure: T) -> T {
     log::error(format_args!("{function}: tokenmill does not support {feature}"));
     failure
+}
+
+/// A panic that [`guard`] has caught must not fail every later call.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Gives `value` to C, until [`free`].

@@ -1,12 +1,12 @@
 //! Chat templates, applied without a model. A Jinja template is really rendered.
 
 use std::ffi::{CStr, CString, c_char};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Result, bail, ensure};
 use tokenmill_chat::prompt::{ChatTemplate, Conversation, Ending, Message};
 
-use crate::boundary::{c_str, guard, slice, slice_mut, text};
+use crate::boundary::{c_str, guard, lock, slice, slice_mut, text};
 
 #[repr(C)]
 pub struct llama_chat_message {
@@ -43,7 +43,7 @@ impl EndText {
     pub fn register(template: &CStr, text: &[u8]) -> Arc<Self> {
         let text = String::from_utf8_lossy(text).into_owned();
         let entry = Arc::new(Self { template: template.into(), text });
-        let mut all = END_TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&END_TEXTS);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&entry));
         entry
@@ -51,7 +51,7 @@ impl EndText {
 
     /// `None` unless all the models with this template agree.
     fn find(template: &CStr) -> Option<String> {
-        let all = END_TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = lock(&END_TEXTS);
         let mut found = all.iter().filter_map(Weak::upgrade).filter(|e| *e.template == *template);
         let first = found.next()?;
         found.all(|other| other.text == first.text).then(|| first.text.clone())

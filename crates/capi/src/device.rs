@@ -1,6 +1,6 @@
 //! The one place where back ends are chosen.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Error, Result, bail};
 use tokenmill_backend::Backend;
@@ -10,6 +10,7 @@ use tokenmill_devices::{
 };
 use tokenmill_model::{CacheType, Devices, Outline};
 
+use crate::boundary::lock;
 use crate::log;
 
 /// Weak, so that its threads end with the last model.
@@ -19,7 +20,7 @@ static SHARED: Mutex<Weak<Cpu>> = Mutex::new(Weak::new());
 /// other down.
 pub fn cpu() -> Arc<dyn Backend> {
     log::passing_on_warnings(|| {
-        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = lock(&SHARED);
         let new = || Arc::new(Cpu::new(tokenmill_platform::default_threads()));
         let cpu = shared.upgrade().unwrap_or_else(new);
         *shared = Arc::downgrade(&cpu);

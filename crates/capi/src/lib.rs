@@ -1,6 +1,7 @@
 //! tokenmill behind the C interface of llama.cpp, as llama-cpp-python 0.3.35 binds it.
 //!
 //! This crate holds pointers, structs and conventions. The work is done by the crates below it.
+//! Only its C interface is stable.
 //!
 //! # Safety
 //!
@@ -27,3 +28,7 @@ mod state;
 mod system;
 mod unused_params;
 mod vocab;
+
+// What the fuzz targets need to call this library from Rust.
+pub use context::{llama_batch, llama_context_params};
+pub use model::llama_model_params;

@@ -4,9 +4,9 @@ use std::ffi::{c_char, c_int, c_void};
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::ptr;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 
-use crate::boundary::c_string;
+use crate::boundary::{c_string, lock};
 
 pub const GGML_LOG_LEVEL_INFO: c_int = 2;
 pub const GGML_LOG_LEVEL_WARN: c_int = 3;
@@ -65,7 +65,7 @@ fn write(level: c_int, message: impl Display) {
 
 /// A copy, so that a callback may itself call this library.
 fn sink() -> (unsafe extern "C" fn(c_int, *const c_char, *mut c_void), *mut c_void) {
-    let (callback, address) = *SINK.lock().unwrap_or_else(PoisonError::into_inner);
+    let (callback, address) = *lock(&SINK);
     (callback.unwrap_or(to_standard_error), ptr::with_exposed_provenance_mut(address))
 }
 
@@ -80,8 +80,7 @@ unsafe extern "C" fn to_standard_error(_: c_int, text: *const c_char, _: *mut c_
 /// Sends log lines to `log_callback`, or to standard error if it is null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_log_set(log_callback: ggml_log_callback, user_data: *mut c_void) {
-    *SINK.lock().unwrap_or_else(PoisonError::into_inner) =
-        (log_callback, user_data.expose_provenance());
+    *lock(&SINK) = (log_callback, user_data.expose_provenance());
 }
 
 /// Reads the current log callback and its data.

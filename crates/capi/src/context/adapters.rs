@@ -2,14 +2,14 @@
 
 use std::ffi::c_char;
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, ensure};
 use tokenmill_formats::{Checkpoint, Metadata};
 use tokenmill_model::{Adapter, Model};
 
 use super::{llama_context, with_context};
-use crate::boundary::{guard, object, path, slice};
+use crate::boundary::{Subject, guard, lock, object, path, slice, with};
 use crate::model::{MetadataText, llama_model};
 use crate::vocab::llama_token;
 
@@ -23,22 +23,12 @@ pub struct llama_adapter_lora {
 /// Owns the handles, since freeing a model frees its adapters.
 static LOADED: Mutex<Vec<Arc<llama_adapter_lora>>> = Mutex::new(Vec::new());
 
-fn loaded() -> MutexGuard<'static, Vec<Arc<llama_adapter_lora>>> {
-    LOADED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub(crate) fn free_adapters_of(model: &Arc<Model>) {
-    loaded().retain(|it| !Arc::ptr_eq(&it.model, model));
+    lock(&LOADED).retain(|it| !Arc::ptr_eq(&it.model, model));
 }
 
-unsafe fn with_adapter<T>(
-    function: &str,
-    adapter: *const llama_adapter_lora,
-    failure: T,
-    body: impl FnOnce(&llama_adapter_lora) -> Result<T>,
-) -> T {
-    // SAFETY: the caller passes null or a live adapter.
-    guard(function, failure, || body(unsafe { object(adapter, "adapter") }?))
+impl Subject for llama_adapter_lora {
+    const NAME: &str = "adapter";
 }
 
 /// Loads a GGUF adapter or a PEFT folder, or gives null. It is freed with its model at the latest.
@@ -58,7 +48,7 @@ pub unsafe extern "C" fn llama_adapter_lora_init(
         };
         let (adapter, model) = (Arc::new(adapter), Arc::clone(model));
         let handle = Arc::new(llama_adapter_lora { adapter, model, metadata });
-        loaded().push(Arc::clone(&handle));
+        lock(&LOADED).push(Arc::clone(&handle));
         Ok(Arc::as_ptr(&handle).cast_mut())
     })
 }
@@ -67,7 +57,7 @@ pub unsafe extern "C" fn llama_adapter_lora_init(
 #[unsafe(no_mangle)]
 pub extern "C" fn llama_adapter_lora_free(adapter: *mut llama_adapter_lora) {
     guard("llama_adapter_lora_free", (), || {
-        loaded().retain(|it| Arc::as_ptr(it) != adapter);
+        lock(&LOADED).retain(|it| Arc::as_ptr(it) != adapter);
         Ok(())
     })
 }
@@ -107,7 +97,7 @@ pub unsafe extern "C" fn llama_adapter_get_alora_n_invocation_tokens(
 ) -> u64 {
     let count = |it: &llama_adapter_lora| Ok(it.adapter.trigger().len() as u64);
     // SAFETY: the caller passes null or a live adapter.
-    unsafe { with_adapter("llama_adapter_get_alora_n_invocation_tokens", adapter, 0, count) }
+    unsafe { with("llama_adapter_get_alora_n_invocation_tokens", adapter, 0, count) }
 }
 
 /// Those tokens, which live as long as the adapter. Null for a plain one.
@@ -120,16 +110,14 @@ pub unsafe extern "C" fn llama_adapter_get_alora_invocation_tokens(
         trigger => Ok(trigger.as_ptr().cast()),
     };
     // SAFETY: the caller passes null or a live adapter.
-    unsafe {
-        with_adapter("llama_adapter_get_alora_invocation_tokens", adapter, ptr::null(), tokens)
-    }
+    unsafe { with("llama_adapter_get_alora_invocation_tokens", adapter, ptr::null(), tokens) }
 }
 
 /// How many metadata entries a GGUF adapter has. A folder has none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_adapter_meta_count(adapter: *const llama_adapter_lora) -> i32 {
     // SAFETY: the caller passes null or a live adapter.
-    unsafe { with_adapter("llama_adapter_meta_count", adapter, -1, |it| it.metadata.count()) }
+    unsafe { with("llama_adapter_meta_count", adapter, -1, |it| it.metadata.count()) }
 }
 
 /// Writes the value of `key` as `snprintf` would, or gives -1.
@@ -142,7 +130,7 @@ pub unsafe extern "C" fn llama_adapter_meta_val_str(
 ) -> i32 {
     const NAME: &str = "llama_adapter_meta_val_str";
     // SAFETY: the caller's pointers are null or valid.
-    unsafe { with_adapter(NAME, adapter, -1, |it| it.metadata.value(key, buf, buf_size)) }
+    unsafe { with(NAME, adapter, -1, |it| it.metadata.value(key, buf, buf_size)) }
 }
 
 /// Writes the key of entry `i` as `snprintf` would, or gives -1.
@@ -155,7 +143,7 @@ pub unsafe extern "C" fn llama_adapter_meta_key_by_index(
 ) -> i32 {
     const NAME: &str = "llama_adapter_meta_key_by_index";
     // SAFETY: the caller's pointers are null or valid.
-    unsafe { with_adapter(NAME, adapter, -1, |it| it.metadata.key_at(i, buf, buf_size)) }
+    unsafe { with(NAME, adapter, -1, |it| it.metadata.key_at(i, buf, buf_size)) }
 }
 
 /// Writes the value of entry `i` as `snprintf` would, or gives -1.
@@ -168,5 +156,5 @@ pub unsafe extern "C" fn llama_adapter_meta_val_str_by_index(
 ) -> i32 {
     const NAME: &str = "llama_adapter_meta_val_str_by_index";
     // SAFETY: the caller's pointers are null or valid.
-    unsafe { with_adapter(NAME, adapter, -1, |it| it.metadata.value_at(i, buf, buf_size)) }
+    unsafe { with(NAME, adapter, -1, |it| it.metadata.value_at(i, buf, buf_size)) }
 }

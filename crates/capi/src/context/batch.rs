@@ -9,7 +9,7 @@ use crate::boundary::{guard, slice};
 use crate::vocab::llama_token;
 
 /// Embeddings of an M-RoPE model have their positions in so many planes: t, y, x and z.
-pub(super) const PLANES: usize = 4;
+pub(crate) const PLANES: usize = 4;
 
 /// The rows for `llama_decode`. Each array has `n_tokens` entries.
 #[repr(C)]

@@ -22,18 +22,17 @@ use tokenmill_model::{Adapter, Context, Model};
 
 use crate::boundary::{free, guard, into_handle, object, object_mut, slice};
 use crate::memory::{Limits, Sequences};
-use crate::model::llama_model;
+use crate::model::{NO_WEIGHTS, llama_model};
 use crate::sampler::Attached;
 pub(crate) use adapters::free_adapters_of;
-pub(crate) use batch::llama_batch;
+pub(crate) use batch::PLANES;
+pub use batch::llama_batch;
 pub(crate) use outputs::Outputs;
 pub(crate) use params::ggml_backend_sched_eval_callback;
-use params::llama_context_params;
+pub use params::llama_context_params;
 use perf::Timings;
 pub(crate) use rows::Rows;
 use settings::Settings;
-
-const NO_WEIGHTS: &str = "the model was loaded without its weights";
 
 pub type llama_pos = i32;
 pub type llama_seq_id = i32;

@@ -4,21 +4,21 @@ use std::ffi::c_char;
 use std::ptr;
 
 use super::facts::Facts;
-use super::{llama_model, with_model};
-use crate::boundary::copy_text;
+use super::llama_model;
+use crate::boundary::{copy_text, with};
 use crate::constants::LLAMA_ROPE_TYPE_NONE;
 use crate::vocab::{LLAMA_TOKEN_NULL, llama_token, llama_vocab};
 
 unsafe fn size(function: &str, model: *const llama_model, get: fn(&Facts) -> usize) -> i32 {
     // SAFETY: the caller passes null or a live model.
-    unsafe { with_model(function, model, 0, |model| Ok(get(&model.facts).try_into()?)) }
+    unsafe { with(function, model, 0, |model| Ok(get(&model.facts).try_into()?)) }
 }
 
 /// The vocabulary, which lives as long as the model.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_get_vocab(model: *const llama_model) -> *const llama_vocab {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_get_vocab", model, ptr::null(), |m| Ok(&raw const m.vocab)) }
+    unsafe { with("llama_model_get_vocab", model, ptr::null(), |m| Ok(&raw const m.vocab)) }
 }
 
 /// The context length that the model was trained for.
@@ -116,25 +116,21 @@ pub unsafe extern "C" fn llama_n_head(model: *const llama_model) -> i32 {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_rope_type(model: *const llama_model) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe {
-        with_model("llama_model_rope_type", model, LLAMA_ROPE_TYPE_NONE, |m| Ok(m.facts.rope_type))
-    }
+    unsafe { with("llama_model_rope_type", model, LLAMA_ROPE_TYPE_NONE, |m| Ok(m.facts.rope_type)) }
 }
 
 /// The inverse of the model's linear or YaRN factor, and otherwise 1.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_rope_freq_scale_train(model: *const llama_model) -> f32 {
     // SAFETY: the crate's contract.
-    unsafe {
-        with_model("llama_model_rope_freq_scale_train", model, 0.0, |m| Ok(m.facts.rope_scale))
-    }
+    unsafe { with("llama_model_rope_freq_scale_train", model, 0.0, |m| Ok(m.facts.rope_scale)) }
 }
 
 /// The number of a classifier's outputs, and otherwise 1.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_n_cls_out(model: *const llama_model) -> u32 {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_n_cls_out", model, 0, |m| Ok(m.facts.outputs.try_into()?)) }
+    unsafe { with("llama_model_n_cls_out", model, 0, |m| Ok(m.facts.outputs.try_into()?)) }
 }
 
 /// The name of a classifier's output, or null.
@@ -142,7 +138,7 @@ pub unsafe extern "C" fn llama_model_n_cls_out(model: *const llama_model) -> u32
 pub unsafe extern "C" fn llama_model_cls_label(model: *const llama_model, i: u32) -> *const c_char {
     // SAFETY: the crate's contract.
     unsafe {
-        with_model("llama_model_cls_label", model, ptr::null(), |m| {
+        with("llama_model_cls_label", model, ptr::null(), |m| {
             Ok(m.facts.labels.get(i as usize).map_or(ptr::null(), |label| label.as_ptr()))
         })
     }
@@ -157,7 +153,7 @@ pub unsafe extern "C" fn llama_model_desc(
 ) -> i32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_model("llama_model_desc", model, -1, |m| {
+        with("llama_model_desc", model, -1, |m| {
             copy_text(m.facts.description.as_bytes(), buf, buf_size)
         })
     }
@@ -167,58 +163,56 @@ pub unsafe extern "C" fn llama_model_desc(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_ftype(model: *const llama_model) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_ftype", model, -1, |m| Ok(m.facts.file_type)) }
+    unsafe { with("llama_model_ftype", model, -1, |m| Ok(m.facts.file_type)) }
 }
 
 /// The bytes of all tensors in the model's files.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_size(model: *const llama_model) -> u64 {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_size", model, 0, |m| Ok(m.facts.bytes)) }
+    unsafe { with("llama_model_size", model, 0, |m| Ok(m.facts.bytes)) }
 }
 
 /// The number of values in all tensors in the model's files.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_n_params(model: *const llama_model) -> u64 {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_n_params", model, 0, |m| Ok(m.facts.parameters)) }
+    unsafe { with("llama_model_n_params", model, 0, |m| Ok(m.facts.parameters)) }
 }
 
 /// Whether some layers attend and others keep a recurrent state.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_is_hybrid(model: *const llama_model) -> bool {
     // SAFETY: the crate's contract.
-    unsafe {
-        with_model("llama_model_is_hybrid", model, false, |m| Ok(m.facts.dimensions.is_recurrent))
-    }
+    unsafe { with("llama_model_is_hybrid", model, false, |m| Ok(m.facts.dimensions.is_recurrent)) }
 }
 
 /// False: every supported model has layers that attend.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_is_recurrent(model: *const llama_model) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_is_recurrent", model, false, |_| Ok(false)) }
+    unsafe { with("llama_model_is_recurrent", model, false, |_| Ok(false)) }
 }
 
 /// False: no diffusion model is supported.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_is_diffusion(model: *const llama_model) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_is_diffusion", model, false, |_| Ok(false)) }
+    unsafe { with("llama_model_is_diffusion", model, false, |_| Ok(false)) }
 }
 
 /// False: it means the first half of an encoder-decoder model, and none is supported.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_has_encoder(model: *const llama_model) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_has_encoder", model, false, |_| Ok(false)) }
+    unsafe { with("llama_model_has_encoder", model, false, |_| Ok(false)) }
 }
 
 /// True: `llama_decode` runs every supported model, BERT included.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_has_decoder(model: *const llama_model) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_has_decoder", model, false, |_| Ok(true)) }
+    unsafe { with("llama_model_has_decoder", model, false, |_| Ok(true)) }
 }
 
 /// `LLAMA_TOKEN_NULL`: only encoder-decoder models have one.
@@ -226,8 +220,6 @@ pub unsafe extern "C" fn llama_model_has_decoder(model: *const llama_model) -> b
 pub unsafe extern "C" fn llama_model_decoder_start_token(model: *const llama_model) -> llama_token {
     // SAFETY: the crate's contract.
     unsafe {
-        with_model("llama_model_decoder_start_token", model, LLAMA_TOKEN_NULL, |_| {
-            Ok(LLAMA_TOKEN_NULL)
-        })
+        with("llama_model_decoder_start_token", model, LLAMA_TOKEN_NULL, |_| Ok(LLAMA_TOKEN_NULL))
     }
 }

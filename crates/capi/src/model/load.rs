@@ -49,7 +49,13 @@ unsafe fn load(
     let mut loaded = None;
     if let Some(outline) = outline.filter(|_| !params.no_alloc) {
         report(0.0)?;
-        check_weights(&checkpoint, &outline, params.check_tensors)?;
+        if !outline.unknown_settings.is_empty() {
+            let names = outline.unknown_settings.join(", ");
+            log::warn(format_args!("ignoring unknown settings: {names}"));
+        }
+        if params.check_tensors {
+            check_finite(&checkpoint)?;
+        }
         let (model, site) = device::load(&outline, params.n_gpu_layers, |devices, bytes_apart| {
             check_memory(outline.info.weight_bytes as u64 - bytes_apart)?;
             Ok(Model::load(&checkpoint, devices, &options)?)
@@ -105,16 +111,7 @@ fn check_memory(needed: u64) -> Result<()> {
     Ok(())
 }
 
-fn check_weights(checkpoint: &Checkpoint, outline: &Outline, reads_values: bool) -> Result<()> {
-    if !outline.unknown_settings.is_empty() {
-        log::warn(format_args!(
-            "ignoring unknown settings: {}",
-            outline.unknown_settings.join(", ")
-        ));
-    }
-    if !reads_values {
-        return Ok(());
-    }
+fn check_finite(checkpoint: &Checkpoint) -> Result<()> {
     for tensor in checkpoint.tensor_names().filter_map(|name| checkpoint.tensor(name).ok()?) {
         const ROWS_AT_ONCE: usize = 256;
         let rows = tensor.shape().iter().rev().skip(1).product();

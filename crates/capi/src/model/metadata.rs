@@ -6,8 +6,8 @@ use std::ptr;
 use anyhow::Result;
 use tokenmill_formats::{Metadata, Value};
 
-use super::{llama_model, with_model};
-use crate::boundary::{c_str, c_string, copy_text, text};
+use super::llama_model;
+use crate::boundary::{c_str, c_string, copy_text, text, with};
 
 pub const TEMPLATE_KEY: &str = "tokenizer.chat_template";
 
@@ -73,7 +73,7 @@ unsafe fn copy(text: Option<&[u8]>, buf: *mut c_char, size: usize) -> Result<i32
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_meta_count(model: *const llama_model) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { with_model("llama_model_meta_count", model, -1, |model| model.metadata.count()) }
+    unsafe { with("llama_model_meta_count", model, -1, |model| model.metadata.count()) }
 }
 
 /// Writes a key's value, like `snprintf`.
@@ -86,7 +86,7 @@ pub unsafe extern "C" fn llama_model_meta_val_str(
 ) -> i32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_model("llama_model_meta_val_str", model, -1, |model| {
+        with("llama_model_meta_val_str", model, -1, |model| {
             model.metadata.value(key, buf, buf_size)
         })
     }
@@ -102,7 +102,7 @@ pub unsafe extern "C" fn llama_model_meta_key_by_index(
 ) -> i32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_model("llama_model_meta_key_by_index", model, -1, |model| {
+        with("llama_model_meta_key_by_index", model, -1, |model| {
             model.metadata.key_at(i, buf, buf_size)
         })
     }
@@ -118,7 +118,7 @@ pub unsafe extern "C" fn llama_model_meta_val_str_by_index(
 ) -> i32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_model("llama_model_meta_val_str_by_index", model, -1, |model| {
+        with("llama_model_meta_val_str_by_index", model, -1, |model| {
             model.metadata.value_at(i, buf, buf_size)
         })
     }
@@ -132,7 +132,7 @@ pub unsafe extern "C" fn llama_model_chat_template(
 ) -> *const c_char {
     // SAFETY: the crate's contract.
     unsafe {
-        with_model("llama_model_chat_template", model, ptr::null(), |model| {
+        with("llama_model_chat_template", model, ptr::null(), |model| {
             let key = match name.is_null() {
                 true => TEMPLATE_KEY.into(),
                 false => format!("{TEMPLATE_KEY}.{}", text(name, "name")?),

@@ -14,13 +14,15 @@ use tokenmill_devices::Site;
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::Model;
 
-use crate::boundary::{guard, object};
+use crate::boundary::Subject;
 use crate::chat::EndText;
 use crate::context::free_adapters_of;
 use crate::vocab::llama_vocab;
 use facts::Facts;
 pub use metadata::MetadataText;
 pub use params::{llama_model_kv_override, llama_model_params};
+
+pub(crate) const NO_WEIGHTS: &str = "the model was loaded without its weights";
 
 /// A loaded model. Threads may share it.
 pub struct llama_model {
@@ -43,7 +45,7 @@ struct Loaded {
 
 impl llama_model {
     fn loaded(&self) -> Result<&Loaded> {
-        self.loaded.as_ref().context("the model was loaded without its weights")
+        self.loaded.as_ref().context(NO_WEIGHTS)
     }
 
     pub fn weights(&self) -> Result<&Arc<Model>> {
@@ -72,13 +74,6 @@ impl Drop for llama_model {
     }
 }
 
-/// Runs the body of an exported function on its model.
-pub unsafe fn with_model<T>(
-    function: &str,
-    model: *const llama_model,
-    failure: T,
-    body: impl FnOnce(&llama_model) -> Result<T>,
-) -> T {
-    // SAFETY: the caller passes null or a live model.
-    guard(function, failure, || body(unsafe { object(model, "model") }?))
+impl Subject for llama_model {
+    const NAME: &str = "model";
 }

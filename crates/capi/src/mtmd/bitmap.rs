@@ -8,7 +8,7 @@ use tokenmill_media::{Audio, Bitmap, Image, Limits, Rgb};
 
 use super::mtmd_context;
 use super::video::mtmd_helper_video;
-use crate::boundary::{c_str, free, guard, into_handle, object, object_mut, slice};
+use crate::boundary::{Subject, c_str, free, guard, into_handle, object_mut, slice, with};
 
 /// Sets one of the two outputs, which the library frees (the text with `free`), and returns 0; or
 /// returns -1 at the end, or -2 on failure.
@@ -72,14 +72,8 @@ impl mtmd_bitmap {
     }
 }
 
-unsafe fn with_bitmap<T>(
-    function: &str,
-    bitmap: *const mtmd_bitmap,
-    failure: T,
-    body: impl FnOnce(&mtmd_bitmap) -> T,
-) -> T {
-    // SAFETY: the caller passes null or a live bitmap.
-    guard(function, failure, || unsafe { object(bitmap, "bitmap") }.map(body))
+impl Subject for mtmd_bitmap {
+    const NAME: &str = "bitmap";
 }
 
 /// Null is the empty id.
@@ -158,40 +152,40 @@ pub unsafe extern "C" fn mtmd_bitmap_set_id(bitmap: *mut mtmd_bitmap, id: *const
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_bitmap_get_id(bitmap: *const mtmd_bitmap) -> *const c_char {
     // SAFETY: the crate's contract.
-    unsafe { with_bitmap("mtmd_bitmap_get_id", bitmap, ptr::null(), |it| it.id.as_ptr()) }
+    unsafe { with("mtmd_bitmap_get_id", bitmap, ptr::null(), |it| Ok(it.id.as_ptr())) }
 }
 
 /// A picture's width or a sound's number of samples; 0 for a video or a lazy bitmap.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_bitmap_get_nx(bitmap: *const mtmd_bitmap) -> u32 {
     // SAFETY: the crate's contract.
-    unsafe { with_bitmap("mtmd_bitmap_get_nx", bitmap, 0, |it| it.size()[1] as u32) }
+    unsafe { with("mtmd_bitmap_get_nx", bitmap, 0, |it| Ok(it.size()[1] as u32)) }
 }
 
 /// A picture's height; 1 for a sound, and 0 for a video or a lazy bitmap.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_bitmap_get_ny(bitmap: *const mtmd_bitmap) -> u32 {
     // SAFETY: the crate's contract.
-    unsafe { with_bitmap("mtmd_bitmap_get_ny", bitmap, 0, |it| it.size()[0] as u32) }
+    unsafe { with("mtmd_bitmap_get_ny", bitmap, 0, |it| Ok(it.size()[0] as u32)) }
 }
 
 /// The pixels or the samples, or null if it holds neither.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_bitmap_get_data(bitmap: *const mtmd_bitmap) -> *const u8 {
     // SAFETY: the crate's contract.
-    unsafe { with_bitmap("mtmd_bitmap_get_data", bitmap, ptr::null(), |it| it.data().0) }
+    unsafe { with("mtmd_bitmap_get_data", bitmap, ptr::null(), |it| Ok(it.data().0)) }
 }
 
 /// The length of what `mtmd_bitmap_get_data` gives.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_bitmap_get_n_bytes(bitmap: *const mtmd_bitmap) -> usize {
     // SAFETY: the crate's contract.
-    unsafe { with_bitmap("mtmd_bitmap_get_n_bytes", bitmap, 0, |it| it.data().1) }
+    unsafe { with("mtmd_bitmap_get_n_bytes", bitmap, 0, |it| Ok(it.data().1)) }
 }
 
 /// Whether it is a sound.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_bitmap_is_audio(bitmap: *const mtmd_bitmap) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_bitmap("mtmd_bitmap_is_audio", bitmap, false, |it| it.audio().is_some()) }
+    unsafe { with("mtmd_bitmap_is_audio", bitmap, false, |it| Ok(it.audio().is_some())) }
 }

@@ -3,10 +3,10 @@
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 
 use super::image_tokens::mtmd_image_tokens;
-use crate::boundary::{free, guard, into_handle, object, object_mut};
+use crate::boundary::{Subject, free, guard, into_handle, object, object_mut, with};
 use crate::context::llama_pos;
 use crate::vocab::llama_token;
 
@@ -58,24 +58,12 @@ impl mtmd_input_chunk {
     }
 }
 
-unsafe fn with_chunk<T>(
-    function: &str,
-    chunk: *const mtmd_input_chunk,
-    failure: T,
-    body: impl FnOnce(&mtmd_input_chunk) -> Result<T>,
-) -> T {
-    // SAFETY: the caller passes null or a live chunk.
-    guard(function, failure, || body(unsafe { object(chunk, "chunk") }?))
+impl Subject for mtmd_input_chunk {
+    const NAME: &str = "chunk";
 }
 
-unsafe fn with_chunks<T>(
-    function: &str,
-    chunks: *const mtmd_input_chunks,
-    failure: T,
-    body: impl FnOnce(&[mtmd_input_chunk]) -> Result<T>,
-) -> T {
-    // SAFETY: the caller passes null or a live list.
-    guard(function, failure, || body(&unsafe { object(chunks, "chunks") }?.0))
+impl Subject for mtmd_input_chunks {
+    const NAME: &str = "chunks";
 }
 
 /// An empty list, for `mtmd_tokenize` to fill.
@@ -108,7 +96,7 @@ pub unsafe extern "C" fn mtmd_input_chunks_get(
 ) -> *const mtmd_input_chunk {
     // SAFETY: the crate's contract.
     unsafe {
-        with_chunks("mtmd_input_chunks_get", chunks, ptr::null(), |all| {
+        with("mtmd_input_chunks_get", chunks, ptr::null(), |mtmd_input_chunks(all)| {
             let chunk = all.get(idx).map(ptr::from_ref);
             chunk.with_context(|| format!("there is no chunk {idx} among {}", all.len()))
         })
@@ -145,9 +133,7 @@ pub unsafe extern "C" fn mtmd_input_chunk_copy(
 ) -> *mut mtmd_input_chunk {
     // SAFETY: the crate's contract.
     unsafe {
-        with_chunk("mtmd_input_chunk_copy", chunk, ptr::null_mut(), |it| {
-            Ok(into_handle(it.clone()))
-        })
+        with("mtmd_input_chunk_copy", chunk, ptr::null_mut(), |it| Ok(into_handle(it.clone())))
     }
 }
 
@@ -156,9 +142,7 @@ pub unsafe extern "C" fn mtmd_input_chunk_copy(
 pub unsafe extern "C" fn mtmd_input_chunk_get_type(chunk: *const mtmd_input_chunk) -> c_int {
     // SAFETY: the crate's contract.
     unsafe {
-        with_chunk("mtmd_input_chunk_get_type", chunk, MTMD_INPUT_CHUNK_TYPE_COUNT, |it| {
-            Ok(it.kind())
-        })
+        with("mtmd_input_chunk_get_type", chunk, MTMD_INPUT_CHUNK_TYPE_COUNT, |it| Ok(it.kind()))
     }
 }
 
@@ -169,7 +153,7 @@ pub unsafe extern "C" fn mtmd_input_chunk_get_tokens_image(
 ) -> *const mtmd_image_tokens {
     // SAFETY: the crate's contract.
     unsafe {
-        with_chunk("mtmd_input_chunk_get_tokens_image", chunk, ptr::null(), |it| {
+        with("mtmd_input_chunk_get_tokens_image", chunk, ptr::null(), |it| {
             Ok(if let Kind::Image(image) = &it.0 { ptr::from_ref(image) } else { ptr::null() })
         })
     }
@@ -180,7 +164,7 @@ pub unsafe extern "C" fn mtmd_input_chunk_get_tokens_image(
 pub unsafe extern "C" fn mtmd_input_chunk_get_id(chunk: *const mtmd_input_chunk) -> *const c_char {
     // SAFETY: the crate's contract.
     unsafe {
-        with_chunk("mtmd_input_chunk_get_id", chunk, ptr::null(), |it| {
+        with("mtmd_input_chunk_get_id", chunk, ptr::null(), |it| {
             Ok(it.media().map_or(ptr::null(), |media| media.id.as_ptr()))
         })
     }
@@ -190,21 +174,21 @@ pub unsafe extern "C" fn mtmd_input_chunk_get_id(chunk: *const mtmd_input_chunk)
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_input_chunk_get_n_tokens(chunk: *const mtmd_input_chunk) -> usize {
     // SAFETY: the crate's contract.
-    unsafe { with_chunk("mtmd_input_chunk_get_n_tokens", chunk, 0, |it| Ok(it.token_count())) }
+    unsafe { with("mtmd_input_chunk_get_n_tokens", chunk, 0, |it| Ok(it.token_count())) }
 }
 
 /// How far a chunk advances the position: by its tokens, or under M-RoPE by its longest side.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_input_chunk_get_n_pos(chunk: *const mtmd_input_chunk) -> llama_pos {
     // SAFETY: the crate's contract.
-    unsafe { with_chunk("mtmd_input_chunk_get_n_pos", chunk, 0, |it| Ok(it.extent().try_into()?)) }
+    unsafe { with("mtmd_input_chunk_get_n_pos", chunk, 0, |it| Ok(it.extent().try_into()?)) }
 }
 
 /// The number of chunks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_input_chunks_size(chunks: *const mtmd_input_chunks) -> usize {
     // SAFETY: the crate's contract.
-    unsafe { with_chunks("mtmd_input_chunks_size", chunks, 0, |it| Ok(it.len())) }
+    unsafe { with("mtmd_input_chunks_size", chunks, 0, |it| Ok(it.0.len())) }
 }
 
 /// The rows that all chunks take.
@@ -212,8 +196,8 @@ pub unsafe extern "C" fn mtmd_input_chunks_size(chunks: *const mtmd_input_chunks
 pub unsafe extern "C" fn mtmd_helper_get_n_tokens(chunks: *const mtmd_input_chunks) -> usize {
     // SAFETY: the crate's contract.
     unsafe {
-        with_chunks("mtmd_helper_get_n_tokens", chunks, 0, |it| {
-            Ok(it.iter().map(mtmd_input_chunk::token_count).sum())
+        with("mtmd_helper_get_n_tokens", chunks, 0, |it| {
+            Ok(it.0.iter().map(mtmd_input_chunk::token_count).sum())
         })
     }
 }
@@ -223,8 +207,8 @@ pub unsafe extern "C" fn mtmd_helper_get_n_tokens(chunks: *const mtmd_input_chun
 pub unsafe extern "C" fn mtmd_helper_get_n_pos(chunks: *const mtmd_input_chunks) -> llama_pos {
     // SAFETY: the crate's contract.
     unsafe {
-        with_chunks("mtmd_helper_get_n_pos", chunks, 0, |it| {
-            Ok(it.iter().map(mtmd_input_chunk::extent).sum::<usize>().try_into()?)
+        with("mtmd_helper_get_n_pos", chunks, 0, |it| {
+            Ok(it.0.iter().map(mtmd_input_chunk::extent).sum::<usize>().try_into()?)
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Runs the encoder on one chunk, or on a batch of them.
 
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -9,9 +9,9 @@ use tokenmill_model::{Tower, TowerRunner};
 
 use super::chunk::mtmd_input_chunk;
 use super::image_tokens::mtmd_image_tokens;
+use super::mtmd_context;
 use super::params::mtmd_context_params;
-use super::{mtmd_context, with_mtmd};
-use crate::boundary::{free, guard, into_handle, object, object_mut};
+use crate::boundary::{free, guard, into_handle, lock, object, object_mut, with};
 use crate::log;
 
 /// The encoder of a context and of its batches.
@@ -70,10 +70,6 @@ impl mtmd_context {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Encodes a media chunk for `mtmd_get_output_embd`, and ignores text. Returns 0, or 1 on failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_encode_chunk(
@@ -82,7 +78,7 @@ pub unsafe extern "C" fn mtmd_encode_chunk(
 ) -> i32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_encode_chunk", ctx, 1, |ctx| {
+        with("mtmd_encode_chunk", ctx, 1, |ctx| {
             object(chunk, "chunk")?.media().map_or(Ok(0), |media| ctx.encode(media))
         })
     }
@@ -95,9 +91,7 @@ pub unsafe extern "C" fn mtmd_encode(
     image_tokens: *const mtmd_image_tokens,
 ) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe {
-        with_mtmd("mtmd_encode", ctx, 1, |ctx| ctx.encode(object(image_tokens, "image_tokens")?))
-    }
+    unsafe { with("mtmd_encode", ctx, 1, |ctx| ctx.encode(object(image_tokens, "image_tokens")?)) }
 }
 
 /// The last encoded chunk's rows, each of `llama_model_n_embd_inp` values, until the next is encoded.
@@ -105,7 +99,7 @@ pub unsafe extern "C" fn mtmd_encode(
 pub unsafe extern "C" fn mtmd_get_output_embd(ctx: *mut mtmd_context) -> *mut f32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_get_output_embd", ctx, ptr::null_mut(), |ctx| {
+        with("mtmd_get_output_embd", ctx, ptr::null_mut(), |ctx| {
             let mut output = lock(&ctx.output);
             ensure!(!output.is_empty(), "no chunk has been encoded");
             Ok(output.as_mut_ptr())
@@ -118,7 +112,7 @@ pub unsafe extern "C" fn mtmd_get_output_embd(ctx: *mut mtmd_context) -> *mut f3
 pub unsafe extern "C" fn mtmd_batch_init(ctx: *mut mtmd_context) -> *mut mtmd_batch {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_batch_init", ctx, ptr::null_mut(), |ctx| {
+        with("mtmd_batch_init", ctx, ptr::null_mut(), |ctx| {
             let (tower, max_tokens) = (Arc::clone(&ctx.tower), ctx.batch_tokens);
             Ok(into_handle(mtmd_batch { tower, max_tokens, members: Vec::new() }))
         })

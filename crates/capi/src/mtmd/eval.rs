@@ -9,7 +9,9 @@ use super::chunk::{Kind, mtmd_input_chunk, mtmd_input_chunks};
 use super::image_tokens::{advanced, mtmd_image_tokens};
 use super::mtmd_context;
 use crate::boundary::{guard, object, object_mut, slice};
-use crate::context::{Rows, llama_batch, llama_context, llama_get_model, llama_pos, llama_seq_id};
+use crate::context::{
+    PLANES, Rows, llama_batch, llama_context, llama_get_model, llama_pos, llama_seq_id,
+};
 
 /// Is given each batch after it is decoded, and returns 0 to go on.
 pub type mtmd_helper_post_decode_callback =
@@ -94,7 +96,7 @@ impl Feed<'_> {
         // Rows that see each other cannot be parted.
         let size = if is_mutual { media.count } else { self.batch_size };
         let (wanted, planes) =
-            (flags(media.count, wants_logits), if self.ctx.uses_mrope() { 4 } else { 1 });
+            (flags(media.count, wants_logits), if self.ctx.uses_mrope() { PLANES } else { 1 });
         for ((embeddings, places), wanted) in
             rows.chunks(size * width).zip(places.chunks(size)).zip(wanted.chunks(size))
         {

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use tokenmill_media::{Audio, Bitmap, Image, Modality, Video};
 
 use super::bitmap::{Payload, mtmd_bitmap};
+use super::mtmd_context;
 use super::video::{DEFAULT_PARAMS, mtmd_helper_video};
-use super::{mtmd_context, with_mtmd};
-use crate::boundary::{c_string, into_handle, path, slice};
+use crate::boundary::{c_string, into_handle, path, slice, with};
 
 /// A file is held in memory whole.
 const MAX_FILE_BYTES: u64 = 2 << 30;
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn mtmd_helper_bitmap_init_from_buf(
 ) -> mtmd_helper_bitmap_wrapper {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_helper_bitmap_init_from_buf", ctx, FAILED, |ctx| {
+        with("mtmd_helper_bitmap_init_from_buf", ctx, FAILED, |ctx| {
             decode(ctx, slice(buf, len, "buf")?.into(), placeholder)
         })
     }
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn mtmd_helper_bitmap_init_from_file(
 ) -> mtmd_helper_bitmap_wrapper {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_helper_bitmap_init_from_file", ctx, FAILED, |ctx| {
+        with("mtmd_helper_bitmap_init_from_file", ctx, FAILED, |ctx| {
             decode(ctx, read(path(fname, "fname")?)?, placeholder)
         })
     }

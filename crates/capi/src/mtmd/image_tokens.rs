@@ -6,7 +6,7 @@ use std::ptr;
 use anyhow::{Result, ensure};
 use tokenmill_media::Chunk;
 
-use crate::boundary::{guard, object, slice_mut};
+use crate::boundary::{Subject, slice_mut, with};
 use crate::context::llama_pos;
 
 /// The rows that a picture, a tile of one or a few frames become. A sound's are held the same way.
@@ -60,14 +60,8 @@ pub(super) fn advanced(start: llama_pos, extent: usize) -> Result<llama_pos> {
     Ok(end as llama_pos)
 }
 
-unsafe fn with_image<T>(
-    function: &str,
-    image_tokens: *const mtmd_image_tokens,
-    failure: T,
-    body: impl FnOnce(&mtmd_image_tokens) -> Result<T>,
-) -> T {
-    // SAFETY: the caller passes null or the tokens of a live chunk.
-    guard(function, failure, || body(unsafe { object(image_tokens, "image_tokens") }?))
+impl Subject for mtmd_image_tokens {
+    const NAME: &str = "image_tokens";
 }
 
 /// The position of token `i` if the image starts at `pos_0`; zeros on failure.
@@ -79,7 +73,7 @@ pub unsafe extern "C" fn mtmd_image_tokens_get_decoder_pos(
 ) -> mtmd_decoder_pos {
     let (name, failure) = ("mtmd_image_tokens_get_decoder_pos", mtmd_decoder_pos::default());
     // SAFETY: the crate's contract.
-    unsafe { with_image(name, image_tokens, failure, |it| it.position(pos_0, i)) }
+    unsafe { with(name, image_tokens, failure, |it| it.position(pos_0, i)) }
 }
 
 /// Writes the position of each of the image's tokens.
@@ -91,7 +85,7 @@ pub unsafe extern "C" fn mtmd_helper_image_get_decoder_pos(
 ) {
     // SAFETY: the crate's contract; `out_pos` has room for each token.
     unsafe {
-        with_image("mtmd_helper_image_get_decoder_pos", image, (), |it| {
+        with("mtmd_helper_image_get_decoder_pos", image, (), |it| {
             for (index, out) in slice_mut(out_pos, it.count, "out_pos")?.iter_mut().enumerate() {
                 *out = it.position(pos_0, index)?;
             }
@@ -106,21 +100,21 @@ pub unsafe extern "C" fn mtmd_image_tokens_get_n_tokens(
     image_tokens: *const mtmd_image_tokens,
 ) -> usize {
     // SAFETY: the crate's contract.
-    unsafe { with_image("mtmd_image_tokens_get_n_tokens", image_tokens, 0, |it| Ok(it.count)) }
+    unsafe { with("mtmd_image_tokens_get_n_tokens", image_tokens, 0, |it| Ok(it.count)) }
 }
 
 /// Columns of tokens under M-RoPE, and otherwise all tokens.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_image_tokens_get_nx(image_tokens: *const mtmd_image_tokens) -> usize {
     // SAFETY: the crate's contract.
-    unsafe { with_image("mtmd_image_tokens_get_nx", image_tokens, 0, |it| Ok(it.shape[1])) }
+    unsafe { with("mtmd_image_tokens_get_nx", image_tokens, 0, |it| Ok(it.shape[1])) }
 }
 
 /// Rows of tokens under M-RoPE, and otherwise 1.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_image_tokens_get_ny(image_tokens: *const mtmd_image_tokens) -> usize {
     // SAFETY: the crate's contract.
-    unsafe { with_image("mtmd_image_tokens_get_ny", image_tokens, 0, |it| Ok(it.shape[0])) }
+    unsafe { with("mtmd_image_tokens_get_ny", image_tokens, 0, |it| Ok(it.shape[0])) }
 }
 
 /// The id of the bitmap that it came from.
@@ -129,9 +123,7 @@ pub unsafe extern "C" fn mtmd_image_tokens_get_id(
     image_tokens: *const mtmd_image_tokens,
 ) -> *const c_char {
     // SAFETY: the crate's contract.
-    unsafe {
-        with_image("mtmd_image_tokens_get_id", image_tokens, ptr::null(), |it| Ok(it.id.as_ptr()))
-    }
+    unsafe { with("mtmd_image_tokens_get_id", image_tokens, ptr::null(), |it| Ok(it.id.as_ptr())) }
 }
 
 /// How far the image advances the position.
@@ -141,8 +133,6 @@ pub unsafe extern "C" fn mtmd_image_tokens_get_n_pos(
 ) -> llama_pos {
     // SAFETY: the crate's contract.
     unsafe {
-        with_image("mtmd_image_tokens_get_n_pos", image_tokens, 0, |it| {
-            Ok(it.extent().try_into()?)
-        })
+        with("mtmd_image_tokens_get_n_pos", image_tokens, 0, |it| Ok(it.extent().try_into()?))
     }
 }

@@ -26,7 +26,7 @@ use tokenmill_model::{LoadOptions, Tower, TowerFamily, TowerInfo};
 use self::chunk::{Kind, mtmd_input_chunk};
 use self::encode::SharedTower;
 use self::params::mtmd_context_params;
-use crate::boundary::{free, guard, into_handle, object, path};
+use crate::boundary::{Subject, free, guard, into_handle, object, path, with};
 use crate::context::llama_context;
 use crate::device;
 use crate::log::{ggml_log_callback, llama_log_set};
@@ -89,14 +89,8 @@ fn outline(path: &Path) -> Result<(Checkpoint, TowerInfo)> {
     read().with_context(|| format!("cannot load {}", path.display()))
 }
 
-unsafe fn with_mtmd<T>(
-    function: &str,
-    ctx: *const mtmd_context,
-    failure: T,
-    body: impl FnOnce(&mtmd_context) -> Result<T>,
-) -> T {
-    // SAFETY: the caller passes null or a live context.
-    guard(function, failure, || body(unsafe { object(ctx, "ctx") }?))
+impl Subject for mtmd_context {
+    const NAME: &str = "ctx";
 }
 
 /// Loads the encoder for `text_model` from an mmproj file or the model's own folder; null on failure.
@@ -141,7 +135,7 @@ pub unsafe extern "C" fn mtmd_decode_use_non_causal(
     // SAFETY: the crate's contract.
     unsafe {
         let is_text = chunk.as_ref().is_some_and(|chunk| matches!(chunk.0, Kind::Text(_)));
-        with_mtmd("mtmd_decode_use_non_causal", ctx, false, |it| Ok(!is_text && !it.info.is_causal))
+        with("mtmd_decode_use_non_causal", ctx, false, |it| Ok(!is_text && !it.info.is_causal))
     }
 }
 
@@ -149,7 +143,7 @@ pub unsafe extern "C" fn mtmd_decode_use_non_causal(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_decode_use_mrope(ctx: *const mtmd_context) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_mtmd("mtmd_decode_use_mrope", ctx, false, |it| Ok(it.uses_mrope())) }
+    unsafe { with("mtmd_decode_use_mrope", ctx, false, |it| Ok(it.uses_mrope())) }
 }
 
 /// Whether the encoder takes pictures.
@@ -157,7 +151,7 @@ pub unsafe extern "C" fn mtmd_decode_use_mrope(ctx: *const mtmd_context) -> bool
 pub unsafe extern "C" fn mtmd_support_vision(ctx: *const mtmd_context) -> bool {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_support_vision", ctx, false, |it| Ok(it.processor.accepts(Modality::Image)))
+        with("mtmd_support_vision", ctx, false, |it| Ok(it.processor.accepts(Modality::Image)))
     }
 }
 
@@ -166,7 +160,7 @@ pub unsafe extern "C" fn mtmd_support_vision(ctx: *const mtmd_context) -> bool {
 pub unsafe extern "C" fn mtmd_support_audio(ctx: *const mtmd_context) -> bool {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_support_audio", ctx, false, |it| Ok(it.processor.accepts(Modality::Audio)))
+        with("mtmd_support_audio", ctx, false, |it| Ok(it.processor.accepts(Modality::Audio)))
     }
 }
 
@@ -175,7 +169,7 @@ pub unsafe extern "C" fn mtmd_support_audio(ctx: *const mtmd_context) -> bool {
 pub unsafe extern "C" fn mtmd_helper_support_video(ctx: *const mtmd_context) -> bool {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_helper_support_video", ctx, false, |it| {
+        with("mtmd_helper_support_video", ctx, false, |it| {
             Ok(it.processor.accepts(Modality::Image))
         })
     }
@@ -186,7 +180,7 @@ pub unsafe extern "C" fn mtmd_helper_support_video(ctx: *const mtmd_context) -> 
 pub unsafe extern "C" fn mtmd_get_audio_sample_rate(ctx: *const mtmd_context) -> c_int {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_get_audio_sample_rate", ctx, -1, |it| {
+        with("mtmd_get_audio_sample_rate", ctx, -1, |it| {
             Ok(if it.processor.accepts(Modality::Audio) { Audio::SAMPLE_RATE as c_int } else { -1 })
         })
     }
@@ -196,7 +190,7 @@ pub unsafe extern "C" fn mtmd_get_audio_sample_rate(ctx: *const mtmd_context) ->
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mtmd_get_marker(ctx: *const mtmd_context) -> *const c_char {
     // SAFETY: the crate's contract.
-    unsafe { with_mtmd("mtmd_get_marker", ctx, ptr::null(), |it| Ok(it.marker.as_ptr())) }
+    unsafe { with("mtmd_get_marker", ctx, ptr::null(), |it| Ok(it.marker.as_ptr())) }
 }
 
 /// Always true: it is false only for models that generate speech, and those do not load.

@@ -9,6 +9,7 @@ use tokenmill_media::{Limits, Options, Processor};
 use tokenmill_model::{TowerFamily, TowerInfo};
 
 use crate::boundary::{c_string, text};
+use crate::constants::LLAMA_FLASH_ATTN_TYPE_AUTO;
 use crate::context::ggml_backend_sched_eval_callback;
 
 const DEFAULT_MARKER: &CStr = c"<__media__>";
@@ -99,7 +100,7 @@ pub unsafe extern "C" fn mtmd_context_params_default() -> mtmd_context_params {
         n_threads: 4,
         image_marker: ptr::null(),
         media_marker: DEFAULT_MARKER.as_ptr(),
-        flash_attn_type: -1,
+        flash_attn_type: LLAMA_FLASH_ATTN_TYPE_AUTO,
         warmup: true,
         image_min_tokens: -1,
         image_max_tokens: -1,

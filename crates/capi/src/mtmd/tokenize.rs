@@ -10,9 +10,9 @@ use tokenmill_media::{Image, Modality, Piece};
 use super::bitmap::{Payload, mtmd_bitmap, mtmd_bitmap_lazy_callback};
 use super::chunk::{Kind, mtmd_input_chunk, mtmd_input_chunks};
 use super::image_tokens::mtmd_image_tokens;
+use super::mtmd_context;
 use super::video::Item;
-use super::{mtmd_context, with_mtmd};
-use crate::boundary::{object, object_mut, slice};
+use crate::boundary::{object, object_mut, slice, with};
 use crate::log;
 
 /// So that a callback that never ends gets an error.
@@ -183,7 +183,7 @@ pub unsafe extern "C" fn mtmd_tokenize(
 ) -> i32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_tokenize", ctx, 2, |ctx| {
+        with("mtmd_tokenize", ctx, 2, |ctx| {
             let (output, input) = (object_mut(output, "output")?, object(text, "text")?);
             let prompt = str::from_utf8(slice(input.text.cast(), input.text_len, "text")?);
             let texts: Vec<_> =

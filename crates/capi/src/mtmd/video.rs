@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use tokenmill_media::{FrameStream, Image, Limits, Modality, Video};
 
 use super::bitmap::{Payload, mtmd_bitmap};
-use super::{files, mtmd_context, with_mtmd};
-use crate::boundary::{c_string, free, guard, into_handle, object, object_mut, path, slice};
+use super::{files, mtmd_context};
+use crate::boundary::{c_string, free, guard, into_handle, object, object_mut, path, slice, with};
 
 pub(super) const DEFAULT_PARAMS: mtmd_helper_video_init_params = mtmd_helper_video_init_params {
     fps_target: 4.0,
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn mtmd_helper_video_init(
 ) -> *mut mtmd_helper_video {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_helper_video_init", mctx, ptr::null_mut(), |ctx| {
+        with("mtmd_helper_video_init", mctx, ptr::null_mut(), |ctx| {
             open(ctx, files::read(path(fname, "fname")?)?, &params)
         })
     }
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn mtmd_helper_video_init_from_buf(
 ) -> *mut mtmd_helper_video {
     // SAFETY: the crate's contract.
     unsafe {
-        with_mtmd("mtmd_helper_video_init_from_buf", mctx, ptr::null_mut(), |ctx| {
+        with("mtmd_helper_video_init_from_buf", mctx, ptr::null_mut(), |ctx| {
             open(ctx, slice(buf, len, "buf")?.into(), &params)
         })
     }

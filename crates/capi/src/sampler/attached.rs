@@ -11,7 +11,7 @@ use super::handle::{Handle, Kind};
 use super::llama_sampler;
 use super::sample::{Survivors, roles};
 use crate::boundary::{guard, object_mut};
-use crate::context::{llama_context, llama_seq_id};
+use crate::context::{llama_context, llama_seq_id, with_context};
 use crate::vocab::{LLAMA_TOKEN_NULL, llama_token};
 
 #[derive(Default)]
@@ -121,12 +121,12 @@ unsafe fn read<T: Copy>(
     none: T,
     field: impl FnOnce(&mut Row) -> T,
 ) -> T {
-    guard(function, none, || {
-        // SAFETY: the caller passes null or a live context.
-        let context = unsafe { object_mut(ctx, "ctx") }?;
+    let body = |context: &mut llama_context| {
         let output = context.outputs.index(i)?;
         Ok(context.samplers.rows.get_mut(&output).map_or(none, field))
-    })
+    };
+    // SAFETY: the caller passes null or a live context.
+    unsafe { with_context(function, ctx, none, body) }
 }
 
 /// Runs the chain `smpl`, which stays the caller's, inside each decode of a sequence. Null detaches.

@@ -3,11 +3,12 @@
 use anyhow::{Error, Result, ensure};
 use tokenmill_model::{Saved, Scope, Selection, StateError};
 
+use crate::constants::{
+    LLAMA_STATE_SEQ_FLAGS_ON_DEVICE as ON_DEVICE,
+    LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY as PARTIAL_ONLY,
+};
 use crate::context::{Cache, llama_context, llama_seq_id};
 use crate::memory::Sequences;
-
-const PARTIAL_ONLY: u32 = 1;
-const ON_DEVICE: u32 = 2;
 
 /// What a call saves or restores.
 #[derive(Clone, Copy)]

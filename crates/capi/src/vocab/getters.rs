@@ -3,8 +3,8 @@
 use std::ffi::c_char;
 use std::ptr;
 
-use super::{LLAMA_TOKEN_NULL, Table, llama_token, llama_vocab, with_vocab};
-use crate::boundary::object_mut;
+use super::{LLAMA_TOKEN_NULL, Table, llama_token, llama_vocab};
+use crate::boundary::{object_mut, with};
 use crate::constants::LLAMA_TOKEN_ATTR_CONTROL;
 
 unsafe fn role(
@@ -13,21 +13,21 @@ unsafe fn role(
     get: fn(&Table) -> llama_token,
 ) -> llama_token {
     // SAFETY: the caller passes null or a live vocabulary.
-    unsafe { with_vocab(function, vocab, LLAMA_TOKEN_NULL, |vocab| Ok(get(&vocab.table))) }
+    unsafe { with(function, vocab, LLAMA_TOKEN_NULL, |vocab| Ok(get(&vocab.table))) }
 }
 
 /// One of `LLAMA_VOCAB_TYPE_*`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_vocab_type(vocab: *const llama_vocab) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { with_vocab("llama_vocab_type", vocab, 0, |v| Ok(v.table.kind)) }
+    unsafe { with("llama_vocab_type", vocab, 0, |v| Ok(v.table.kind)) }
 }
 
 /// The number of tokens, which is the length of a row of logits.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_vocab_n_tokens(vocab: *const llama_vocab) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { with_vocab("llama_vocab_n_tokens", vocab, 0, |v| Ok(v.size() as i32)) }
+    unsafe { with("llama_vocab_n_tokens", vocab, 0, |v| Ok(v.size() as i32)) }
 }
 
 /// A token as the vocabulary spells it.
@@ -38,9 +38,7 @@ pub unsafe extern "C" fn llama_vocab_get_text(
 ) -> *const c_char {
     // SAFETY: the crate's contract.
     unsafe {
-        with_vocab("llama_vocab_get_text", vocab, ptr::null(), |v| {
-            Ok(v.entry(token)?.text.as_ptr())
-        })
+        with("llama_vocab_get_text", vocab, ptr::null(), |v| Ok(v.entry(token)?.text.as_ptr()))
     }
 }
 
@@ -51,7 +49,7 @@ pub unsafe extern "C" fn llama_vocab_get_score(
     token: llama_token,
 ) -> f32 {
     // SAFETY: the crate's contract.
-    unsafe { with_vocab("llama_vocab_get_score", vocab, 0.0, |v| Ok(v.entry(token)?.score)) }
+    unsafe { with("llama_vocab_get_score", vocab, 0.0, |v| Ok(v.entry(token)?.score)) }
 }
 
 /// A token's `LLAMA_TOKEN_ATTR_*` bits.
@@ -61,14 +59,14 @@ pub unsafe extern "C" fn llama_vocab_get_attr(
     token: llama_token,
 ) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { with_vocab("llama_vocab_get_attr", vocab, 0, |v| Ok(v.entry(token)?.attribute)) }
+    unsafe { with("llama_vocab_get_attr", vocab, 0, |v| Ok(v.entry(token)?.attribute)) }
 }
 
 /// Whether a token ends a reply.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_vocab_is_eog(vocab: *const llama_vocab, token: llama_token) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_vocab("llama_vocab_is_eog", vocab, false, |v| Ok(v.is_eog(token))) }
+    unsafe { with("llama_vocab_is_eog", vocab, false, |v| Ok(v.is_eog(token))) }
 }
 
 /// Whether a token is a control token.
@@ -79,7 +77,7 @@ pub unsafe extern "C" fn llama_vocab_is_control(
 ) -> bool {
     // SAFETY: the crate's contract.
     unsafe {
-        with_vocab("llama_vocab_is_control", vocab, false, |v| {
+        with("llama_vocab_is_control", vocab, false, |v| {
             Ok(v.entry(token)?.attribute & LLAMA_TOKEN_ATTR_CONTROL != 0)
         })
     }
@@ -89,21 +87,21 @@ pub unsafe extern "C" fn llama_vocab_is_control(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_vocab_get_add_bos(vocab: *const llama_vocab) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_vocab("llama_vocab_get_add_bos", vocab, false, |v| Ok(v.table.adds_bos)) }
+    unsafe { with("llama_vocab_get_add_bos", vocab, false, |v| Ok(v.table.adds_bos)) }
 }
 
 /// Whether a text ends with EOS.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_vocab_get_add_eos(vocab: *const llama_vocab) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_vocab("llama_vocab_get_add_eos", vocab, false, |v| Ok(v.table.adds_eos)) }
+    unsafe { with("llama_vocab_get_add_eos", vocab, false, |v| Ok(v.table.adds_eos)) }
 }
 
 /// Whether the separator stands between the texts of a pair.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_vocab_get_add_sep(vocab: *const llama_vocab) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { with_vocab("llama_vocab_get_add_sep", vocab, false, |v| Ok(v.table.adds_sep)) }
+    unsafe { with("llama_vocab_get_add_sep", vocab, false, |v| Ok(v.table.adds_sep)) }
 }
 
 /// The tokens that the model must never write, and their count.
@@ -114,7 +112,7 @@ pub unsafe extern "C" fn llama_vocab_get_suppress_tokens(
 ) -> *const llama_token {
     // SAFETY: the crate's contract.
     unsafe {
-        with_vocab("llama_vocab_get_suppress_tokens", vocab, ptr::null(), |v| {
+        with("llama_vocab_get_suppress_tokens", vocab, ptr::null(), |v| {
             let tokens = &v.table.suppressed;
             *object_mut(n_suppress_tokens, "n_suppress_tokens")? = tokens.len() as i32;
             Ok(if tokens.is_empty() { ptr::null() } else { tokens.as_ptr() })

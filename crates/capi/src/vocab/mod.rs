@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use tokenmill_grammar::Compiler;
 use tokenmill_tokenizer::Tokenizer;
 
-use crate::boundary::{guard, object};
+use crate::boundary::Subject;
 use crate::constants::{LLAMA_TOKEN_ATTR_CONTROL, LLAMA_TOKEN_ATTR_UNKNOWN};
 use roles::Roles;
 
@@ -93,13 +93,6 @@ impl llama_vocab {
     }
 }
 
-/// Runs the body of an exported function on its vocabulary.
-pub unsafe fn with_vocab<T>(
-    function: &str,
-    vocab: *const llama_vocab,
-    failure: T,
-    body: impl FnOnce(&llama_vocab) -> Result<T>,
-) -> T {
-    // SAFETY: the caller passes null or a live vocabulary.
-    guard(function, failure, || body(unsafe { object(vocab, "vocab") }?))
+impl Subject for llama_vocab {
+    const NAME: &str = "vocab";
 }

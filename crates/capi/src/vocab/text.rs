@@ -4,8 +4,8 @@ use std::ffi::c_char;
 
 use anyhow::Result;
 
-use super::{LLAMA_TOKEN_NULL, llama_token, llama_vocab, with_vocab};
-use crate::boundary::{copy_all, slice};
+use super::{LLAMA_TOKEN_NULL, llama_token, llama_vocab};
+use crate::boundary::{copy_all, slice, with};
 use crate::constants::LLAMA_VOCAB_TYPE_WPM;
 
 /// No vocabulary has this character, so one with byte tokens spells it out in those.
@@ -140,7 +140,7 @@ pub unsafe extern "C" fn llama_tokenize(
     // Not INT32_MIN: Python would allocate a buffer of that size for its second try.
     // SAFETY: the crate's contract.
     unsafe {
-        with_vocab("llama_tokenize", vocab, -1, |vocab| {
+        with("llama_tokenize", vocab, -1, |vocab| {
             let text = slice(text.cast(), text_len, "text")?;
             copy_all(&vocab.tokenize(text, add_special, parse_special)?, tokens, n_tokens_max)
         })
@@ -159,7 +159,7 @@ pub unsafe extern "C" fn llama_token_to_piece(
 ) -> i32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_vocab("llama_token_to_piece", vocab, 0, |vocab| {
+        with("llama_token_to_piece", vocab, 0, |vocab| {
             let piece = vocab.entry(token)?.shown(special);
             copy_all(strip_spaces(piece, lstrip.max(0) as usize), buf.cast(), length)
         })
@@ -179,7 +179,7 @@ pub unsafe extern "C" fn llama_detokenize(
 ) -> i32 {
     // SAFETY: the crate's contract.
     unsafe {
-        with_vocab("llama_detokenize", vocab, -1, |vocab| {
+        with("llama_detokenize", vocab, -1, |vocab| {
             let tokens = slice(tokens, n_tokens, "tokens")?;
             let bytes = vocab.detokenize(tokens, remove_special, unparse_special)?;
             copy_all(&bytes, text.cast(), text_len_max)
