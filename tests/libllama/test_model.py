@@ -155,6 +155,14 @@ def test_a_model_can_be_described_without_its_weights(tiny):
         assert survey.metadata(model)["llama.block_count"] == "2"
 
 
+def test_a_model_without_its_weights_knows_the_width_of_its_towers_rows(fixtures):
+    path, widths = fixtures / "qwen3_vl/model.gguf", []
+    for no_alloc in [False, True]:
+        with loaded(path, no_alloc=no_alloc) as model:
+            widths.append((lib.llama_model_n_embd_inp(model), lib.llama_model_n_embd(model)))
+    assert widths[0] == widths[1] and widths[0][0] > widths[0][1]
+
+
 def test_check_tensors_finds_a_value_that_is_not_finite(tiny, tmp_path, errors):
     assert_is_the_llama_fixture(load(tiny, check_tensors=True))
     damaged = shutil.copy(tiny, tmp_path / "damaged.gguf")

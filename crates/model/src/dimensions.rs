@@ -1,15 +1,17 @@
 //! The figures by which a model is described to people and to other programs.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
 use tokenmill_formats::Checkpoint;
 
+use crate::architectures::{self, Architecture};
 use crate::config::{Config, Names, as_size, setting};
 use crate::outline::Nowhere;
 use crate::weights::Weights;
-use crate::{CacheType, Footprint, LoadError, LoadOptions, architectures};
+use crate::{CacheType, Footprint, LoadError, LoadOptions};
 
 #[derive(Clone, Debug, Default)]
 pub struct Dimensions {
@@ -30,16 +32,10 @@ pub struct Dimensions {
 impl Dimensions {
     /// Takes the settings as the architecture reads them, so its defaults count. Reads no weights.
     pub fn read(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
-        let (found, tally, options) =
-            (RefCell::default(), RefCell::default(), LoadOptions::default());
-        let config = Config::new(checkpoint)?;
-        let (_, load) = architectures::find(config.architecture())?;
-        let nowhere = Arc::new(Nowhere).into();
-        let weights = Weights::new(checkpoint, &nowhere, &options, &tally);
-        let architecture = load(config.noting(&found), weights)?;
+        let (config, Survey { architecture, settings }) =
+            (Config::new(checkpoint)?, Survey::of(checkpoint)?);
         let size = |[_, name]: Names| {
-            let found = found.borrow();
-            let value = found.get(name)?;
+            let value = settings.get(name)?;
             as_size(value.get(0).unwrap_or(value))
         };
         let next_token_layers = config
@@ -60,6 +56,26 @@ impl Dimensions {
             has_axes: architecture.has_axes(),
             labels: labels(config),
         })
+    }
+}
+
+/// An architecture without its weights.
+pub(crate) struct Survey {
+    pub architecture: Box<dyn Architecture>,
+    /// The value or default of each setting that it read, by its name in GGUF.
+    pub settings: HashMap<&'static str, Value>,
+}
+
+impl Survey {
+    pub fn of(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
+        let (found, tally, options) =
+            (RefCell::default(), RefCell::default(), LoadOptions::default());
+        let config = Config::new(checkpoint)?;
+        let (_, load) = architectures::find(config.architecture())?;
+        let nowhere = Arc::new(Nowhere).into();
+        let weights = Weights::new(checkpoint, &nowhere, &options, &tally);
+        let architecture = load(config.noting(&found), weights)?;
+        Ok(Self { architecture, settings: found.into_inner() })
     }
 }
 

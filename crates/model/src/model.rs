@@ -42,6 +42,8 @@ pub struct ModelInfo {
     pub abilities: Abilities,
     pub vocab_size: usize,
     pub hidden_size: usize,
+    /// The width of the rows that its own tower gives.
+    pub input_size: usize,
     /// The length limit that the model's files set, those of sentence-transformers included.
     pub trained_context: usize,
     /// The most tokens that it has positions for, which may be more.
@@ -60,7 +62,6 @@ pub struct Model {
     pub(crate) unknown_settings: Vec<String>,
     embedding: Option<Readout>,
     scores: Option<Readout>,
-    stacked: usize,
     /// What [`Self::serve`] was told.
     pub(crate) served: Option<usize>,
     part_bytes: BTreeMap<Part, usize>,
@@ -123,6 +124,7 @@ impl Model {
             },
             vocab_size,
             hidden_size,
+            input_size: hidden_size * (1 + stacked),
             trained_context: limit.into_iter().chain(stated).fold(max_context, usize::min),
             max_context,
             parameters: tally.parameters.values().sum(),
@@ -140,7 +142,6 @@ impl Model {
             unknown_settings,
             embedding,
             scores,
-            stacked,
             served: None,
             info,
         })
@@ -154,11 +155,6 @@ impl Model {
 
     pub fn info(&self) -> &ModelInfo {
         &self.info
-    }
-
-    /// The width of the rows that its own tower gives.
-    pub fn input_size(&self) -> usize {
-        self.info.hidden_size * (1 + self.stacked)
     }
 
     /// Whether a position's three axes may differ (M-RoPE).

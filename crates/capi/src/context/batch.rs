@@ -59,7 +59,7 @@ impl llama_batch {
             };
             Ok(Rows {
                 tokens: optional(self.token, count, "token")?,
-                embeddings: optional(self.embd, count * model.input_size(), "embd")?,
+                embeddings: optional(self.embd, count * model.info().input_size, "embd")?,
                 positions: optional(self.pos, count * planes, "pos")?,
                 sequences: lists.map(list).collect::<Result<_>>()?,
                 wanted: optional(self.logits, count, "logits")?,

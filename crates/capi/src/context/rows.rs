@@ -1,7 +1,7 @@
 //! A batch's rows as slices.
 
 use anyhow::{Result, bail, ensure};
-use tokenmill_model::Model;
+use tokenmill_model::{Model, ModelInfo};
 
 use super::batch::PLANES;
 
@@ -21,7 +21,7 @@ pub(crate) struct Rows<'a> {
 impl Rows<'_> {
     /// How many there are, if the fields fit each other and the model.
     pub(super) fn count(&self, model: &Model, is_head: bool) -> Result<usize> {
-        let (width, vocab_size) = (model.input_size(), model.info().vocab_size);
+        let ModelInfo { input_size: width, vocab_size, .. } = *model.info();
         let count = match (self.tokens.len(), self.embeddings.len() / width) {
             (tokens @ 1.., states) if is_head && states == tokens => tokens,
             _ if is_head => bail!("a next-token context takes a token and a state in each row"),

@@ -49,8 +49,8 @@ impl Settings {
     pub(super) fn new(model: &llama_model, params: &llama_context_params) -> Result<Self> {
         let weights = model.weights().ok().map(|weights| &**weights);
         ensure!(params.cb_eval.is_none(), "cb_eval is not supported: there is no graph to watch");
-        if let Ok(checkpoint) = model.checkpoint() {
-            check_rope(params, &RopeSettings::read(checkpoint)?)?;
+        if let Some(own) = model.rope() {
+            check_rope(params, own)?;
         }
         let is_encoder = weights.is_some_and(|weights| weights.info().abilities.is_encoder);
         let is_causal = match params.attention_type {

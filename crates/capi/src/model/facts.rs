@@ -24,7 +24,7 @@ pub struct Facts {
     pub outputs: usize,
     pub labels: Vec<CString>,
     pub rope_type: i32,
-    pub rope_scale: f32,
+    pub rope: Option<RopeSettings>,
     pub dimensions: Dimensions,
 }
 
@@ -40,11 +40,11 @@ impl Facts {
         Ok(Self {
             trained_context: info.trained_context,
             hidden_size: info.hidden_size,
-            input_size: info.hidden_size,
+            input_size: info.input_size,
             output_size: info.abilities.embedding_size.unwrap_or(info.hidden_size),
             outputs: info.abilities.labels.unwrap_or(1),
             rope_type: rope_type(info.architecture, dimensions.has_axes),
-            rope_scale: RopeSettings::read(checkpoint)?.scale as f32,
+            rope: Some(RopeSettings::read(checkpoint)?),
             dimensions,
             ..facts
         })

@@ -123,7 +123,11 @@ pub unsafe extern "C" fn llama_model_rope_type(model: *const llama_model) -> i32
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_rope_freq_scale_train(model: *const llama_model) -> f32 {
     // SAFETY: the crate's contract.
-    unsafe { with("llama_model_rope_freq_scale_train", model, 0.0, |m| Ok(m.facts.rope_scale)) }
+    unsafe {
+        with("llama_model_rope_freq_scale_train", model, 0.0, |m| {
+            Ok(m.rope().map_or(0.0, |rope| rope.scale as f32))
+        })
+    }
 }
 
 /// The number of a classifier's outputs, and otherwise 1.

@@ -42,7 +42,7 @@ unsafe fn load(
     let options = LoadOptions { next_token_head, ..LoadOptions::default() };
     let outline = (!params.vocab_only).then(|| Outline::read(&checkpoint, &options)).transpose()?;
     let info = outline.as_ref().map(|outline| &outline.info);
-    let mut facts = Facts::read(&checkpoint, info)?;
+    let facts = Facts::read(&checkpoint, info)?;
     let (vocab, keys) = llama_vocab::read(&mut checkpoint, info.map(|info| info.vocab_size))?;
     let metadata = stored.map_or_else(|| describe_folder(&checkpoint, keys, &facts), Ok)?;
 
@@ -61,9 +61,8 @@ unsafe fn load(
             Ok(Model::load(&checkpoint, devices, &options)?)
         })?;
         report(1.0)?;
-        facts.input_size = model.input_size();
         let (weights, identity) = (Arc::new(model), model_identity(&checkpoint)?);
-        loaded = Some(Loaded { weights, site, checkpoint: Arc::new(checkpoint), identity });
+        loaded = Some(Loaded { weights, site, identity });
     }
     let load_time = start.elapsed();
     let site = loaded.as_ref().and_then(|loaded| loaded.site.as_ref());

@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokenmill_devices::Site;
-use tokenmill_formats::Checkpoint;
-use tokenmill_model::Model;
+use tokenmill_model::{Model, RopeSettings};
 
 use crate::boundary::Subject;
 use crate::chat::EndText;
@@ -39,7 +38,6 @@ struct Loaded {
     weights: Arc<Model>,
     /// `None` on the CPU.
     site: Option<Site>,
-    checkpoint: Arc<Checkpoint>,
     identity: [u8; 32],
 }
 
@@ -57,9 +55,9 @@ impl llama_model {
         self.loaded.as_ref()?.site.as_ref()
     }
 
-    /// The files that the weights came from.
-    pub fn checkpoint(&self) -> Result<&Arc<Checkpoint>> {
-        Ok(&self.loaded()?.checkpoint)
+    /// `None` with `vocab_only`.
+    pub fn rope(&self) -> Option<&RopeSettings> {
+        self.facts.rope.as_ref()
     }
 
     /// How a saved state names this model.

@@ -50,7 +50,7 @@ unsafe fn feed(
         };
         ensure!(!new_n_past.is_null(), "new_n_past is null");
         ctx.info.check_fits(model.info())?;
-        ensure!(model.input_size() == ctx.info.row_width, "the encoder is for another model");
+        ensure!(model.info().input_size == ctx.info.row_width, "the encoder is for another model");
         ensure!(n_batch > 0, "n_batch is {n_batch}");
         let (batch_size, callback) = (limit.min(n_batch as usize), (None, ptr::null_mut()));
         let mut feed = Feed { ctx, lctx, sequence, batch_size, position, callback, failure };

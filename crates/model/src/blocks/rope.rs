@@ -2,12 +2,13 @@
 
 use std::f64::consts::TAU;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokenmill_backend::{Pairing, Rotary};
 use tokenmill_formats::Checkpoint;
 
 use crate::LoadError;
 use crate::config::{Config, MAX_SIZE, Names, setting};
+use crate::dimensions::Survey;
 use crate::weights::Weights;
 
 /// A setting that transformers keeps in one of three places.
@@ -62,7 +63,12 @@ pub struct RopeSettings {
 
 impl RopeSettings {
     pub fn read(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
-        let config = Config::new(checkpoint)?;
+        // What a folder leaves out is the architecture's to say.
+        let Survey { settings, .. } = Survey::of(checkpoint)?;
+        let [base_found, kind, factor] = [BASE, KIND, FACTOR].map(|names| settings.get(names[1]));
+        let defaults =
+            json!({"rope_theta": base_found, "rope_scaling": {"type": kind, "factor": factor}});
+        let config = Config::new(checkpoint)?.with_defaults(&defaults);
         let (kind, factor) = scaling(config)?;
         let factor = factor.filter(|_| kind == "linear" || kind == "yarn");
         Ok(Self { base: base(config)?, scale: factor.map_or(1.0, f64::recip) })

@@ -37,7 +37,7 @@ pub fn whole_model(load: Loader, path: &str) -> Arc<Model> {
 /// All the logits and states of mixed steps, with a picture, drafts, a rewind and a fork.
 pub fn session(model: Arc<Model>, cache_type: CacheType) -> Vec<f32> {
     let mut rng = fastrand::Rng::with_seed(1);
-    let rows = (0..6 * model.input_size()).map(|_| rng.f32() - 0.5).collect();
+    let rows = (0..6 * model.info().input_size).map(|_| rng.f32() - 0.5).collect();
     let grid = model.has_axes().then_some([2, 3]);
     let picture = [MediaSpan { start: 3, len: 6, rows, grid, is_causal: false, digest: [0; 32] }];
     let mut context = Context::with_capacity(model.clone(), [8, 8, 4], cache_type).unwrap();

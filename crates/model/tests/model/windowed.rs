@@ -5,8 +5,8 @@ use std::fs;
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tokenmill_cpu::Cpu;
-use tokenmill_formats::WeightType;
-use tokenmill_model::LoadOptions;
+use tokenmill_formats::{Checkpoint, WeightType};
+use tokenmill_model::{LoadOptions, RopeSettings};
 
 use crate::logits::{all_logits, expected, mean_error};
 use crate::support::{edited, fixture, load};
@@ -113,5 +113,19 @@ fn other_maths_and_impossible_layers_are_refused_by_name() {
         let refusal = load(folder.path(), Cpu::new(1), &LoadOptions::default()).err();
         let message = refusal.unwrap_or_else(|| panic!("{family} took a bad `{key}`")).to_string();
         assert!(message.contains(words), "{family}, {key}: {message}");
+    }
+}
+
+/// The published multimodal Gemma 3 folders leave the base out. These are transformers' defaults.
+#[test]
+fn rope_settings_that_a_folder_leaves_out_are_its_architectures() {
+    for (family, rope, expected) in [
+        ("gemma3", json!({"rope_type": "linear", "factor": 8}), (1e6, 1.0 / 8.0)),
+        ("gemma3", json!({"rope_theta": 123}), (123.0, 1.0)),
+        ("gpt-oss", json!({}), (150_000.0, 1.0 / 32.0)),
+    ] {
+        let folder = edited(family, "config.json", "rope_parameters", rope);
+        let found = RopeSettings::read(&Checkpoint::open(folder.path()).unwrap()).unwrap();
+        assert_eq!((found.base, found.scale), expected, "{family}");
     }
 }
