@@ -1,8 +1,8 @@
 """Chunks that the first release saved. They are never made again."""
 
 import pytest
+from encoders import IMAGE, TEXT, described
 from llama_cpp import mtmd_cpp as mt
-from test_mtmd import IMAGE, TEXT, described
 
 PICTURE_ID = b"d71ea6cd23221bb4e165b6c0ae1a4a53a43a875b7ec002314bc1002862abe36d"
 
