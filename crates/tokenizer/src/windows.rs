@@ -14,6 +14,7 @@ const WINDOW_BYTES: usize = 16 << 10;
 const OVERLAP_BYTES: usize = 256;
 /// Ends of words that are tried before a window is made longer.
 const ATTEMPTS: usize = 8;
+/// The most that is tokenized in one piece.
 const MAX_PIECE_BYTES: usize = 3 << 19;
 
 struct Seam {
@@ -31,13 +32,12 @@ pub fn encode(
     encode: impl Fn(Range<usize>, &mut Vec<u32>) -> Result<()>,
 ) -> Result<()> {
     let bounded = |piece: Range<usize>, ids: &mut Vec<u32>| {
-        match piece.len() {
-        ..=MAX_PIECE_BYTES => encode(piece, ids),
-        bytes => Err(format!(
-            "{bytes} bytes in a row cannot be divided into words, and the limit is {MAX_PIECE_BYTES}"
-        )
-        .into()),
-    }
+        let bytes = piece.len();
+        if bytes > MAX_PIECE_BYTES {
+            let advice = format!("send at most {MAX_PIECE_BYTES} without a space or punctuation");
+            return Err(format!("{bytes} bytes cannot be divided into words; {advice}").into());
+        }
+        encode(piece, ids)
     };
     let ids_of = |piece| {
         let mut ids = Vec::new();
@@ -70,9 +70,10 @@ fn next_seam(
     start: usize,
     ids_of: impl Fn(Range<usize>) -> Result<Vec<u32>>,
 ) -> Option<Seam> {
-    let boundary = |at| (at..).find(|&at| text.is_char_boundary(at)).unwrap_or(at);
+    let boundary =
+        |at| (at..text.len()).find(|&at| text.is_char_boundary(at)).unwrap_or(text.len());
     let try_at = |at: usize| {
-        let overlap = boundary(at - OVERLAP_BYTES)..boundary(text.len().min(at + OVERLAP_BYTES));
+        let overlap = boundary(at - OVERLAP_BYTES)..boundary(at + OVERLAP_BYTES);
         let (before, whole) = (ids_of(overlap.start..at).ok()?, ids_of(overlap.clone()).ok()?);
         let after = whole.strip_prefix(&before[..])?.to_vec();
         Some(Seam { overlap, before, after })
@@ -108,5 +109,18 @@ mod tests {
         };
         encode(&text, 0..text.len(), &mut ids, count).unwrap();
         assert!(ids.into_iter().eq(0..=text.len() as u32));
+    }
+
+    #[test]
+    fn a_window_may_end_within_a_character_and_near_the_end_of_the_text() {
+        for count in 2 * WINDOW_BYTES / 3..2 * WINDOW_BYTES / 3 + 3 {
+            let (text, mut ids) = ("水".repeat(count), Vec::new());
+            let characters = |piece: Range<usize>, ids: &mut Vec<u32>| {
+                ids.extend(text[piece].chars().map(u32::from));
+                Ok(())
+            };
+            encode(&text, 0..text.len(), &mut ids, characters).unwrap();
+            assert_eq!(ids.len(), count);
+        }
     }
 }
