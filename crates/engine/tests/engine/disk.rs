@@ -128,6 +128,21 @@ fn a_folder_that_cannot_be_written_costs_nothing_else() {
 }
 
 #[test]
+fn a_partly_filled_entry_stays_until_a_longer_one_is_written() {
+    let [folder, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (short, long) = (job(11, 20), job(11, 25));
+    serve(start(elsewhere.path(), PLENTY, 1), &long);
+    let name = files(elsewhere.path())[0].with_extension(format!("{}.partial", std::process::id()));
+    let obstacle = folder.path().join(name.file_name().unwrap());
+    fs::create_dir(&obstacle).unwrap();
+    let run = |job| serve(start(folder.path(), PLENTY, 1), job);
+    assert_eq!([&short, &long, &long].map(run), [0, 20, 20]);
+    fs::remove_dir(obstacle).unwrap();
+    assert_eq!([&long, &long].map(run), [20, 24]);
+    assert_eq!(files(folder.path()).len(), 1);
+}
+
+#[test]
 fn pages_that_the_disk_refuses_are_not_copied_over_and_over() {
     let folder = tempfile::tempdir().unwrap();
     let mut scheduler = start(folder.path(), ENTRY_BYTES, 1);

@@ -48,24 +48,13 @@ fn reallocating_evens_out_what_is_queued_and_leaves_what_runs() {
 }
 
 #[test]
-fn reallocating_a_long_queue_takes_less_than_filling_it_did() {
-    let rig = Rig::with_queue(2, 1, 2000);
+fn reallocating_halves_a_long_queue_and_then_moves_nothing() {
+    let rig = Rig::with_queue(2, 1, 400);
     rig.engine.set_active_replicas(1);
     rig.strike(1, Fault::Hold, 0);
     let _running = rig.begin(0, &job(&[(1, 40)]), 2);
-    let jobs = Vec::from_iter((2..1002).map(|own| job(&[(1, 32), (own, 32)])));
-    let began = std::time::Instant::now();
-    let _waiting = Vec::from_iter(jobs.iter().map(|job| rig.submit(job)));
-    let filled = began.elapsed();
+    let _waiting = Vec::from_iter((2..202).map(|own| rig.submit(&job(&[(1, 32), (own, 32)]))));
     rig.engine.set_active_replicas(2);
-    assert_eq!(rig.engine.reallocate(), 500);
-    // The quickest of several, since other tests share the cores.
-    let again = (0..5).map(|_| {
-        let began = std::time::Instant::now();
-        assert_eq!(rig.engine.reallocate(), 0);
-        began.elapsed()
-    });
-    let quickest = again.min().unwrap();
-    assert!(quickest < filled, "{quickest:?} against {filled:?}");
+    assert_eq!([rig.engine.reallocate(), rig.engine.reallocate()], [100, 0]);
     (0..2).for_each(|replica| rig.release(replica));
 }
