@@ -40,8 +40,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Lowered so that they leave a good part of `free` bytes to the caches. A tower whose input has one
-    /// size needs what it needs.
+    /// Lowered so that they leave a good part of `free` bytes to the caches. A tower whose input
+    /// has one size needs what it needs.
     pub fn within(self, free: usize, tower: &TowerInfo) -> Self {
         let side = tower.patch_size * tower.merge_size;
         let bytes_for = |rows: usize| rows.saturating_mul(tower.work_bytes_per_row);

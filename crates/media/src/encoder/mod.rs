@@ -122,9 +122,10 @@ impl Encoder {
         // Each chunk is dropped in its turn, and with a part's last one its decoded file.
         for (index, chunk) in chunks.into_iter().enumerate() {
             let decode = || {
-                let bytes = chunk.decoding_bytes.min(self.limits.held_bytes + 1);
-                let _meanwhile = Charge::new(bytes, &self.held_bytes);
-                self.check_room(own_bytes + bytes)?;
+                // What can never fit is not charged, since that would turn others away.
+                self.check_room(chunk.decoding_bytes.saturating_add(own_bytes))?;
+                let _meanwhile = Charge::new(chunk.decoding_bytes, &self.held_bytes);
+                self.check_room(own_bytes)?;
                 let input = interest::check().and_then(|()| chunk.input());
                 input.map_err(|error| Refusal::Chunk { index, error })
             };
