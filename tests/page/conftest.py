@@ -26,11 +26,12 @@ CONFIG = {
     "device": "cpu",
     "replicas": 2,
     "ctx": 512,
+    "quant": "q8_0",
     "cache_memory": "128MiB",
     "temperature": 0,
     "models": [
-        {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "alias": "small", "quant": "q8_0"},
-        {"model": "HuggingFaceTB/SmolVLM-256M-Instruct", "quant": "q8_0"},
+        {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "alias": ["SmolLM2-135M-Instruct", "s"]},
+        {"model": "HuggingFaceTB/SmolVLM-256M-Instruct"},
     ],
 }
 
@@ -43,7 +44,7 @@ def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
     config.write_text(json.dumps(CONFIG))
     flags = [f"--config={config}", f"--api-key={KEY}", f"--allowed-host={FAR_HOST}"]
     with serving([binary(), "serve", *flags]) as running:
-        running.opener.addheaders = [("x-api-key", KEY.encode().decode("latin-1"))]
+        running.opener.addheaders = [("x-api-key", KEY)]
         yield running
 
 

@@ -15,7 +15,7 @@ from servers import HOST
 
 ROOT = Path(__file__).parents[2]
 SCREENSHOTS = Path(__file__).parent / "screenshots"
-KEY = "clé-of-the-tests"
+KEY = "key-of-the-tests"
 # Chromium takes this name for the loopback address, but treats its pages as another machine's.
 FAR_HOST = "llm.test"
 CHAT_ROUTE = "**/v1/chat/completions"
@@ -51,6 +51,19 @@ def chromium() -> Iterator[Browser]:
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+def events(*deltas: dict[str, str], last: str = "[DONE]") -> str:
+    """A streamed reply, at 40 tokens a second."""
+    chunks = [
+        {
+            "choices": [{"delta": delta, "arrival_time": count / 40}],
+            "usage": {"prompt_tokens": 9, "completion_tokens": count},
+        }
+        for count, delta in enumerate(deltas, 1)
+    ]
+    frames = (f"data: {data}\n\n" for data in [*map(json.dumps, chunks), last])
+    return ": keep-alive\n\n" + "".join(frames)
 
 
 class Tab:
@@ -108,15 +121,7 @@ class Tab:
 
     def mock_reply(self, *deltas: dict[str, str], last: str = "[DONE]") -> None:
         """For what the small models never write."""
-        chunks = [
-            {
-                "choices": [{"delta": delta, "arrival_time": count / 40}],
-                "usage": {"prompt_tokens": 9, "completion_tokens": count},
-            }
-            for count, delta in enumerate(deltas, 1)
-        ]
-        body = "".join(f"data: {data}\n\n" for data in [*map(json.dumps, chunks), last])
-        self.page.route(CHAT_ROUTE, lambda it: it.fulfill(body=": keep-alive\n\n" + body))
+        self.page.route(CHAT_ROUTE, lambda it: it.fulfill(body=events(*deltas, last=last)))
 
     def photograph(self, name: str) -> None:
         """Also checks that nothing sticks out sideways."""

@@ -12,7 +12,7 @@ from PIL import Image
 
 from servers import serving
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PICTURE = ROOT / "docs/images/chat.png"
 
 

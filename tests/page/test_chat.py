@@ -71,7 +71,9 @@ def test_a_chat_by_keyboard_shows_what_the_api_says_and_outlasts_a_reload(
 
 def test_a_reply_streams_and_stopping_it_stops_the_server(visit: Visit, server: Server) -> None:
     def cancelled() -> int:
-        return int(re.findall(r'{outcome="cancelled"} (\d+)', server.get("/metrics"))[0])
+        return int(
+            re.findall(r'requests_total{outcome="cancelled"} (\d+)', server.get("/metrics"))[0]
+        )
 
     tab, before = visit().open(), cancelled()
     tab.send(STORY)
@@ -150,7 +152,8 @@ def test_tokens_show_the_api_s_probabilities_to_pointer_and_keyboard(
         texts = [name.replace(" ", "·").replace("\n", "↵") for name in names]
         expect(tab.page.get_by_role("tooltip").locator("code")).to_contain_text(texts)
 
-    for key in ["Shift+Tab"] * 6 + ["Home", "ArrowRight", "ArrowRight"]:
+    buttons = tab.reply.get_by_role("button").count()
+    for key in ["Shift+Tab"] * buttons + ["Home", "ArrowRight", "ArrowRight"]:
         tab.page.keyboard.press(key)
     expect_alternatives(2)
     tab.page.keyboard.press("Escape")

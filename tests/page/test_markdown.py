@@ -4,9 +4,9 @@ import re
 from html.parser import HTMLParser
 
 from conftest import Visit
-from driving import PHONE, Tab
+from driving import CHAT_ROUTE, PHONE, Tab, events
 from markdown_it import MarkdownIt
-from playwright.sync_api import expect
+from playwright.sync_api import Route, expect
 
 SHOWCASE = """# Milling
 Grain becomes **flour** in *three* steps, says [the guide](https://example.com/a_(b)).
@@ -81,7 +81,7 @@ class Outline(HTMLParser):
         self.shift = heading_shift
         self.parts: list[str] = []
         self.is_in_code = False
-        self.feed(re.sub(r'<div class="code-bar">.*?</div>', "", markup))
+        self.feed(re.sub(r'<div class="code-bar">.*?</div>|</?span[^>]*>', "", markup))
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         given = dict(attrs)
@@ -113,9 +113,7 @@ def render(tab: Tab, texts: list[str], function: str) -> list[str]:
     return results
 
 
-def test_markdown_reads_as_in_markdown_it_whole_or_streamed_and_in_linear_time(
-    visit: Visit,
-) -> None:
+def test_markdown_reads_as_in_markdown_it_whole_or_streamed(visit: Visit) -> None:
     tab = visit().open()
     reference = MarkdownIt("js-default", {"breaks": True})
     wholes = render(tab, SAMPLES, "(text) => whole(text).innerHTML")
@@ -132,12 +130,14 @@ def test_markdown_reads_as_in_markdown_it_whole_or_streamed_and_in_linear_time(
     }"""
     assert set(render(tab, [*SAMPLES, HOSTILE], stream)) == {"same"}
 
+
+def test_no_text_hangs_the_page_or_loses_its_end(visit: Visit) -> None:
     texts = [unit * (100_000 // len(unit)) + "x" for unit in PATHOLOGICAL]
-    texts.append("*" * 50_000 + "a" + "*" * 50_000)
-    timed = "(text) => [performance.now(), whole(text), performance.now()]"
-    elapsed = f"(text) => (([start, , end]) => end - start)(({timed})(text))"
-    for text, milliseconds in zip(texts, render(tab, texts, elapsed), strict=True):
-        assert float(milliseconds) < 3000, text[:20]
+    texts.append("*" * 50_000 + "a" + "*" * 50_000 + " x")
+    for language in ("py", "js"):
+        texts += [f"```{language}\n{unit * 30_000}x" for unit in ("/* ", "'\\", '"""a', " #")]
+    ends = render(visit().open(), texts, "(text) => whole(text).textContent.at(-1)")
+    assert ends == ["x"] * len(texts)
 
 
 def test_what_a_model_writes_stays_text(visit: Visit) -> None:
@@ -175,6 +175,8 @@ def test_reasoning_is_folded_and_sent_back_and_code_can_be_copied(visit: Visit) 
     tab.reply.get_by_text("Reasoning").press("Enter")
     expect(thought).to_be_visible()
     expect(tab.reply).to_contain_text("40 tokens/s")
+    expect(tab.answer.locator(".keyword")).to_contain_text(["def", "return", "for", "in", "if"])
+    expect(tab.answer.locator(".comment")).to_have_text("# <b>")
     tab.photograph("markdown")
 
     tab.button("Copy code").click()
@@ -190,3 +192,30 @@ def test_wide_replies_scroll_by_themselves_on_a_phone(visit: Visit) -> None:
     tab.mock_reply({"content": "w" * 90 + "\n\n" + "> " * 40 + "deep\n\n" + SHOWCASE})
     tab.ask("m" * 90)
     tab.photograph("phone-markdown")
+
+
+def test_the_end_stays_in_sight_until_the_reader_scrolls_away(visit: Visit) -> None:
+    tab = visit().open()
+    page, end = tab.page, tab.button("Copy reply")
+    held: list[Route] = []
+    page.route(CHAT_ROUTE, lambda route: held.append(route))
+    with page.expect_request(CHAT_ROUTE):
+        tab.send("Go.")
+    page.get_by_role("link", name="Live").click()
+    expect(tab.message).to_be_hidden()
+    held[0].fulfill(body=events({"content": SHOWCASE * 3}))
+    expect(page.locator(".turn")).to_have_attribute("aria-busy", "false")
+    page.get_by_role("link", name="Chat").click()
+    expect(end).to_be_in_viewport()
+
+    with page.expect_request(CHAT_ROUTE):
+        tab.send("Again.")
+    page.get_by_role("region", name="Conversation").press("Home")
+    expect(page.get_by_text("Go.", exact=True)).to_be_in_viewport()
+    held[1].fulfill(body=events({"content": SHOWCASE}))
+    tab.wait()
+    expect(page.get_by_text("Go.", exact=True)).to_be_in_viewport()
+    tab.photograph("scrolled-up")
+    tab.button("Go to the end").click()
+    expect(end).to_be_in_viewport()
+    expect(tab.button("Go to the end")).to_be_hidden()

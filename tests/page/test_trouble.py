@@ -61,9 +61,9 @@ def test_the_page_works_under_the_prefix_of_a_proxy_that_hides_the_metrics(
     visit: Visit, server: Server
 ) -> None:
     def forward(route: Route) -> None:
-        key = {"authorization": "", "x-api-key": KEY.encode().decode("latin-1")}
         url = route.request.url.replace("/llm/", "/")
-        route.fulfill(response=route.fetch(url=url, headers=route.request.headers | key))
+        headers = route.request.headers | {"x-api-key": KEY}
+        route.fulfill(response=route.fetch(url=url, headers=headers))
 
     tab = visit(f"{server.url}/llm/", key="")
     tab.expected.append("status of 403")

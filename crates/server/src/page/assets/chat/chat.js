@@ -7,16 +7,14 @@ import { openSettings } from "../settings.js";
 import { currentDraft, focusComposer, setBusy, setDraft, startComposer, warn } from "./composer.js";
 import { emptyReply, keep, restore } from "./conversation.js";
 import { generate } from "./generate.js";
+import { keepingToEnd, scrollToEnd } from "./scrolling.js";
 import { TurnView } from "./turn.js";
 import { welcome } from "./welcome.js";
 
 /** The page often shares its cores with the model, so it draws seldom, and less if that is slow. */
 const MIN_DRAW_PAUSE_MS = 50;
 const PAUSE_PER_DRAW_TIME = 8;
-/** A reader who is nearer than this to the end is kept there as the reply grows. */
-const FOLLOW_PIXELS = 48;
 
-const thread = find("thread", HTMLElement);
 const turnList = find("turns", HTMLElement);
 const greeting = find("welcome", HTMLElement);
 
@@ -56,7 +54,7 @@ export function startChat() {
   startComposer({ onSend: send, onStop: () => running?.abort() });
   for (const turn of turns) addView(turn);
   showTurns();
-  thread.scrollTop = thread.scrollHeight;
+  scrollToEnd();
   focusComposer();
 
   models.addEventListener("change", showWelcome);
@@ -88,7 +86,7 @@ async function run() {
   showTurns();
   // The button that started this may be gone.
   focusComposer();
-  thread.scrollTop = thread.scrollHeight;
+  scrollToEnd();
   announce("Replying.");
 
   const draw = () => keepingToEnd(() => view.update());
@@ -123,6 +121,7 @@ function dropTurnsFrom(index) {
   warn("");
   setBusy(false);
   showTurns();
+  scrollToEnd();
   focusComposer();
 }
 
@@ -134,13 +133,6 @@ function showTurns() {
 function showWelcome() {
   greeting.hidden = turns.length > 0;
   greeting.replaceChildren(...welcome(chosenModel(), (text) => send({ text, pictures: [] })));
-}
-
-/** @param {() => void} change */
-function keepingToEnd(change) {
-  const isAtEnd = thread.scrollHeight - thread.scrollTop - thread.clientHeight < FOLLOW_PIXELS;
-  change();
-  if (isAtEnd) thread.scrollTop = thread.scrollHeight;
 }
 
 /** @param {() => void} draw */

@@ -3,6 +3,7 @@
 import { copyButton } from "../clipboard.js";
 import { html, patch } from "../dom.js";
 import { parseBlocks } from "./blocks.js";
+import { highlight } from "./highlight.js";
 import { parseInline } from "./inline.js";
 
 /** @typedef {import("./blocks.js").Block} Block */
@@ -45,7 +46,7 @@ export function codeBlock(language, text) {
     return button.closest(".code")?.querySelector("code")?.textContent ?? "";
   });
   const bar = html("div", { class: "code-bar" }, html("span", {}, language), copy);
-  const code = html("pre", { tabindex: 0 }, html("code", {}, text));
+  const code = html("pre", { tabindex: 0 }, html("code", {}, highlight(language, text)));
   return html("div", { class: "code" }, bar, code);
 }
 
