@@ -75,8 +75,8 @@ impl Allowance {
     fn left_by(self, weight_bytes: u64) -> Result<u64> {
         self.total.checked_sub(weight_bytes).with_context(|| {
             format!(
-                "the weights need {}, and models may use only {}. Raise --memory-limit, free \
-                 some memory, or use --quant or a smaller model",
+                "the weights need {}, and models may use only {} beside the program itself. Raise \
+                 --memory-limit, free some memory, or use --quant or a smaller model",
                 HumanBytes(weight_bytes),
                 HumanBytes(self.total),
             )

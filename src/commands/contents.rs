@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use tokenmill_formats::Checkpoint;
 use tokenmill_model::{LoadError, LoadOptions, ModelInfo, Outline, Tower, TowerInfo};
 
+use crate::source::is_gguf_adapter;
+
 pub enum Contents {
     Model(ModelInfo),
     Projector(TowerInfo),
@@ -15,9 +17,7 @@ pub enum Contents {
 impl Contents {
     /// Fails for what could not be loaded. It reads no weights.
     pub fn read(files: &Checkpoint) -> Result<Self> {
-        if let Checkpoint::Gguf(file) = files
-            && file.metadata().string("general.type")? == Some("adapter")
-        {
+        if is_gguf_adapter(files) {
             return Ok(Self::Adapter);
         }
         let options = LoadOptions::default();

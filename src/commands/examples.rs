@@ -53,8 +53,8 @@ Examples:
   tokenmill pull
   # A repository's safetensors model
   tokenmill pull HuggingFaceTB/SmolLM2-135M-Instruct
-  # One of a repository's GGUF files, with its image encoder
-  tokenmill pull ggml-org/SmolVLM-256M-Instruct-GGUF:Q8_0"#;
+  # One of a repository's GGUF files, by its type
+  tokenmill pull org/repo:Q4_K_M"#;
 
 pub const LIST: &str = r#"Examples:
   # Names to give to the other commands

@@ -78,7 +78,7 @@ impl Row {
                 (Kind::Adapter, Status::Complete, "an adapter for --lora".into())
             }
             None if state == State::Incomplete => {
-                (kind, Status::Incomplete, "incomplete; `tokenmill pull` finishes it".into())
+                (kind, Status::Incomplete, "incomplete; pull it again to resume".into())
             }
             None => (kind, Status::Unsupported, "unsupported; `tokenmill inspect` says why".into()),
         };

@@ -1,15 +1,22 @@
-//! Tips for command lines that come from the habits of other programs.
+//! Tips for likely mistakes, such as those that come from the habits of other programs.
+
+use std::{env, io};
 
 use clap::error::{ContextKind, ContextValue, Error, ErrorKind};
 
+use crate::config::DEFAULT_MODEL;
 use crate::terminal::quoted;
 
-const COMMANDS: [(&[&str], &str); 6] = [
+/// The system's code for a missing file, on Unix and on Windows.
+const NO_SUCH_FILE: i32 = 2;
+
+const COMMANDS: [(&[&str], &str); 7] = [
     (&["start", "server", "up"], "`tokenmill serve` starts the server"),
     (&["chat", "ask", "generate"], "`tokenmill run MODEL` chats, or answers a prompt"),
     (&["download", "get", "install"], "`tokenmill pull MODEL` downloads a model"),
     (&["ls", "models"], "`tokenmill list` shows the downloaded models"),
     (&["show", "info"], "`tokenmill inspect MODEL` describes a model"),
+    (&["version"], "`tokenmill --version` prints it"),
     (
         &["rm", "remove", "delete"],
         "delete the model's folder from the cache, which `tokenmill list` names",
@@ -40,12 +47,18 @@ pub fn explain(mut error: Error) -> Error {
     let tip = match error.kind() {
         ErrorKind::InvalidSubcommand => typed(ContextKind::InvalidSubcommand).and_then(for_command),
         ErrorKind::UnknownArgument => typed(ContextKind::InvalidArg).and_then(for_argument),
+        ErrorKind::InvalidValue => typed(ContextKind::InvalidArg).and_then(for_value_of),
+        ErrorKind::MissingRequiredArgument => match error.get(ContextKind::InvalidArg) {
+            Some(ContextValue::Strings(missing)) => missing.iter().find_map(|it| for_missing(it)),
+            _ => None,
+        },
         _ => None,
     };
     if let Some(tip) = tip {
         // Clap's own guesses go by spelling, and would be wrong here.
         error.remove(ContextKind::SuggestedSubcommand);
         error.remove(ContextKind::SuggestedArg);
+        error.remove(ContextKind::SuggestedValue);
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
     error
@@ -63,4 +76,29 @@ fn for_command(word: &str) -> Option<String> {
 fn for_argument(word: &str) -> Option<String> {
     let extra = "a prompt or a path with spaces needs quotes, and a command takes one model";
     if word.starts_with('-') { find(&FLAGS, word) } else { Some(extra.into()) }
+}
+
+fn for_value_of(flag: &str) -> Option<String> {
+    let tip = "other types come as GGUF files: name one, or org/repo:Q4_K_M, with no --quant";
+    flag.starts_with("--quant ").then(|| tip.into())
+}
+
+fn for_missing(argument: &str) -> Option<String> {
+    match argument {
+        "<MODEL>" => Some(format!("try {DEFAULT_MODEL}, or a name from `tokenmill list`")),
+        "<SHELL>" => Some("name your shell: bash, zsh or fish".into()),
+        _ => None,
+    }
+}
+
+/// A failure's message, with advice if it ends on a missing file. Some causes are only text by then.
+pub fn describe(error: &anyhow::Error) -> String {
+    let message = format!("{error:#}");
+    let is_missing = message.ends_with(&io::Error::from_raw_os_error(NO_SUCH_FILE).to_string());
+    match env::current_dir() {
+        Ok(here) if is_missing => {
+            format!("{message}. Check the path; a relative one starts at {}", here.display())
+        }
+        _ => message,
+    }
 }

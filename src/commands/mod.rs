@@ -86,7 +86,7 @@ pub fn main() -> ExitCode {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            terminal::error(format_args!("{error:#}"));
+            terminal::error(mistakes::describe(&error));
             ExitCode::FAILURE
         }
     }

@@ -51,10 +51,7 @@ impl ModelConfig {
 
     /// Finds the mistakes that show without a download and without reading the weights.
     pub(super) fn check_files(&self) -> Result<()> {
-        let open = || {
-            let path = self.source.resolve()?.path;
-            Checkpoint::open(&path).map_err(|error| self.source.cannot_load(error))
-        };
+        let open = || self.source.open_model().map(|(checkpoint, _)| checkpoint);
         let checkpoint = self.source.is_local().then(open).transpose()?;
         self.settings.extras.check(checkpoint.as_ref())?;
         checkpoint.map_or(Ok(()), |checkpoint| self.check_rope(&checkpoint))

@@ -26,7 +26,7 @@ pub struct ServerSettings {
     /// How long accepted requests may go on after SIGTERM or Ctrl-C
     #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds)]
     pub drain_timeout: Duration,
-    /// Most memory for the server, with all its models, caches, media and transfers [default: what is free]
+    /// The memory that the server plans to stay within, with all its models, caches, media and transfers [default: what is free]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory_limit: Option<u64>,
     /// Read integers in /v1/embeddings as OpenAI's cl100k ids, which LangChain sends by default

@@ -8,7 +8,6 @@ use tokenmill_chat::prompt::ChatTemplate;
 use tokenmill_chat::reply::SamplingOverrides;
 use tokenmill_devices::{Needs, Site};
 use tokenmill_formats::{Checkpoint, SentenceFiles, WeightType};
-use tokenmill_hub::Resolved;
 use tokenmill_model::{LoadOptions, Model, Outline, Tower, is_encoder};
 use tokenmill_tokenizer::Tokenizer;
 
@@ -42,8 +41,7 @@ pub struct Files<'a> {
 impl<'a> Files<'a> {
     pub fn open(source: &'a Source, args: &'a LoadArgs, extras: &'a Extras) -> Result<Self> {
         let folder = extras.disk.make_folder()?;
-        let Resolved { path, name } = source.resolve()?;
-        let checkpoint = Checkpoint::open(&path).map_err(|error| source.cannot_load(error))?;
+        let (checkpoint, name) = source.open_model()?;
         extras.check_kind(&checkpoint)?;
         let (draft, folder) =
             if is_encoder(&checkpoint) { (None, None) } else { (extras.draft.open()?, folder) };

@@ -1,6 +1,7 @@
 //! What to do about files that do not load. The crates that read them only say what is wrong.
 
 use std::io::ErrorKind;
+use std::path::Path;
 
 use anyhow::{Error, anyhow};
 use tokenmill_formats::FormatError;
@@ -56,6 +57,11 @@ fn for_file(error: &FormatError) -> Option<&'static str> {
         FormatError::Io { cause, .. } if cause.kind() == ErrorKind::PermissionDenied => {
             Some("Let this user read it")
         }
+        FormatError::Invalid { path, problem }
+            if problem.contains("not a GGUF file") && holds_settings(path) =>
+        {
+            Some("Name a model's whole folder, or give a file of settings to `serve --config`")
+        }
         // A problem that has a remedy of its own gives it after a semicolon.
         FormatError::Invalid { problem, .. }
             if !problem.contains("; ") || problem.ends_with("cut short") =>
@@ -64,4 +70,8 @@ fn for_file(error: &FormatError) -> Option<&'static str> {
         }
         _ => None,
     }
+}
+
+fn holds_settings(path: &Path) -> bool {
+    path.extension().is_some_and(|own| ["json", "toml", "yaml", "yml"].iter().any(|it| own == *it))
 }

@@ -28,6 +28,11 @@ pub fn check_config(config: &Value) -> Result<(), String> {
     Outline::check(config).map_err(|error| advised(error).to_string())
 }
 
+pub fn is_gguf_adapter(files: &Checkpoint) -> bool {
+    let Checkpoint::Gguf(file) = files else { return false };
+    matches!(file.metadata().string("general.type"), Ok(Some("adapter")))
+}
+
 impl Source {
     pub fn named(name: &str) -> Self {
         Self { name: name.into(), pattern: None }
@@ -76,8 +81,23 @@ impl Source {
         Checkpoint::open(&self.resolve()?.path).map_err(advised)
     }
 
+    /// Like [`Self::open`] for the served model, and with what to call it.
+    pub fn open_model(&self) -> Result<(Checkpoint, String)> {
+        let Resolved { path, name } = self.resolve()?;
+        let files = Checkpoint::open(&path).map_err(|error| self.cannot_load(error))?;
+        ensure!(
+            !is_gguf_adapter(&files),
+            "{self} is an adapter. Name its base model, and give this to --lora"
+        );
+        Ok((files, name))
+    }
+
     pub fn cannot_load(&self, cause: impl Into<Error>) -> Error {
-        advised(cause).context(format!("cannot load {self}"))
+        let error = advised(cause);
+        match error.to_string().starts_with(&format!("{self}: ")) {
+            true => anyhow!("cannot load {error:#}"),
+            false => error.context(format!("cannot load {self}")),
+        }
     }
 
     /// What to call the model, known without a download. It has no slash.

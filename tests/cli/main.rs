@@ -20,6 +20,7 @@ mod loading;
 mod media;
 mod memory;
 mod mistakes;
+mod perplexity;
 mod pull;
 mod replicas;
 mod run;

@@ -20,6 +20,10 @@ fn the_habits_of_other_programs_get_a_tip() {
         (&["serve", "-m", "a.gguf"], "name the model with no flag"),
         (&["serve", "--max-model-len=9"], "--ctx sets the context"),
         (&["run", GGUF, "two", "words"], "needs quotes"),
+        (&["version"], "`tokenmill --version`"),
+        (&["run"], "or a name from `tokenmill list`"),
+        (&["completions"], "bash, zsh or fish"),
+        (&["run", GGUF, "--quant=q4_k_m"], "other types come as GGUF files"),
         (&["inspect", "https://huggingface.co/a/b/blob/main/c.gguf"], "Did you mean `a/b:c.gguf`?"),
     ] {
         outcome(args).fails_with(tip);
@@ -27,6 +31,21 @@ fn the_habits_of_other_programs_get_a_tip() {
     for typed in ["llama/modle.gguf", "llama/model"] {
         outcome(&["inspect", &fixture(typed)]).fails_with("model.gguf`?");
     }
+}
+
+#[test]
+fn the_wrong_file_is_named_once_with_what_to_do() {
+    for (path, advice) in [
+        ("llama/hf/config.json", "`serve --config`"),
+        ("adapters/plain/adapter.gguf", "give this to --lora"),
+        ("idefics3/mmproj-f16.gguf", "give it as --mmproj"),
+        ("vision-media", "Check the path"),
+    ] {
+        let refused = outcome(&["inspect", &fixture(path)]);
+        assert_eq!(refused.stderr.matches(path).count(), 1, "{}", refused.stderr);
+        refused.fails_with(advice);
+    }
+    outcome(&["serve", "--config=absent.yaml"]).fails_with("a relative one starts at");
 }
 
 #[test]

@@ -23,10 +23,11 @@ impl Facts {
             )
         });
         let parameters = HumanCount(self.parameters as u64);
+        let encoder = if self.inputs.len() > 1 { " beside its encoder" } else { "" };
         let mut rows = vec![
             ("Model", self.model.clone()),
             ("File", format!("{}{more_files}", self.files[0])),
-            ("Architecture", format!("{}, {parameters} parameters", self.architecture)),
+            ("Architecture", format!("{}, {parameters} parameters{encoder}", self.architecture)),
             ("Layers", self.layers_row()),
             ("Context", self.context_row()),
             ("Takes", self.inputs.join(", ")),
