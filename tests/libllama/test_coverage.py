@@ -11,7 +11,8 @@ ROOT = HERE.parents[1]
 def test_each_core_function_is_used_by_a_test():
     core = set((HERE / "core_functions.txt").read_text().split())
     assert len(core) == 80
-    trees = (ast.parse(file.read_text()) for file in HERE.rglob("test_*.py"))
+    files = [*HERE.glob("test_*.py"), *HERE.glob("*/*.py")]
+    trees = (ast.parse(file.read_text()) for file in files)
     nodes = [node for tree in trees for node in ast.walk(tree)]
     used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     used |= {node.id for node in nodes if isinstance(node, ast.Name)}
