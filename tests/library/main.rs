@@ -1,13 +1,13 @@
 //! The Rust library, against transformers' stored results and against the command.
 
+mod surface;
+
 use std::process::Command;
 use std::{env, fs, thread};
 
 use serde_json::Value;
 use tokenmill::ErrorKind::{InvalidInput, Load, NoRoom, TooLong, Unsupported};
-use tokenmill::{
-    Batch, Context, EmbedOptions, Error, ErrorKind, Finish, Message, Model, Quant, Request, Stream,
-};
+use tokenmill::{Batch, EmbedOptions, Error, ErrorKind, Finish, Message, Model, Quant, Request};
 
 fn fixture(path: &str) -> String {
     format!("{}/tests/fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
@@ -107,10 +107,6 @@ fn thinking_is_switched_and_kept_apart_from_the_answer() {
 
 #[test]
 fn company_and_async_runtimes_change_no_reply() {
-    fn is_shareable<T: Send + Sync + 'static>() {}
-    fn is_sendable<T: Send + 'static>() {}
-    let _ = (is_shareable::<(Model, Error, Request)>, is_sendable::<(Stream, Context)>);
-
     let model = load("qwen3_5");
     let ask = |seed| model.chat(seeded(seed)).unwrap().tokens;
     let alone = [0, 1, 2, 3].map(ask);
