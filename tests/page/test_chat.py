@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from conftest import Visit
-from driving import PATIENCE_MS, PHONE
+from driving import CHAT_ROUTE, PATIENCE_MS, PHONE
 from playwright.sync_api import expect
 
 from servers import Server
@@ -87,7 +87,10 @@ def test_a_reply_streams_and_stopping_it_stops_the_server(visit: Visit, server: 
         assert time.monotonic() < deadline, "the server never saw the stop"
         time.sleep(0.02)
 
-    tab.button("Write the reply again").click()
+    # Held up, so that it cannot end before a slow browser has clicked.
+    tab.page.route(CHAT_ROUTE, lambda _: None)
+    with tab.page.expect_request(CHAT_ROUTE):
+        tab.button("Write the reply again").click()
     tab.button("Stop").click()
     tab.wait()
     assert [it["content"] for it in tab.sent()["messages"]] == [STORY]

@@ -136,8 +136,12 @@ def test_no_text_hangs_the_page_or_loses_its_end(visit: Visit) -> None:
     texts.append("*" * 50_000 + "a" + "*" * 50_000 + " x")
     for language in ("py", "js"):
         texts += [f"```{language}\n{unit * 30_000}x" for unit in ("/* ", "'\\", '"""a', " #")]
-    ends = render(visit().open(), texts, "(text) => whole(text).textContent.at(-1)")
-    assert ends == ["x"] * len(texts)
+    # Playwright would wait for a result for ever, but not for a title.
+    ends = RENDER % "(text) => whole(text).textContent.at(-1)"
+    show = f"async () => document.title = (await ({ends})(texts)).join('')"
+    page = visit().open().page
+    page.evaluate(f"(texts) => setTimeout({show})", texts)
+    expect(page).to_have_title("x" * len(texts))
 
 
 def test_what_a_model_writes_stays_text(visit: Visit) -> None:
@@ -150,6 +154,7 @@ def test_what_a_model_writes_stays_text(visit: Visit) -> None:
         expect(part.locator("script, img, style, iframe, [onmouseover]")).to_have_count(0)
     links = tab.answer.get_by_role("link")
     assert links.evaluate_all("all => all.map(it => [it.text, it.href])") == [
+        ["https://example.com", "https://example.com/"],
         ["Image: a secret", "https://example.com/leak.png"],
         ["Image: in", "https://example.com/out"],
         ["seven", "https://example.com/%22onmouseover=%22window.hacked=1"],
@@ -164,6 +169,7 @@ def test_what_a_model_writes_stays_text(visit: Visit) -> None:
 
 
 def test_reasoning_is_folded_and_sent_back_and_code_can_be_copied(visit: Visit) -> None:
+    # With no leave to write, the page copies as it must over plain HTTP.
     tab = visit(viewport={"width": 1100, "height": 1000}, permissions=["clipboard-read"]).open()
     tab.mock_reply({"reasoning_content": "They want "}, {"reasoning_content": "*steps*."})
     tab.ask("Think.")
@@ -199,11 +205,17 @@ def test_the_end_stays_in_sight_until_the_reader_scrolls_away(visit: Visit) -> N
     page, end = tab.page, tab.button("Copy reply")
     held: list[Route] = []
     page.route(CHAT_ROUTE, lambda route: held.append(route))
+
+    def answer(text: str) -> None:
+        while not held:
+            page.wait_for_timeout(10)
+        held.pop().fulfill(body=events({"content": text}))
+
     with page.expect_request(CHAT_ROUTE):
         tab.send("Go.")
     page.get_by_role("link", name="Live").click()
     expect(tab.message).to_be_hidden()
-    held[0].fulfill(body=events({"content": SHOWCASE * 3}))
+    answer(SHOWCASE * 3)
     expect(page.locator(".turn")).to_have_attribute("aria-busy", "false")
     page.get_by_role("link", name="Chat").click()
     expect(end).to_be_in_viewport()
@@ -212,7 +224,7 @@ def test_the_end_stays_in_sight_until_the_reader_scrolls_away(visit: Visit) -> N
         tab.send("Again.")
     page.get_by_role("region", name="Conversation").press("Home")
     expect(page.get_by_text("Go.", exact=True)).to_be_in_viewport()
-    held[1].fulfill(body=events({"content": SHOWCASE}))
+    answer(SHOWCASE)
     tab.wait()
     expect(page.get_by_text("Go.", exact=True)).to_be_in_viewport()
     tab.photograph("scrolled-up")

@@ -30,12 +30,13 @@ export function svg(tag, attributes = {}, ...children) {
  * @param {(Child | Child[])[]} children
  */
 function fill(element, attributes, children) {
+  // First, since with `dir="auto"` each new child would have the direction worked out again.
+  for (const child of children.flat()) if (child) element.append(child);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
     else if (value === true) element.setAttribute(name, "");
     else if (value !== false && value !== undefined) element.setAttribute(name, String(value));
   }
-  for (const child of children.flat()) if (child) element.append(child);
   return element;
 }
 

@@ -55,7 +55,6 @@ export function startChat() {
   for (const turn of turns) addView(turn);
   showTurns();
   scrollToEnd();
-  focusComposer();
 
   models.addEventListener("change", showWelcome);
   find("new-chat", HTMLButtonElement).addEventListener("click", remedies.newChat);

@@ -48,6 +48,7 @@ export function startComposer({ onSend, onStop }) {
   models.addEventListener("change", update);
   listenForFiles();
   update();
+  if (!touchScreen.matches) field.focus();
 }
 
 /** @param {Draft} draft */

@@ -32,7 +32,6 @@ export class TokenView {
     class: "token-list",
     role: "listbox",
     tabindex: 0,
-    dir: "auto",
     "aria-orientation": "horizontal",
     "aria-label": "Tokens and their probabilities",
   });
@@ -60,6 +59,8 @@ export class TokenView {
       this.#list.removeAttribute("aria-activedescendant");
       [this.#tokens, this.#active, this.#card.hidden] = [tokens, -1, true];
     }
+    // Or each token would have the direction of all worked out again.
+    this.#list.removeAttribute("dir");
     for (let index = this.#list.childElementCount; index < tokens.length; index++) {
       const { text, probability } = tokens[index];
       const attributes = {
@@ -70,6 +71,7 @@ export class TokenView {
       };
       this.#list.append(html("span", attributes, text.replaceAll("\n", "↵\n") || visible(text)));
     }
+    this.#list.dir = "auto";
   }
 
   /** @param {KeyboardEvent} event */

@@ -147,7 +147,8 @@ export class Chart {
         if (!Number.isFinite(value)) return;
         const place = `${this.#x(this.#times[at]).toFixed(1)} ${y(value).toFixed(1)}`;
         path += `${path && (isSparse || Number.isFinite(values[at - 1])) ? "L" : "M"}${place}`;
-        if (isSparse || this.#times[at] === this.#picked) dots += `M${place}h0`;
+        const isAlone = ![values[at - 1], values[at + 1]].some(Number.isFinite);
+        if (isSparse || isAlone || this.#times[at] === this.#picked) dots += `M${place}h0`;
       });
       const paths = [
         svg("path", { class: "line", d: path }),

@@ -95,7 +95,19 @@ export function parseInline(text) {
     }
   }
   pair(runs);
-  return pieces.flatMap((piece) => (piece.type === "run" ? piecesOf(piece) : piece));
+  return joined(pieces.flatMap((piece) => (piece.type === "run" ? piecesOf(piece) : piece)));
+}
+
+/** @param {Piece[]} pieces Adjacent texts become one. The DOM takes quadratic time to do that. */
+function joined(pieces) {
+  /** @type {Piece[]} */
+  const result = [];
+  for (const piece of pieces) {
+    const last = result.at(-1);
+    if (piece.type === "text" && last?.type === "text") last.text += piece.text;
+    else if (piece.type !== "text" || piece.text) result.push(piece);
+  }
+  return result;
 }
 
 /** @param {string} mark A backslash and a character, or an entity. */

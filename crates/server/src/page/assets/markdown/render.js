@@ -117,7 +117,6 @@ function inline(text) {
       if (piece.isImage) (element ?? parent).append("Image: ");
     }
   }
-  root.normalize();
   return root;
 }
 
