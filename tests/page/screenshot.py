@@ -21,15 +21,16 @@ def main() -> None:
     with serving(command) as server, chromium() as browser:
         size = {"width": 960, "height": 780}
         tab = Tab(browser, server.url, viewport=size, device_scale_factor=1.5).open()
-        tab.ask("Write a Python one-liner that reverses a string.")
+        tab.ask("Show me a Python function that squares a number.")
         tab.ask("Now tell me in one sentence why the sky is blue.")
         tab.button("Probabilities").click()
-        tab.page.locator(".token-list .unsure").last.hover()
+        # Room for the whole chat, and for the alternatives below it.
+        height = tab.page.locator("#turns").evaluate("it => it.offsetHeight") + 200
+        tab.page.set_viewport_size({"width": size["width"], "height": height})
+        tab.page.locator(".token-list .likely").last.hover()
         picture = Image.open(io.BytesIO(tab.page.screenshot())).convert("RGB")
     PICTURE.parent.mkdir(exist_ok=True)
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-        PICTURE, optimize=True
-    )
+    picture.save(PICTURE, optimize=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import { button, html, icon, iconButton, patch } from "../dom.js";
 import { counted, duration, number } from "../format.js";
 import { Prose } from "../markdown/render.js";
 import { explainEnding } from "./endings.js";
+import { keepingToEnd } from "./scrolling.js";
 import { TokenView } from "./tokens.js";
 
 /** @typedef {import("./conversation.js").Turn} Turn */
@@ -53,7 +54,7 @@ export class TurnView {
     this.#reasoning.addEventListener("toggle", () => this.update());
     this.#toggle.addEventListener("click", () => {
       prefersTokens = this.#showsTokens = !this.#showsTokens;
-      this.update();
+      keepingToEnd(() => this.update());
     });
 
     const message = html(
