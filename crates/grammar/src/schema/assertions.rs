@@ -88,7 +88,7 @@ impl Walk<'_> {
             }
             "pattern" => {
                 let pattern = value.as_str().ok_or_else(|| place.error("must be a string"))?;
-                self.budget.patterns.rewrite(pattern).map_err(|problem| place.error(problem))?;
+                self.check_pattern(pattern, place)?;
                 self.count_pattern(schema, own)?;
                 own.add(Size::of_text(pattern.len() * 64));
             }

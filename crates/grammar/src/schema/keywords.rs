@@ -59,7 +59,7 @@ impl Walk<'_> {
         let declares = |keyword| {
             kept.get(keyword).and_then(Value::as_object).is_some_and(|map| !map.is_empty())
         };
-        self.has_open_object |= (declares("properties") || declares("patternProperties"))
+        self.escapes.has_open_object |= (declares("properties") || declares("patternProperties"))
             && kept.get("additionalProperties") != Some(&Value::Bool(false));
         if !kept.is_empty() {
             parts.push(own);
@@ -162,7 +162,7 @@ impl Walk<'_> {
                     MAX_PATTERN_PROPERTIES,
                     "patternProperties in an object",
                 )?;
-                self.budget.patterns.rewrite(key).map_err(|problem| place.error(problem))?;
+                self.check_pattern(key, place)?;
                 own.add_filler(size);
             }
             kept.insert(key.clone(), schema);
@@ -174,7 +174,9 @@ impl Walk<'_> {
 
     fn constant(&mut self, value: &Value, place: Place) -> Result<Size> {
         self.count_nodes(1)?;
-        let mut size = Size::of_text(value.as_str().map_or(0, str::len));
+        let text = value.as_str().unwrap_or_default();
+        self.escapes.note_text(text.as_bytes(), place);
+        let mut size = Size::of_text(text.len());
         let members: Result<Vec<_>> = match value {
             Value::Array(items) => items.iter().map(|item| self.constant(item, place)).collect(),
             Value::Object(map) => {

@@ -2,6 +2,7 @@
 //! else in it, such as `x-guidance`, reaches llguidance.
 
 mod assertions;
+mod escapes;
 mod keywords;
 mod one_of;
 mod reference;
@@ -12,6 +13,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
+use self::escapes::Escapes;
 use self::size::Size;
 pub use self::strings::in_plain_words;
 use crate::error::{GrammarError, Result, at_most};
@@ -100,7 +102,7 @@ impl Schemas {
             depth: 0,
             definitions: Vec::new(),
             numbers: HashMap::new(),
-            has_open_object: false,
+            escapes: Escapes::default(),
         };
         let (schema, _) = walk.schema(root, "#")?;
         let wrapper = WRAPPERS.into_iter().find(|&key| root[key].is_object());
@@ -110,8 +112,8 @@ impl Schemas {
                  that is inside it",
             ));
         }
-        // An extra key could spell a declared one with `\u`, and so escape that one's schema.
-        let escapes = if walk.has_open_object { "nrbtf\\\"" } else { "nrbtf\\\"u" };
+        let loosens = walk.loosens();
+        let escapes = walk.escapes.allowed(loosens)?;
         let definitions = walk.definitions.into_iter().map(|(schema, _)| schema);
         Ok(json!({
             "allOf": [schema],
@@ -132,8 +134,7 @@ struct Walk<'a> {
     /// The targets of references, rewritten, and each one's index by its pointer.
     definitions: Vec<(Value, Size)>,
     numbers: HashMap<String, usize>,
-    /// Whether some object has both declared keys and others.
-    has_open_object: bool,
+    escapes: Escapes,
 }
 
 impl Walk<'_> {
@@ -157,6 +158,12 @@ impl Walk<'_> {
 
     fn loosens(&self) -> bool {
         self.budget.unenforceable == Unenforceable::Drop
+    }
+
+    fn check_pattern(&mut self, pattern: &str, place: Place) -> Result<()> {
+        let rewritten = self.budget.patterns.rewrite(pattern).map_err(|it| place.error(it))?;
+        self.escapes.note_pattern(&rewritten, place);
+        Ok(())
     }
 
     fn count_nodes(&mut self, nodes: usize) -> Result<()> {

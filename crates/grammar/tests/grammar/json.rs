@@ -136,6 +136,18 @@ fn an_extra_key_cannot_respell_a_declared_one() {
 }
 
 #[test]
+fn a_control_character_is_spelled_or_refused_and_never_left_out() {
+    for text in [json!({"const": "a\u{1}b"}), json!({"type": "string", "pattern": r"^a\x01b$"})] {
+        let mut schema = json!({"type": "object", "properties": {"s": text}});
+        assert_refused(&Grammar::JsonSchema(schema.clone()), "#/properties/s has a control");
+        assert!(enforceable(&schema, Unenforceable::Drop).is_ok());
+        schema["additionalProperties"] = false.into();
+        let valid = r#"{"s":"a\u0001b"}"#;
+        assert_language(&Grammar::JsonSchema(schema), &[valid], &[r#"{"s":"ab"}"#]);
+    }
+}
+
+#[test]
 fn a_model_that_prefers_whitespace_still_finishes() {
     let lifted = json!({"whitespace_pattern": "\\s+", "whitespace_flexible": true});
     let schema = json!({"type": "object", "x-guidance": lifted});
