@@ -212,7 +212,10 @@ impl Constraint for Reply {
 
     fn forced(&mut self) -> Vec<u32> {
         match &mut self.state {
-            State::Held { paths, may_end: false } if paths.len() == 1 => paths[0].matcher.forced(),
+            State::Held { paths, may_end: false } if paths.len() == 1 => {
+                let tokens = paths[0].matcher.forced().into_iter();
+                tokens.take_while(|token| !self.plan.end_tokens.contains(token)).collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -233,8 +236,15 @@ fn held_mask(plan: &Plan, paths: &mut [Path], may_end: bool) -> Result<Vec<u32>,
     if has_whole_text {
         plan.tokenizer.end_tokens().iter().for_each(|&token| set(&mut mask, token, false));
     }
-    if may_end {
-        plan.end_tokens.iter().for_each(|&token| set(&mut mask, token, true));
+    let is_text =
+        |token| !plan.tokenizer.is_control(token) && !plan.tokenizer.end_tokens().contains(&token);
+    for &token in &plan.end_tokens {
+        if may_end {
+            set(&mut mask, token, true);
+        } else if is_text(token) {
+            // A grammar would let it stand inside any string, and the reply would end there.
+            set(&mut mask, token, false);
+        }
     }
     Ok(mask)
 }

@@ -1,5 +1,7 @@
 //! Where calls may stand, and what may follow them.
 
+use serde_json::json;
+
 use crate::model::{END, KINDS, Markers, Request, allowed};
 
 const CALL: &str = "<tool_call>\n{\"name\": \"get\", \"arguments\": {\"n\": 12}}\n</tool_call>";
@@ -105,4 +107,15 @@ fn only_end_tokens_follow_the_end_of_a_call() {
         assert!(request.feed(&mut *constraint, text));
         assert_eq!(allowed(&mut *constraint), request.tokens(END));
     }
+}
+
+#[test]
+fn an_end_marker_that_is_an_ordinary_token_cannot_cut_a_call_short() {
+    let parameters = json!({"properties": {"s": {"type": "string"}}, "required": ["s"]});
+    let request = Request::new("gemma", Markers::Added).with_tool(parameters, true);
+    let (mut constraint, end) = (request.build(), request.tokens("<|tool_response>")[0]);
+    assert!(request.feed(&mut *constraint, "<|tool_call>call:get{s:<|\"|>a"));
+    assert!(!allowed(&mut *constraint).contains(&end));
+    assert!(request.feed(&mut *constraint, "<|tool_response><|\"|>}<tool_call|>"));
+    assert!(allowed(&mut *constraint).contains(&end));
 }

@@ -17,7 +17,7 @@ use tokenmill_tools::{Format, Parser, Piece, Start, Syntax, Tool};
 pub const END: &str = "<|im_end|>";
 const MARKERS: &str = "<tool_call> </tool_call> <think> </think> <|tool_call> <tool_call|> <|\"|> \
     <|channel> <channel|> <|start|> <|channel|> <|message|> <|constrain|> <|end|> [TOOL_CALLS] \
-    [ARGS] [CALL_ID] [THINK] [/THINK] <|python_tag|>";
+    [ARGS] [CALL_ID] [THINK] [/THINK] <|python_tag|> <|tool_response>";
 
 /// Many of these run across the end of a marker or of a value.
 const WORDS: &str = ">\n|>\n\n|>{\"|>x|><|]{|][|]get|\":|\":{\"|\": |\",|\"}|}}|}},|}]|{\"| {\"|{}|\
