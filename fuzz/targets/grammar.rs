@@ -1,0 +1,2 @@
+#![no_main]
+tokenmill_fuzz::fuzz!(GRAMMAR);
