@@ -4,7 +4,8 @@
 #
 #   scripts/check_install.sh [--debug] [packages] [git]
 #
-# --debug builds with the dev profile. Set CARGO_TARGET_DIR to reuse the dependencies of a build.
+# --debug builds with the dev profile. Both ways share one target folder, so the dependencies are
+# compiled once. Set CARGO_TARGET_DIR to reuse those of an earlier build, whose binary is replaced.
 set -euo pipefail
 
 model=HuggingFaceTB/SmolLM2-135M-Instruct
@@ -66,7 +67,8 @@ install_from_packages() {
   local package
   git clone --quiet "$checkout" source
   # The installation below compiles them together, where this would compile each by itself.
-  (cd source && cargo package --quiet --workspace --locked --no-verify --target-dir ../packaging)
+  cargo package --quiet --locked --no-verify --workspace --exclude tokenmill-fuzzing \
+    --manifest-path source/Cargo.toml --target-dir packaging
   mkdir packages
   cp packaging/package/*.crate source/scripts/install_packages.sh packages
   for package in packages/*.crate; do
