@@ -8,13 +8,13 @@ use anyhow::{Context, Result, ensure};
 
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
-/// Like [`read_verbatim`] for a small file, and with `\n` after each line.
+/// Like [`read_up_to`], for a file of settings.
 pub fn read(path: &Path) -> Result<String> {
-    Ok(read_verbatim(path, MAX_SETTINGS_BYTES)?.replace("\r\n", "\n").replace('\r', "\n"))
+    read_up_to(path, MAX_SETTINGS_BYTES)
 }
 
-/// Reads UTF-8 or UTF-16, and gives text with no byte order mark.
-pub fn read_verbatim(path: &Path, max_bytes: usize) -> Result<String> {
+/// Reads UTF-8 or UTF-16, and gives text with no byte order mark and `\n` after each line.
+pub fn read_up_to(path: &Path, max_bytes: usize) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= max_bytes, "it is over the limit of {} MiB", max_bytes >> 20);
@@ -26,7 +26,7 @@ pub fn read_verbatim(path: &Path, max_bytes: usize) -> Result<String> {
             anyhow::anyhow!("line {line} is not UTF-8. Save the file as UTF-8")
         })?,
     };
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {

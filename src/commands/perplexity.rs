@@ -57,7 +57,7 @@ pub fn perplexity(mut args: Args) -> Result<()> {
         !args.file.is_dir() && args.file.extension().is_none_or(|ending| ending != "gguf"),
         "{file} is not a text file. The model comes first, and then the text"
     );
-    let text = text_file::read_verbatim(&args.file, MAX_TEXT_BYTES)
+    let text = text_file::read_up_to(&args.file, MAX_TEXT_BYTES)
         .with_context(|| format!("cannot read the text {file}"))?;
     let loaded = Loaded::new(&args.model, &args.load)?;
     loaded.ensure_generates()?;

@@ -40,9 +40,9 @@ fn the_figures_are_those_of_llama_cpp() {
 }
 
 #[test]
-fn neither_a_byte_order_mark_nor_the_threads_change_the_figures() {
+fn neither_saving_on_windows_nor_the_threads_change_the_figures() {
     let (text, file) = (fs::read_to_string(TEXT).unwrap(), tempfile::NamedTempFile::new().unwrap());
-    fs::write(&file, format!("\u{feff}{text}")).unwrap();
+    fs::write(&file, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
     let marked = measure(&[GGUF, text_of(file.path()), "--chunks=2", "--threads=1"]);
     assert_eq!(marked, measure(&[GGUF, TEXT, "--chunks=2"]));
 }
