@@ -37,7 +37,9 @@ def binary() -> Path:
 
 @contextlib.contextmanager
 def chromium() -> Iterator[Browser]:
-    names = [os.environ.get("CHROMIUM_BIN", "chromium"), "chromium-browser", "google-chrome"]
+    # The shell comes first, since the whole browser builds a window for each tab.
+    known = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
+    names = [os.environ["CHROMIUM_BIN"]] if "CHROMIUM_BIN" in os.environ else known
     program = next(filter(None, map(shutil.which, names)), None)
     if program is None:
         raise FileNotFoundError("Chromium is not on PATH; install it or set CHROMIUM_BIN")

@@ -47,9 +47,11 @@ export class TokenView {
     list.addEventListener("click", point);
     list.addEventListener("keydown", (event) => this.#onKey(event));
     list.addEventListener("focus", () => this.#activate(Math.max(this.#active, 0)));
-    for (const type of ["blur", "mouseleave"]) {
-      list.addEventListener(type, () => (this.#card.hidden = true));
-    }
+    list.addEventListener("blur", () => (this.#card.hidden = true));
+    // What a tap, a click or a key has chosen stays, wherever a mouse may be.
+    list.addEventListener("mouseleave", () => {
+      if (document.activeElement !== list) this.#card.hidden = true;
+    });
   }
 
   /** @param {Token[]} tokens The same list as before, perhaps grown, or a new one. */
