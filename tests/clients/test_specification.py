@@ -46,6 +46,7 @@ POOLING = {
     "/v1/reward": ("llama-reward", {"messages": GREETING}),
     "/v1/chat/reward": ("bert-classifier", {"messages": GREETING}),
     "/v1/rerank": ("bert-classifier", {"query": "Hi", "documents": ["Ho", {"text": "Hm"}]}),
+    "/v2/rerank": ("bert-classifier", {"query": "Hi", "documents": ["Ho"]}),
 }
 TOOL_BODIES = {
     "/v1/chat/completions": {"tools": [{"type": "function", "function": FUNCTION}]},
@@ -73,7 +74,7 @@ def test_every_route_answers_as_documented(small_server, document, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{small_server.url}/openapi.json"]
     command += ["--phases=coverage,fuzzing", "--report-har-path=traffic.har"]
-    # These read their bodies with the code of other routes, and trying them again takes long.
+    # Trying these from nothing takes long. The tests below vary a valid body for each.
     twins = ["/v2/rerank", *(f"{route}/render" for route in RENDERED)]
     command += [f"--exclude-path={route}" for route in twins]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -137,7 +138,8 @@ def chunk_validator(document, route):
 @pytest.mark.parametrize("route", VALID_BODIES)
 def test_generations_answer_as_documented(small_server, document, route):
     """Few random bodies are valid as a whole, so this varies a valid one a field at a time."""
-    operation = operations(document)[route]["POST"]
+    routes, rendered = operations(document), 0
+    operation = routes[route]["POST"]
     validator, served, chunks = chunk_validator(document, route), Counter(), 0
     for number, (name, value) in enumerate(field_examples(document, route)):
         body = VALID_BODIES[route] | {"seed": 0, "stream": number % 2 == 1, name: value}
@@ -147,7 +149,11 @@ def test_generations_answer_as_documented(small_server, document, route):
         for chunk in chunks_in(response.content):
             validator.validate(chunk)
             chunks += 1
+        if route in RENDERED:
+            case = routes[f"{route}/render"]["POST"].Case(body=body, media_type="application/json")
+            rendered += case.call_and_validate(base_url=small_server.url).status_code == 200
     assert served.total() > 100 and chunks > 100
+    assert rendered > 100 or route not in RENDERED
     assert len(+served) > 0.8 * len(served), served
 
 
