@@ -2,6 +2,6 @@
 
     PYTHONPATH=scripts python -m make_fixtures.llama LLAMA_CPP_SOURCE [--only NAME ...]
 
-All need torch, transformers and sentencepiece, and those that make models need llama.cpp's source
-for its GGUF converter. A module's own description names what else it needs.
+All need torch, transformers, sentencepiece and protobuf, and those that make models need
+llama.cpp's source for its GGUF converter. A module's own description names what else it needs.
 """
