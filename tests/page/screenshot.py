@@ -20,14 +20,14 @@ def main() -> None:
     command = [str(binary()), "serve", MODEL, "--quant=q8_0", "--temperature=0"]
     with serving(command) as server, chromium() as browser:
         size = {"width": 960, "height": 780}
-        tab = Tab(browser, server.url, viewport=size, device_scale_factor=1.5).open()
-        tab.ask("Show me a Python function that squares a number.")
+        tab = Tab(browser, server.url, viewport=size, device_scale_factor=1.25).open()
+        tab.ask("What is the capital of France?")
         tab.ask("Now tell me in one sentence why the sky is blue.")
         tab.button("Probabilities").click()
         # Room for the whole chat, and for the alternatives below it.
         height = tab.page.locator("#turns").evaluate("it => it.offsetHeight") + 200
         tab.page.set_viewport_size({"width": size["width"], "height": height})
-        tab.page.locator(".token-list .likely").last.hover()
+        tab.page.locator(".token-list .unsure").last.hover()
         picture = Image.open(io.BytesIO(tab.page.screenshot())).convert("RGB")
     PICTURE.parent.mkdir(exist_ok=True)
     picture.save(PICTURE, optimize=True)
