@@ -78,9 +78,9 @@ impl Store {
         }
         let loaded =
             read.is_ok() && entry::read_page(&bytes, &self.fingerprint, digest).is_some_and(take);
-        if !loaded {
+        // One that the writer has evicted or replaced since it was found is no cause for alarm.
+        if !loaded && self.remove(digest) {
             tracing::warn!("an entry of the disk cache is damaged or gone; computing it again");
-            self.remove(digest);
         }
         loaded
     }
@@ -111,7 +111,7 @@ impl Store {
         }
         self.catalogue().add(key, bytes, stamp(SystemTime::now()));
         // Only now, so that neither a kill nor a full disk loses what it held.
-        shorter.into_iter().for_each(|shorter| self.remove(shorter));
+        shorter.into_iter().for_each(|shorter| _ = self.remove(shorter));
         Ok(())
     }
 
@@ -177,17 +177,20 @@ impl Store {
             drop(catalogue);
             match (foreign, own) {
                 (Some(file), _) => delete(&file.path),
-                (None, Some((_, digest))) => self.remove(digest),
+                (None, Some((_, digest))) => _ = self.remove(digest),
                 (None, None) => return false,
             }
         }
     }
 
-    fn remove(&self, digest: Digest) {
+    /// False if it had left already.
+    fn remove(&self, digest: Digest) -> bool {
         let mut catalogue = self.catalogue();
-        catalogue.bytes -= catalogue.tree.remove(digest).unwrap_or(0);
+        let Some(bytes) = catalogue.tree.remove(digest) else { return false };
+        catalogue.bytes -= bytes;
         drop(catalogue);
         delete(&self.path(digest));
+        true
     }
 }
 
@@ -213,4 +216,28 @@ fn delete(path: &Path) {
 
 fn stamp(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_entry_that_somebody_else_removed_is_worth_a_warning() {
+        let (folder, log) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+        let _logging = tracing::subscriber::set_default(logger);
+        let store = Store::open(folder.path(), 1 << 20, [1; 32]).unwrap();
+        let [short, long] = [&[1][..], &[1, 2]].map(|tokens| Key::new(Digest::root(None), tokens));
+        for key in [&short, &long] {
+            store.save(key.clone(), true, b"page").unwrap();
+        }
+        let warnings_after = |key: &Key| {
+            assert!(!store.load(key.digest(), 4, |_| true));
+            fs::read_to_string(log.path()).unwrap().lines().count()
+        };
+        assert_eq!(warnings_after(&short), 0);
+        fs::remove_file(store.path(long.digest())).unwrap();
+        assert_eq!(warnings_after(&long), 1);
+    }
 }
