@@ -30,6 +30,9 @@ impl File {
             Value::Null => Map::new(),
             _ => bail!("{name} must hold settings by name, such as `port` and `models`"),
         };
+        if top.is_empty() {
+            warnings.add(format!("{name} holds no settings"));
+        }
         // First, since a later version may have keys that are unknown here.
         if let Some(value) = top.shift_remove("version") {
             check_version(Given { place: format!("{name}: version"), key: String::new(), value })?;

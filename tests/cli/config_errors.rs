@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::support::{ConfigFile, GGUF, assert_has, outcome, refusal, tokenmill};
+use crate::support::{ConfigFile, GGUF, Served, assert_has, outcome, refusal, tokenmill};
 
 #[track_caller]
 fn refused(name: &str, content: impl AsRef<[u8]>) -> String {
@@ -153,4 +153,10 @@ fn a_missing_key_does_not_leave_the_server_open() {
     }
     let open = ConfigFile::new("a.yaml", "api_key: null\nmodel: toy.gguf").serve();
     assert_eq!(open.get("/v1/models").0, 200);
+}
+
+#[test]
+fn an_empty_file_gets_a_warning() {
+    let file = ConfigFile::new("a.toml", "");
+    assert_has(&Served::started(file.command().arg(GGUF)).log, "a.toml holds no settings");
 }
