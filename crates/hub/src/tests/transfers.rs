@@ -125,7 +125,7 @@ fn a_second_download_waits_for_the_first_and_uses_its_blob() {
     let world = world(&[]);
     let cache = Cache::new(world.settings.cache.as_ref().unwrap(), "org/repo");
     let etag = etag("m.gguf", &weights());
-    let lock = cache.lock_blob(&etag, "model.gguf", || ()).unwrap();
+    let lock = cache.lock_blob(&etag, "m.gguf", || ()).unwrap();
     thread::scope(|scope| {
         let second = scope.spawn(|| world.contents("org/repo"));
         while !world.noted("waiting for another download") && !second.is_finished() {
