@@ -43,6 +43,40 @@ pub struct Actor {
     markers: Arc<[&'static str]>,
     line: Arc<Mutex<Vec<u32>>>,
     heard: Arc<Mutex<Vec<u32>>>,
+    /// Of the latest step. Going on from it spares a long reply from being read again at each token.
+    progress: Arc<Mutex<Progress>>,
+}
+
+/// What a turn holds so far.
+#[derive(Default)]
+struct Progress {
+    history: Vec<u32>,
+    /// Where the turn starts in `history`.
+    turn: usize,
+    /// How much of the line has been said or skipped.
+    done: usize,
+    is_quoting: bool,
+    markers: Vec<u32>,
+}
+
+impl Progress {
+    fn push(&mut self, token: u32, line: &[u32]) {
+        self.history.push(token);
+        if token == GO {
+            let history = std::mem::take(&mut self.history);
+            *self = Self { turn: history.len(), history, ..Self::default() };
+            return;
+        }
+        let rest = &line[self.done..];
+        let reach = if token >= END { rest.len() } else { 1 };
+        if let Some(at) = rest.iter().take(reach).position(|&next| next == token) {
+            self.done += at + 1;
+        }
+        self.is_quoting ^= token == u32::from(b'"');
+        if token >= END {
+            self.markers.push(token);
+        }
+    }
 }
 
 impl Actor {
@@ -70,6 +104,7 @@ impl Actor {
             markers: [&["<end>", "<go>", "<mark>"], markers].concat().into(),
             line: Arc::default(),
             heard: Arc::default(),
+            progress: Arc::default(),
         };
         let mut setup = Setup {
             options: EngineOptions { context: 8192, ..EngineOptions::default() },
@@ -87,7 +122,9 @@ impl Actor {
 
     /// Sets the reply to every request from now on. [`END`] follows it.
     pub fn will_say(&self, line: &str) {
-        *self.line.lock().unwrap() = self.encode(line);
+        let mut own = self.line.lock().unwrap();
+        *own = self.encode(line);
+        *self.progress.lock().unwrap() = Progress::default();
     }
 
     /// The latest prompt, up to the start of the model's turn.
@@ -116,21 +153,18 @@ impl Actor {
     }
 
     pub fn logits(&self, history: &[u32]) -> Vec<f32> {
-        let turn = history.iter().rposition(|&token| token == GO).map_or(0, |go| go + 1);
-        history[..turn].clone_into(&mut self.heard.lock().unwrap());
-        let line = self.line.lock().unwrap();
-        let mut rest = &line[..];
-        for token in &history[turn..] {
-            let reach = if *token >= END { rest.len() } else { 1 };
-            if let Some(at) = rest.iter().take(reach).position(|next| next == token) {
-                rest = &rest[at + 1..];
-            }
+        let (line, mut progress) = (self.line.lock().unwrap(), self.progress.lock().unwrap());
+        if !history.starts_with(&progress.history) {
+            *progress = Progress::default();
         }
-        let said = &history[turn..];
-        let quotes = said.iter().filter(|&&token| token == u32::from(b'"')).count();
-        let quote = (quotes % 2 == 1).then_some(b'"'.into());
+        for &token in &history[progress.history.len()..] {
+            progress.push(token, &line);
+        }
+        history[..progress.turn].clone_into(&mut self.heard.lock().unwrap());
+        let rest = &line[progress.done..];
+        let quote = progress.is_quoting.then_some(b'"'.into());
         let markers = (VOCAB as u32..self.vocab_size() as u32).rev();
-        let (used, fresh): (Vec<_>, Vec<_>) = markers.partition(|marker| said.contains(marker));
+        let (used, fresh): (Vec<_>, Vec<_>) = markers.partition(|it| progress.markers.contains(it));
         let closers = CLOSERS.iter().map(|&byte| byte.into());
         let liked = rest.first().copied().into_iter().chain([END]).chain(quote).chain(fresh);
         let liked = liked.chain(closers).chain(used).chain((0..127).rev());

@@ -189,8 +189,9 @@ impl Core for Scripted {
         self.logits.clear();
         for span in batch.spans() {
             let table = self.memory.page_table(span.sequence);
-            let stored = table.iter().flat_map(|&page| self.pages[page as usize]);
-            let mut history: Vec<u32> = stored.take(self.memory.len(span.sequence)).collect();
+            let mut history = Vec::with_capacity(table.len() * PAGE_TOKENS);
+            table.iter().for_each(|&page| history.extend_from_slice(&self.pages[page as usize]));
+            history.truncate(self.memory.len(span.sequence));
             for row in span.rows.clone() {
                 let (slot, token) = (history.len(), batch.tokens()[row]);
                 self.pages[table[slot / PAGE_TOKENS] as usize][slot % PAGE_TOKENS] = token;
