@@ -8,11 +8,12 @@ import tempfile
 from pathlib import Path
 
 import harness
-from soaking import decoders, downloads, kills, load, swaps
+from soaking import buffers, decoders, downloads, kills, load, swaps
 from soaking.plan import Plan
 
 PARTS = {
     "load": load.soak,
+    "buffers": buffers.send_large_bodies,
     "swaps": swaps.swap_models,
     "ffmpeg": decoders.leave_during_decoding,
     "download": downloads.kill_downloads,

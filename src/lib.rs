@@ -43,6 +43,7 @@
 //! The library prints nothing. Warnings and notes, such as of a download, are
 //! [tracing](https://docs.rs/tracing) events whose targets start with `tokenmill`.
 
+#![forbid(unsafe_code)]
 #![deny(missing_docs)]
 
 mod batch;
