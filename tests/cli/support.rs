@@ -24,7 +24,7 @@ pub fn fixture(path: &str) -> String {
 pub fn is_installed(program: &str) -> bool {
     let is_there = Command::new(program).arg("--version").output().is_ok();
     if !is_there {
-        writeln!(io::stderr(), "SKIPPED: a test of the command needs {program}").unwrap();
+        _ = writeln!(io::stderr(), "SKIPPED: a test of the command needs {program}");
     }
     is_there
 }

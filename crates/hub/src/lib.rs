@@ -2,6 +2,8 @@
 //!
 //! Downloads go into the standard Hugging Face cache, so they are shared with Python's
 //! `huggingface_hub`. Everything here blocks.
+//!
+//! Internal to tokenmill: any release may change it. The stable interface is the `tokenmill` crate.
 
 mod cache;
 mod client;
