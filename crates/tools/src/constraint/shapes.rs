@@ -183,20 +183,36 @@ pub fn member<'a>(shape: &'a Shape, key: &str) -> &'a Value {
     shape.get("properties").and_then(|properties| properties.get(key)).unwrap_or(filler(shape))
 }
 
-/// The schema that only `value` matches, with one level of it written out.
-pub fn only(value: &Value) -> Value {
-    let constant = |value| json!({"const": value});
+/// The schema that only `value` matches, with one level of it written out and held to the rest of
+/// `shape`. It is `false` if the value has the wrong size or lacks a key.
+pub fn only(value: &Value, shape: &Shape) -> Value {
+    let constant = |value, schema| both(&json!({"const": value}), schema);
+    let listed = |keyword| shape.get(keyword).map_or(&[][..], list);
+    let allows = |len, min, max| {
+        (count(shape, min).unwrap_or(0)..=count(shape, max).unwrap_or(len)).contains(&len)
+    };
     match value {
-        Value::Array(items) => json!({
-            "type": "array", "prefixItems": items.iter().map(constant).collect::<Vec<_>>(),
-            "items": false, "minItems": items.len(),
-        }),
-        Value::Object(members) => json!({
-            "type": "object", "additionalProperties": false,
-            "properties": members.iter().map(|(key, value)| (key.clone(), constant(value))).collect::<Map<_, _>>(),
-            "required": members.keys().collect::<Vec<_>>(),
-        }),
-        _ => constant(value),
+        Value::Array(items) if allows(items.len(), "minItems", "maxItems") => {
+            let rest = std::iter::repeat(shape.get("items").unwrap_or(&Value::Bool(true)));
+            let pairs = items.iter().zip(listed("prefixItems").iter().chain(rest));
+            let items = Vec::from_iter(pairs.map(|(item, schema)| constant(item, schema)));
+            json!({"type": "array", "minItems": items.len(), "prefixItems": items, "items": false})
+        }
+        Value::Object(members)
+            if allows(members.len(), "minProperties", "maxProperties")
+                && listed("required")
+                    .iter()
+                    .filter_map(Value::as_str)
+                    .all(|key| members.contains_key(key)) =>
+        {
+            let schemas =
+                members.iter().map(|(key, it)| (key.clone(), constant(it, member(shape, key))));
+            json!({
+                "type": "object", "additionalProperties": false,
+                "properties": Map::from_iter(schemas), "required": Vec::from_iter(members.keys()),
+            })
+        }
+        _ => false.into(),
     }
 }
 

@@ -303,8 +303,11 @@ impl<'a> Writer<'a> {
         for shape in shapes {
             match shape.get("enum").filter(|_| matches!(type_of(&shape), "array" | "object")) {
                 Some(values) => {
+                    if shape.contains_key("patternProperties") {
+                        self.shapes.give_up("patternProperties", path)?;
+                    }
                     for value in list(values) {
-                        result.extend(self.shapes.of(&shapes::only(value), path)?);
+                        result.extend(self.shapes.of(&shapes::only(value, &shape), path)?);
                     }
                 }
                 None => result.push(shape),

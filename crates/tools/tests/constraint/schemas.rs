@@ -181,3 +181,27 @@ fn deep_nesting_and_endless_cycles_are_refused_even_if_not_strict() {
         }
     }
 }
+
+#[test]
+fn a_listed_array_or_object_must_fit_the_keywords_beside_it() {
+    let objects = json!({
+        "enum": [{"n": 1}, {"n": 2, "m": 2}, {"m": 3}, {"n": "a"}],
+        "properties": {"n": {"type": "integer"}}, "required": ["n"], "maxProperties": 1,
+    });
+    let unfit = [json!({"n": 2, "m": 2}), json!({"m": 3}), json!({"n": "a"})];
+    let arrays = json!({"enum": [[1], [1, 2], ["a"]], "items": {"type": "integer"}, "maxItems": 1});
+    for (format, schema, valid, invalid) in [
+        ("qwen-xml", objects.clone(), json!({"n": 1}), unfit.to_vec()),
+        ("gemma", objects, json!({"n": 1}), unfit.to_vec()),
+        (
+            "gemma",
+            json!({"properties": {"v": arrays}}),
+            json!({"v": [1]}),
+            vec![json!({"v": [1, 2]})],
+        ),
+    ] {
+        let request = request(format, schema, true);
+        request.check(&[&call(format, "get", &valid)], &[]);
+        invalid.iter().for_each(|it| request.check(&[], &[&call(format, "get", it)]));
+    }
+}
