@@ -25,19 +25,6 @@ type Vector = Sums;
 
 type Block<W> = <<W as Weights>::Form as Form>::Block;
 
-/// Runs the body for each block of a slab with a constant number, so that unpackers do not branch.
-macro_rules! for_each_block {
-    ($packed:ty, $first:expr, |$block:ident| $body:block) => {
-        for_each_block!($packed, $first, |$block| $body, 0 1 2 3 4 5 6 7)
-    };
-    ($packed:ty, $first:expr, |$block:ident| $body:block, $($number:literal)+) => {
-        $(if $number < <$packed>::BLOCKS {
-            let $block = $first + $number;
-            $body
-        })+
-    };
-}
-
 /// # Safety
 /// `W` must be the unpacker of the matrix's type.
 pub(super) unsafe fn streams<L: Lanes, W: Packed>(
@@ -70,7 +57,8 @@ unsafe fn stream_tile<L: Lanes, W: Packed, const T: usize>(
     sums: &mut [Sums],
 ) {
     for slab in 0..blocks / W::BLOCKS {
-        for_each_block!(W, slab * W::BLOCKS, |block| {
+        unrolled!(W::BLOCKS, |in_slab| {
+            let block = slab * W::BLOCKS + in_slab;
             let input = &*input.as_ptr().add(block * stride).cast();
             for (stream, &group) in groups.iter().enumerate() {
                 for line in 0..W::BLOCK_BYTES.div_ceil(64) {
@@ -205,7 +193,8 @@ unsafe fn unpack<L: Lanes, W: Packed>(
     stride: usize,
 ) {
     for slab in blocks.start / W::BLOCKS..blocks.end / W::BLOCKS {
-        for_each_block!(W, slab * W::BLOCKS, |block| {
+        unrolled!(W::BLOCKS, |in_slab| {
+            let block = slab * W::BLOCKS + in_slab;
             let weights = W::at(group, block);
             let out = panel.add((block - blocks.start) * stride);
             for step in 0..W::Form::STEPS {

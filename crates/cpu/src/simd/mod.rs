@@ -21,7 +21,8 @@ macro_rules! enabled {
 }
 
 /// Runs the body for each index below a constant of at most 16, with no loop. The compiler would
-/// keep a loop over a tile's steps, which costs AVX2 a tenth of its speed.
+/// keep a loop over a tile's steps, which costs AVX2 a tenth of its speed, and unpackers would
+/// branch on the number of a slab's block.
 macro_rules! unrolled {
     ($count:expr, |$index:ident| $body:block) => {
         unrolled!($count, |$index| $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
