@@ -8,6 +8,7 @@
 
 mod audio;
 mod bitmap;
+mod charge;
 mod chunk;
 mod encoder;
 mod error;
@@ -19,6 +20,7 @@ mod video;
 
 pub use audio::Audio;
 pub use bitmap::Bitmap;
+pub use charge::Charge;
 pub use chunk::{Chunk, Piece};
 pub use encoder::{Encoder, Encoding, Refusal, TowerSource};
 pub use error::MediaError;

@@ -12,9 +12,9 @@ use std::thread::JoinHandle;
 
 use tokenmill_model::{Tower, TowerInfo, TowerInput};
 
-use crate::{Chunk, Limits, MediaError, Processor, interest};
+use crate::{Charge, Chunk, Limits, MediaError, Processor, interest};
 use cache::Cache;
-use slot::{Charge, Slot};
+use slot::Slot;
 
 /// A chunk's digest, under a request's salt.
 type Key = [u8; 32];

@@ -1,34 +1,15 @@
 //! One chunk that requests hold: first its input, then its rows.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use tokenmill_model::TowerInput;
 
 use super::{Key, lock};
-use crate::MediaError;
+use crate::{Charge, MediaError};
 
 type Rows = Result<Arc<[f32]>, MediaError>;
-
-/// Bytes that count in a total until this is dropped.
-pub(super) struct Charge {
-    bytes: usize,
-    total: Arc<AtomicUsize>,
-}
-
-impl Charge {
-    pub fn new(bytes: usize, total: &Arc<AtomicUsize>) -> Self {
-        total.fetch_add(bytes, Ordering::Relaxed);
-        Self { bytes, total: Arc::clone(total) }
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
 
 pub(super) struct Slot {
     pub key: Key,
@@ -96,6 +77,8 @@ impl Slot {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::Ordering;
+
     use super::*;
 
     #[test]

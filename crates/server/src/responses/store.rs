@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Bytes;
 use ring::rand::SystemRandom;
+use tokenmill_media::Charge;
 
 use super::history::Entry;
 use crate::error::ApiError;
@@ -51,18 +52,6 @@ impl Drop for Turn {
         while let Some(mut turn) = next.and_then(Arc::into_inner) {
             next = turn.previous.take();
         }
-    }
-}
-
-/// A share of the store's bytes, given back when dropped.
-struct Charge {
-    bytes: usize,
-    total: Arc<AtomicUsize>,
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
@@ -208,8 +197,7 @@ impl Store {
     }
 
     fn charge(&self, bytes: usize) -> Charge {
-        self.bytes.fetch_add(bytes, Ordering::Relaxed);
-        Charge { bytes, total: Arc::clone(&self.bytes) }
+        Charge::new(bytes, &self.bytes)
     }
 }
 
