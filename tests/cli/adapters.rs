@@ -201,6 +201,15 @@ fn mistakes_stop_the_server_before_it_serves() {
 }
 
 #[test]
+fn a_missing_adapter_is_refused_before_the_port_opens() {
+    for model in [GGUF, "org/not-downloaded"] {
+        let said = refusal(&mut tokenmill(&["serve", model, "--lora=a=./absent"]));
+        assert_has(&said, "cannot use the adapter ./absent");
+        assert!(!said.contains("Listening"), "{said}");
+    }
+}
+
+#[test]
 fn run_uses_its_one_adapter() {
     let run = |flags: &[&str]| {
         outcome(&[&["run", GGUF, "The mill", "--temperature=0", "--max-tokens=9"], flags].concat())

@@ -30,6 +30,8 @@ pub fn serve(flags: &Flags) -> Result<()> {
     logging::start(settings.log_format, settings.log_level);
     warnings.log();
     let first = &models[0].settings;
+    // The load finds this too, but only once the port is open and the model is downloaded.
+    first.extras.adapters.open_local()?;
     if let (None, Some(quant)) = (&first.model, first.load.quant) {
         let weights = tokenmill_formats::WeightType::from(quant);
         note(format_args!("No model was named, so loading {DEFAULT_MODEL} as {weights}"));
