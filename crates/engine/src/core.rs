@@ -123,9 +123,13 @@ impl Core for Context {
     }
 }
 
-/// Runs a step, with a panic as one more way to fail.
 pub(crate) fn guarded_step<'a>(core: &'a mut dyn Core, batch: &Batch) -> Result<&'a [f32], String> {
-    guarded(move || Core::step(core, batch))?.map_err(|error| error.to_string())
+    attempt(move || Core::step(core, batch))
+}
+
+/// Calls a core, with a panic as one more way to fail.
+pub(crate) fn attempt<T>(work: impl FnOnce() -> Result<T, CoreError>) -> Result<T, String> {
+    guarded(work)?.map_err(|error| error.to_string())
 }
 
 pub(crate) fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {

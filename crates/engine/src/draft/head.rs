@@ -9,7 +9,7 @@ use tokenmill_model::{Batch, SequenceId};
 use tokenmill_sampling::{Candidates, Sampler};
 
 use super::{Reply, Served, blend, draw};
-use crate::core::guarded;
+use crate::core::attempt;
 
 #[derive(Default)]
 pub(super) struct HeadDrafter {
@@ -69,8 +69,7 @@ impl HeadDrafter {
             }
             let (began, stepping) = (Instant::now(), &mut *core);
             let (batch, states) = (&self.batch, &self.states);
-            let Ok(Ok(logits)) = guarded(move || { stepping }.step_head(batch, states, round))
-            else {
+            let Ok(logits) = attempt(move || { stepping }.step_head(batch, states, round)) else {
                 return;
             };
             for (line, logits) in lines.iter_mut().zip(logits.chunks(vocab_size)) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tokenmill_model::Pooler;
 
 use super::{Scheduler, Work};
-use crate::core::{CoreError, guarded};
+use crate::core::{CoreError, attempt};
 use crate::{Core, Event, Finish, Job};
 
 /// It outlasts a preemption, so rows that it has seen may then come from the cache.
@@ -74,8 +74,4 @@ impl<C: Core> Scheduler<C> {
         }
         Ok(())
     }
-}
-
-fn attempt<T>(work: impl FnOnce() -> Result<T, CoreError>) -> Result<T, String> {
-    guarded(work)?.map_err(|error| error.to_string())
 }
