@@ -6,7 +6,7 @@ use tokenizers::normalizers::{NFC, Prepend, Sequence};
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 
 use super::patterns::Rules;
-use super::{Kind, MERGES, MODEL, SCORES, TOKENS, Vocabulary, check_length, required};
+use super::{Kind, MERGES, MODEL, TOKENS, Vocabulary, required};
 use crate::error::{Result, TokenizerError};
 use crate::pipeline::{Model, Steps};
 use crate::preparation;
@@ -53,8 +53,7 @@ impl Vocabulary<'_> {
     }
 
     pub(super) fn sentencepiece(&self, adds_space: bool) -> Result<Steps> {
-        let scores = required(SCORES, self.metadata.floats(SCORES)?)?;
-        check_length(SCORES, scores.len(), self.tokens.len())?;
+        let scores = self.scores()?;
         let mut pieces = Vec::new();
         let mut bytes = vec![None; 256];
         for ((id, text, kind), score) in self.entries().zip(scores) {

@@ -6,7 +6,7 @@ use tokenizers::normalizers::{BertNormalizer, NFC, Replace, Sequence, Strip};
 use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
 use tokenizers::{AddedToken, NormalizerWrapper};
 
-use super::{Kind, MODEL, SCORES, TOKENS, Vocabulary, check_length, required};
+use super::{Kind, MODEL, TOKENS, Vocabulary, required};
 use crate::error::{Result, TokenizerError};
 use crate::pipeline::{Model, Steps};
 use crate::preparation;
@@ -26,10 +26,6 @@ impl Vocabulary<'_> {
         let id = required(&format!("tokenizer.ggml.{}_token_id", roles[0]), found)?;
         self.kinds[id as usize] = Kind::Control;
         Ok(id)
-    }
-
-    pub(super) fn flag(&self, name: &str) -> Result<Option<bool>> {
-        Ok(self.metadata.bool(&format!("tokenizer.ggml.{name}"))?)
     }
 
     fn normalizer(&self, mut steps: Vec<NormalizerWrapper>) -> Result<Option<NormalizerWrapper>> {
@@ -70,8 +66,7 @@ impl Vocabulary<'_> {
 
     pub(super) fn unigram(&mut self, adds_space: bool) -> Result<Steps> {
         let unknown = self.control(&["unknown"], "<unk>")?;
-        let scores = required(SCORES, self.metadata.floats(SCORES)?)?;
-        check_length(SCORES, scores.len(), self.tokens.len())?;
+        let scores = self.scores()?;
         // Padding keeps its place, but must neither match nor lower the score of unknown text.
         let pieces = self.entries().zip(scores).map(|((_, text, kind), score)| match kind {
             Kind::Unused => (String::new(), 0.0),

@@ -19,7 +19,7 @@ impl Vocabulary<'_> {
     pub(super) fn framing(&self, adds_bos: bool, adds_eos: bool) -> Result<Framing> {
         let before = self.added_to_text("bos", adds_bos)?;
         let after = self.added_to_text("eos", adds_eos)?;
-        let adds_separator = self.metadata.bool("tokenizer.ggml.add_sep_token")?;
+        let adds_separator = self.flag("add_sep_token")?;
         let separator = self.id("seperator")?.filter(|_| adds_separator.unwrap_or(adds_eos));
         let mut between: Vec<_> = after.iter().copied().chain(separator).collect();
         if between.is_empty() {

@@ -74,7 +74,7 @@ pub fn describe(metadata: &Metadata) -> Result<Description> {
     }
     vocabulary.restore_control(&named);
 
-    let adds_space = metadata.bool("tokenizer.ggml.add_space_prefix")?.unwrap_or(name != "gemma4");
+    let adds_space = vocabulary.flag("add_space_prefix")?.unwrap_or(name != "gemma4");
     let mut tokens = vocabulary.tokens.to_vec();
     let (steps, framing, spelling) = match family {
         Family::ByteLevel => {
@@ -154,6 +154,16 @@ impl<'a> Vocabulary<'a> {
                 Err(TokenizerError::invalid(&key, problem))
             }
         }
+    }
+
+    fn flag(&self, name: &str) -> Result<Option<bool>> {
+        Ok(self.metadata.bool(&format!("tokenizer.ggml.{name}"))?)
+    }
+
+    fn scores(&self) -> Result<Vec<f32>> {
+        let scores = required(SCORES, self.metadata.floats(SCORES)?)?;
+        check_length(SCORES, scores.len(), self.tokens.len())?;
+        Ok(scores)
     }
 
     fn entries(&self) -> impl Iterator<Item = (u32, &'a str, Kind)> {

@@ -64,7 +64,7 @@ const PLAIN: Rules = Rules {
 
 const TABLE: [Rules; 9] = [
     // SmolLM's tokenizer.json splits digits off first, and so does llama.cpp. Transformers does
-    // not, and a GGUF file has to agree with its folder: see `apply_class` in the folder reader.
+    // not, and a GGUF file has to agree with its folder: see `Class::apply`.
     Rules { names: &["gpt-2", "phi-2", "smollm"], patterns: &[GPT2], ..PLAIN },
     Rules {
         names: &["llama-bpe", "llama3", "llama-v3", "falcon3"],
