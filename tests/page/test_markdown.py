@@ -1,5 +1,6 @@
 """Markdown and reasoning, with mocked replies, since the small models write little of either."""
 
+import html
 import re
 from html.parser import HTMLParser
 
@@ -42,7 +43,17 @@ SAMPLES = [
     "````\n```\ninner\n```\n````\n~~~js\nopen",
     "text\n\n    indented\n      code\n\nText\r\nwith CRLF  \nand\\\nbreaks",
     "Lead\na | b\n--- | ---\n`x` | **y**\n\nnot | a table",
+    "$5 and **$6**, **7$** or **8$**, *$HOME* and *$PATH*, $9 or `$`, **$x$** \\$ *a* \\$",
+    "$$\n- a\n\n$$",
     "-\n- a\n-\tb\n\t- c\n\n10. x\n    - y",
+]
+AS_WRITTEN = [
+    r"$2*3*4$, $a*b*c$ and $\mathbf{x}_{i} + \mathbf{y}_{j}$",
+    r"\[ x \in \{1,2\} \\[2pt] a\,b \] and \( a^* &lt; b^* \) and $$ f[x](y) \; \$ $$",
+    "So:\n\\[\na \\\\\n- b\n\\]\n$$\n\\{c\\}\n+ d\n$$",
+    "2*3*4 and 2**3 + 4**5",
+    'handlers[name](arg), [the guide](docs/__init__.md), [b](*c*.md "t")',
+    "![a cat](cat.png) [one](javascript:alert(1)) <http://[>",
 ]
 HOSTILE = """<script>window.hacked = 1</script> <img src=x onerror="window.hacked = 1">
 <style>body { display: none }</style> <iframe src="https://example.com"></iframe>
@@ -61,6 +72,7 @@ PATHOLOGICAL = [
     *"*_`[]>#|~\\<&- \n",
     *["*a ", "a* ", "*a_ ", "**a*", "[a](", "[a](b", "![[", "> ", "- ", "1. ", "` `` ", "a|\n"],
     *["<http://", "http://a)", "# #", "-\t", "```a`", " \n"],
+    *["$", "$a ", "$$a", "\\(", "\\[", "\\[\n", "$\\", "[a](b)"],
 ]
 RENDER = """async (texts) => {
   const { Prose } = await import("./page/markdown/render.js");
@@ -128,7 +140,14 @@ def test_markdown_reads_as_in_markdown_it_whole_or_streamed(visit: Visit) -> Non
       }
       return "same";
     }"""
-    assert set(render(tab, [*SAMPLES, HOSTILE], stream)) == {"same"}
+    assert set(render(tab, [*SAMPLES, *AS_WRITTEN, HOSTILE], stream)) == {"same"}
+
+
+def test_formulas_and_refused_links_stay_as_written(visit: Visit) -> None:
+    shown = render(visit().open(), AS_WRITTEN, "(text) => whole(text).innerHTML")
+    for text, markup in zip(AS_WRITTEN, shown, strict=True):
+        written = html.escape(text, quote=False).replace("\n", "<br>")
+        assert markup == f'<div><p dir="auto">{written}</p></div>'
 
 
 def test_no_text_hangs_the_page_or_loses_its_end(visit: Visit) -> None:

@@ -16,6 +16,8 @@
 const MAX_DEPTH = 12;
 /** Short rows are padded, so more would let a little text make a great many cells. */
 const MAX_COLUMNS = 32;
+const MAX_FORMULA_LINES = 64;
+const FORMULA_ENDS = new Map(Object.entries({ $$: "$$", "\\[": "\\]" }));
 const FENCE = /^ {0,3}(`{3,}(?=[^`]*$)|~{3,})/;
 const FENCE_END = /^ {0,3}(`{3,}|~{3,})\s*$/;
 const HEADING = /^ {0,3}(#{1,6})(?:[ \t]|$)/;
@@ -152,7 +154,9 @@ function cellsOf(line) {
 function paragraph(lines, at) {
   const ends = (/** @type {string} */ line, /** @type {number} */ index) =>
     isBlank(line) || UNDERLINE.test(line) || startsBlock(line) || alignmentsOf(lines, index);
-  const end = findLine(lines, at + 1, ends);
+  let end = at;
+  do end = endOfFormula(lines, end) + 1;
+  while (end < lines.length && !ends(lines[end], end));
   const text = lines
     .slice(at, end)
     .map((line) => line.trim())
@@ -160,6 +164,18 @@ function paragraph(lines, at) {
   const underline = UNDERLINE.exec(lines[end] ?? "");
   if (!underline) return [{ type: "paragraph", text }, end];
   return [{ type: "heading", level: underline[1][0] === "=" ? 1 : 2, text }, end + 1];
+}
+
+/**
+ * The last line of the formula that opens at `at`, or else `at`. A sign in it starts no list.
+ * @type {(lines: string[], at: number) => number}
+ */
+function endOfFormula(lines, at) {
+  const mark = FORMULA_ENDS.get(lines[at].trim());
+  if (!mark) return at;
+  const rest = lines.slice(at + 1, at + 1 + MAX_FORMULA_LINES);
+  const end = rest.findIndex((line) => isBlank(line) || FENCE.test(line) || line.includes(mark));
+  return rest[end]?.trimEnd().endsWith(mark) ? at + 1 + end : at;
 }
 
 /**

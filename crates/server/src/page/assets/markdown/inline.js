@@ -1,5 +1,5 @@
-// Markdown within a block: emphasis, code and links. The result is flat, so that no text can make
-// anything recurse, and a mark that has no partner yet stays text.
+// Markdown within a block: emphasis, code, links and formulas. The result is flat, so that no text
+// can make anything recurse, and a mark that has no partner yet stays text.
 
 /**
  * @typedef {{type: "text" | "code", text: string}
@@ -19,8 +19,17 @@
  * @property {number} closes
  */
 
+/** No formula holds its own opening mark, which keeps the search linear, or a code span. */
+const FORMULAS = [
+  /\\\((?:[^\\`]|\\[^()]){1,4096}\\\)/,
+  /\\\[(?:[^\\`]|\\[^[\]]){1,4096}\\\]/,
+  /\$\$(?!\*\*)(?:[^\\`$]|\\[^]){1,4096}\$\$/,
+  // Not the text between two prices or two shell variables.
+  /\$(?!\s|[\d.,]{0,32}\*\*)(?:[^\\`$\n]|\\.){1,4096}(?<!\s)\$(?![a-zA-Z\d{])/,
+];
 const SPECIAL = new RegExp(
   [
+    new RegExp(`(?<formula>${FORMULAS.map((it) => it.source).join("|")})`),
     /\\[!-/:-@[-`{-~]|&#?\w{2,8};/,
     /`+|\*+|_+|~+|!?\[|\]|\\?\n|<br ?\/?>/,
     /<(?:https?:\/\/|mailto:)[^\s<>]{1,2048}>|\bhttps?:\/\/[^\s<>[\]"`]{1,2048}/,
@@ -31,6 +40,7 @@ const SPECIAL = new RegExp(
 );
 const DESTINATION =
   /\( ?(?:<([^<>\n]{0,2048})>|((?:[^\s()]|\([^\s()]{0,256}\)){0,2048}))(?: "[^"\n]{0,256}")? ?\)/y;
+const SCHEMES = ["http:", "https:", "mailto:"];
 const ENTITIES = new Map(
   Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" }),
 );
@@ -58,7 +68,12 @@ export function parseInline(text) {
     const [mark] = match;
     at = match.index + mark.length;
 
-    if (mark.endsWith("\n") || mark.startsWith("<br")) {
+    if (match.groups?.formula) {
+      mark.split("\n").forEach((line, index) => {
+        if (index > 0) pieces.push({ type: "break" });
+        addText(line);
+      });
+    } else if (mark.endsWith("\n") || mark.startsWith("<br")) {
       pieces.push({ type: "break" });
     } else if (mark[0] === "\\" || mark[0] === "&") {
       addText(unescaped(mark));
@@ -83,19 +98,32 @@ export function parseInline(text) {
         continue;
       }
       const address = destination[1] ?? destination[2];
+      at = DESTINATION.lastIndex;
+      if (!canLinkTo(address)) {
+        addText(mark + destination[0]);
+        continue;
+      }
       pieces[bracket.piece] = { type: "link", address, isImage: bracket.isImage };
       pieces.push({ type: "close" });
       pair(runs.splice(bracket.run));
-      at = DESTINATION.lastIndex;
     } else {
       const address = mark[0] === "<" ? mark.slice(1, -1) : withoutPunctuation(mark);
+      if (mark[0] !== "<") at = match.index + address.length;
+      if (!canLinkTo(address)) {
+        addText(text.slice(match.index, at));
+        continue;
+      }
       pieces.push({ type: "link", address, isImage: false });
       pieces.push({ type: "text", text: address }, { type: "close" });
-      if (mark[0] !== "<") at = match.index + address.length;
     }
   }
   pair(runs);
   return joined(pieces.flatMap((piece) => (piece.type === "run" ? piecesOf(piece) : piece)));
+}
+
+/** @param {string} address A relative one would call this server, so it makes no link. */
+function canLinkTo(address) {
+  return URL.canParse(address) && SCHEMES.includes(new URL(address).protocol);
 }
 
 /** @param {Piece[]} pieces Adjacent texts become one. The DOM takes quadratic time to do that. */
@@ -154,7 +182,7 @@ function withoutPunctuation(address) {
 }
 
 /**
- * By CommonMark's rules for flanking.
+ * By CommonMark's rules for flanking, except that stars between digits are arithmetic.
  * @param {string} marks
  * @returns {Run}
  */
@@ -163,7 +191,8 @@ function runOf(marks, before = " ", after = " ") {
   const leans = (/** @type {string} */ inner, /** @type {string} */ outer) =>
     !/\s/.test(inner) && (!isPunctuation(inner) || /\s/.test(outer) || isPunctuation(outer));
   const [left, right] = [leans(after, before), leans(before, after)];
-  const counts = marks[0] !== "~" || marks.length === 2;
+  const isArithmetic = marks[0] === "*" && /\d\d/.test(before + after);
+  const counts = !isArithmetic && (marks[0] !== "~" || marks.length === 2);
   const splitsWords = marks[0] !== "_";
   const canOpen = counts && left && (splitsWords || !right || isPunctuation(before));
   const canClose = counts && right && (splitsWords || !left || isPunctuation(after));

@@ -10,7 +10,6 @@ import { parseInline } from "./inline.js";
 
 /** Deeper emphasis is left out, and its text kept. */
 const MAX_NESTING = 16;
-const SCHEMES = ["http:", "https:", "mailto:"];
 /** The page and each speaker have the levels above these. */
 const HEADINGS = /** @type {const} */ (["h3", "h4", "h5", "h6", "h6", "h6"]);
 
@@ -120,10 +119,8 @@ function inline(text) {
   return root;
 }
 
-/** @param {string} address A relative one would call this server, so it makes no link. */
+/** @param {string} address One that `parseInline` has accepted. */
 function link(address) {
-  if (!URL.canParse(address)) return undefined;
-  const { href, protocol } = new URL(address);
-  if (!SCHEMES.includes(protocol)) return undefined;
+  const { href } = new URL(address);
   return html("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" });
 }
