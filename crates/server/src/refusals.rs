@@ -44,6 +44,12 @@ pub fn refusal(error: GenerateError, names: Names) -> ApiError {
                 false => ApiError::internal(&error),
             };
         }
+        GenerateError::NoTemplate => {
+            let message = "This model has no chat template. Send a raw prompt to /v1/completions, \
+                           or start tokenmill with --chat-format NAME, such as chatml, or with \
+                           --chat-template FILE.";
+            return ApiError::bad_request(names.prompt, message);
+        }
         GenerateError::MediaSettings(_) => "mm_processor_kwargs",
         GenerateError::Submit(SubmitError::Unable) => "model",
         GenerateError::Grammar(_) => names.constraint,
@@ -51,7 +57,6 @@ pub fn refusal(error: GenerateError, names: Names) -> ApiError {
         GenerateError::Template(_) => names.template,
         GenerateError::Submit(SubmitError::EmptyPrompt | SubmitError::UnknownToken { .. })
         | GenerateError::Submit(SubmitError::BadMedia(_))
-        | GenerateError::NoTemplate
         | GenerateError::Tokenizer(_) => names.prompt,
     };
     ApiError::bad_request(field, error)

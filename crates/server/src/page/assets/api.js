@@ -41,6 +41,16 @@ export async function getText(path) {
   return response.text().catch(unreachable);
 }
 
+/**
+ * @param {string} path
+ * @param {object} body
+ * @returns {Promise<any>}
+ */
+export async function post(path, body) {
+  const response = await call(path, { method: "POST", body: JSON.stringify(body) });
+  return response.json().catch(unreachable);
+}
+
 /** Unlike a refusal from any other route, this question leaves no line in the server's log. */
 export async function isStarting() {
   const signal = AbortSignal.timeout(GET_TIMEOUT_MS);

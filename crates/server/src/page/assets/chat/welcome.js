@@ -1,6 +1,6 @@
 // What an empty chat shows: some first questions, or how to call a model that does not chat.
 
-import { hasKey } from "../api.js";
+import { getText, hasKey, post } from "../api.js";
 import { button, html } from "../dom.js";
 import { number } from "../format.js";
 import { codeBlock } from "../markdown/render.js";
@@ -11,15 +11,21 @@ const QUESTIONS = [
   "Write a Python function that reverses a string.",
   "Give me three tips for sleeping well.",
 ];
+const SAMPLE = "Hello";
 const OTHER_TASKS = [
-  { task: "embed", does: "makes embeddings", path: "v1/embeddings", body: { input: "Hello" } },
+  { task: "embed", does: "makes embeddings", path: "v1/embeddings", body: { input: SAMPLE } },
   {
     task: "rank",
     does: "ranks documents",
     path: "v1/rerank",
     body: { query: "A fruit", documents: ["An apple", "A bus"] },
   },
-  { task: "score", does: "scores text", path: "v1/reward", body: { input: "Hello" } },
+  {
+    task: "score",
+    does: "scores text",
+    path: "v1/reward",
+    body: { messages: [{ role: "user", content: SAMPLE }] },
+  },
 ];
 
 /**
@@ -34,7 +40,7 @@ export function welcome(model, ask) {
     return [
       html("h2", {}, `${model.id} ${other.does}`),
       html("p", {}, "It does not chat. Call it like this, and watch it work in the live view."),
-      codeBlock("sh", curl(other.path, { model: model.id, ...other.body })),
+      example(model.id, other),
     ];
   }
   const facts = [
@@ -48,6 +54,32 @@ export function welcome(model, ask) {
     html("p", {}, facts.filter(Boolean).join(" · ")),
     html("div", { class: "questions" }, questions),
   ];
+}
+
+/** @type {(model: string, task: (typeof OTHER_TASKS)[number]) => HTMLElement} */
+function example(model, { task, path, body }) {
+  const request = (/** @type {object} */ body) => codeBlock("sh", curl(path, { model, ...body }));
+  if (task !== "score") return request(body);
+  const place = html("div");
+  const remark = `It has no chat template, so these are the ids of “${SAMPLE}” from /tokenize.`;
+  idsIfNoTemplate(model)
+    .catch(() => undefined)
+    .then((ids) => {
+      if (ids) place.append(request({ messages: ids }), html("p", {}, remark));
+      else place.append(request(body));
+    });
+  return place;
+}
+
+/**
+ * With no template a decoder scores only token ids. The API does not tell it from an encoder.
+ * @param {string} model
+ * @returns {Promise<number[] | undefined>}
+ */
+async function idsIfNoTemplate(model) {
+  const info = JSON.parse(await getText(`tokenizer_info?${new URLSearchParams({ model })}`));
+  if (info.chat_template) return undefined;
+  return (await post("tokenize", { model, prompt: SAMPLE })).tokens;
 }
 
 /** @type {(path: string, body: object) => string} */
