@@ -25,6 +25,8 @@ DISK_MODELS = ["llama/hf", "qwen3_5-trained/hf", "gemma3/hf"]
 # A folder starts afresh after this many kills.
 KILLS_PER_FOLDER = 10
 ROWS_PER_KILL = 10
+# A short batch can end before any kill lands, and is then begun again.
+BATCH_ATTEMPTS = 50
 
 
 def kill_when(
@@ -155,19 +157,29 @@ def kill_batches(plan: Plan, table: Table) -> None:
     def kill_at(size: int) -> bool:
         return kill_when(command, lambda: output.stat().st_size >= size)
 
-    reference, faults, kept, kills = finish(), [], b"", 0
-    output.write_bytes(b"")
-    for size in sorted(random.randrange(len(reference) * 9 // 10) for _ in range(plan.rounds)):
-        kills += kill_at(max(size, len(kept) + 1))
-        written = output.read_bytes()
-        if not written.startswith(kept):
-            faults.append("a row that had been written changed")
-        kept = written[: written.rfind(b"\n") + 1]
+    def run_with_kills() -> int:
+        """Gives the number of kills that left rows to write."""
+        kept, kills = b"", 0
+        output.write_bytes(b"")
+        for size in sorted(random.randrange(len(reference) * 9 // 10) for _ in range(plan.rounds)):
+            was_killed = kill_at(max(size, len(kept) + 1))
+            written = output.read_bytes()
+            if not written.startswith(kept):
+                faults.append("a row that had been written changed")
+            kept = written[: written.rfind(b"\n") + 1]
+            kills += was_killed and kept.count(b"\n") < count
+        return kills
+
+    reference = finish()
+    faults: list[str] = []
+    for _ in range(BATCH_ATTEMPTS):
+        if kills := run_with_kills():
+            break
     rows, expected = ([*map(essence, it.splitlines())] for it in (finish(), reference))
     if not len(rows) == len(expected) == count:
         faults.append(f"there are {len(rows)} rows for {count} requests")
     faults += [
         f"{row} is not {right}" for row, right in zip(rows, expected, strict=False) if row != right
     ]
-    table.row("batch", "Kills", f"{kills} in a run of {count} rows")
+    table.check("batch", f"Kills in a run of {count} rows", kills, target="> 0", met=kills > 0)
     check_none(table, "batch", "Rows lost, repeated or changed", faults)
