@@ -76,18 +76,21 @@ def token_bytes(row: Row) -> int:
     return harness.model_path(row.model).stat().st_size + (row.cache_bytes or 0)
 
 
-def bandwidth(threads: int) -> float:
+def built_probe(folder: str) -> Path:
+    source, program = Path(__file__).with_name("bandwidth.c"), Path(folder, "bandwidth")
+    subprocess.run(["cc", "-O2", "-pthread", source, "-o", program], check=True)
+    return program
+
+
+def bandwidth(probe: Path, threads: int) -> float:
     """In bytes per second."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(__file__).with_name("bandwidth.c"), Path(folder, "bandwidth")
-        run = partial(subprocess.run, check=True, capture_output=True, text=True)
-        run(["cc", "-O2", "-pthread", source, "-o", program])
-        return float(run([program, str(threads)]).stdout)
+    return float(subprocess.check_output([probe, str(threads)]))
 
 
 def race(row: Row, binary: Path, threads: int, rounds: int) -> dict[str, list[Rates]]:
     """Each server's rates in every round, and the rate at which memory could feed decoding."""
     with ExitStack() as running:
+        probe = built_probe(running.enter_context(tempfile.TemporaryDirectory()))
         servers = {}
         for name, command in commands(row, binary).items():
             servers[name] = running.enter_context(serving([*command, "--threads", str(threads)]))
@@ -97,7 +100,7 @@ def race(row: Row, binary: Path, threads: int, rounds: int) -> dict[str, list[Ra
             for name, server in servers.items():
                 results[name].append(row.workload(server))
             if row.cache_bytes:
-                limit = bandwidth(threads) / token_bytes(row)
+                limit = bandwidth(probe, threads) / token_bytes(row)
                 results.setdefault(MEMORY, []).append({"decode": limit})
         return results
 

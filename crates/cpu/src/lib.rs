@@ -42,6 +42,7 @@ use executor::CpuExecutor;
 use kernels::Kernels;
 use matrix::PackedMatrix;
 use pool::Pool;
+use region::Arena;
 use turns::Turns;
 
 /// Raise this with any change to a result's bits or a page's layout: it retires stored pages.
@@ -51,6 +52,7 @@ const REVISION: u32 = 4;
 #[derive(Clone)]
 pub struct Cpu {
     pool: Pool,
+    arena: Arc<Arena>,
     turns: Arc<Turns>,
     pulse: Arc<AtomicU64>,
     kernels: &'static dyn Kernels,
@@ -70,8 +72,8 @@ impl Cpu {
     }
 
     fn with(kernels: &'static dyn Kernels, threads: usize) -> Self {
-        let (turns, pulse) = Default::default();
-        Self { pool: Pool::new(threads), turns, pulse, kernels }
+        let (arena, turns, pulse) = Default::default();
+        Self { pool: Pool::new(threads), arena, turns, pulse, kernels }
     }
 
     /// A clone whose executors add to `pulse` at each long operation, so that a slow step can be
@@ -99,7 +101,7 @@ impl Backend for Cpu {
     }
 
     fn matrix(&self, source: &MatrixSource) -> Result<Matrix, BackendError> {
-        PackedMatrix::load(source, &self.pool).map(Matrix::new)
+        PackedMatrix::load(source, &self.pool, &self.arena).map(Matrix::new)
     }
 
     fn vector(&self, values: Vec<f32>) -> Vector {

@@ -85,16 +85,21 @@ pub(crate) fn multiply<'a>(
     let mut tasks = 0;
     for target in &mut targets {
         let count = match target.tokens.len() {
-            ..=MAX_STREAM_TOKENS => target.matrix.groups().div_ceil(streams),
+            // An odd distance keeps the streams out of each other's cache sets.
+            ..=MAX_STREAM_TOKENS => {
+                let groups = target.matrix.groups();
+                groups.min(groups.div_ceil(streams) | 1)
+            }
             tokens => tokens.div_ceil(PANEL_TOKENS) * target.panels(cpu),
         };
         (target.tasks, tasks) = (tasks..tasks + count, tasks + count);
     }
     let wave =
         if rows.count() > WAVE_TOKENS { WAVE_TASKS * cpu.pool.threads() } else { usize::MAX };
+    let is_streamed = targets.iter().all(|target| target.tokens.len() <= MAX_STREAM_TOKENS);
     for first in (0..tasks).step_by(wave) {
         seat.take_turn();
-        cpu.pool.run(wave.min(tasks - first), |task, _| {
+        cpu.pool.run_tasks(wave.min(tasks - first), is_streamed, |task, _| {
             let task = first + task;
             let target = &targets[targets.partition_point(|target| target.tasks.end <= task)];
             match target.tokens.len() {
@@ -110,8 +115,12 @@ impl Target<'_> {
     /// follow. Several distant streams keep more memory requests in flight than one does.
     fn by_streams(&self, cpu: &Cpu, input: &Input, task: usize) {
         let groups = (task..self.matrix.groups()).step_by(self.tasks.len());
-        let groups =
+        let mut groups =
             SmallVec::<[_; MAX_STREAMS]>::from_iter(groups.map(|it| self.first_group + it));
+        // Even steps from stream to stream would make the processor prefetch one more.
+        if let [_, _, third, fourth] = &mut *groups {
+            std::mem::swap(third, fourth);
+        }
         let tokens = self.tokens.len();
         let sums = &mut [Sums::ZERO; MAX_STREAMS * MAX_STREAM_TOKENS][..groups.len() * tokens];
         cpu.kernels.multiply_streams(self.matrix, &groups, input, self.tokens.clone(), sums);

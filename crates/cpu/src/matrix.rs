@@ -8,7 +8,7 @@ use tokenmill_formats::{WeightType, dequantize};
 
 use crate::layout::{BLOCK, GROUP, Layout};
 use crate::pool::{Disjoint, Pool};
-use crate::region::Region;
+use crate::region::{Arena, Region};
 
 /// Roughly what one thread reads and packs at a time.
 const LOAD_BYTES: usize = 128 << 10;
@@ -26,11 +26,11 @@ pub(crate) struct PackedMatrix {
 
 impl PackedMatrix {
     /// The file is read a piece at a time rather than mapped, so the weights are in memory only once.
-    pub fn load(source: &MatrixSource, pool: &Pool) -> Result<Self, BackendError> {
+    pub fn load(source: &MatrixSource, pool: &Pool, arena: &Arena) -> Result<Self, BackendError> {
         let MatrixSource { count, rows, columns, weight_type, read } = *source;
         let (layout, groups) = (Layout::of(weight_type), rows.div_ceil(GROUP));
         let group_bytes = columns.div_ceil(layout.columns) * layout.slab_bytes();
-        let mut data = Region::dense(count * groups * group_bytes, "weights")?;
+        let mut data = arena.take(count * groups * group_bytes, "weights")?;
         let (row_bytes, stride) = (weight_type.row_bytes(columns), group_bytes / GROUP);
         let piece_groups = LOAD_BYTES.div_ceil(group_bytes);
         let (pieces, all) = (groups.div_ceil(piece_groups), Disjoint::new(&mut data));

@@ -17,6 +17,9 @@ const SPINS: u32 = 256;
 /// Longer than the sampling between two steps.
 const AWAKE: Duration = Duration::from_millis(2);
 
+/// A thread claims this fraction of the short tasks that are left in a run.
+const SHORT_CLAIM_DIVISOR: usize = 3;
+
 /// Takes a task's number and the number of the thread that runs it.
 type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
@@ -33,6 +36,8 @@ struct Board {
     round: AtomicUsize,
     /// How many threads the current job is for.
     invited: AtomicUsize,
+    /// Whether the current job's tasks are claimed several at a time.
+    is_short: AtomicBool,
     /// Workers that may be looking at `task`.
     joined: AtomicUsize,
     task: UnsafeCell<&'static Task<'static>>,
@@ -67,6 +72,7 @@ impl Crew {
         let board = Arc::new(Board {
             round: AtomicUsize::new(0),
             invited: AtomicUsize::new(0),
+            is_short: AtomicBool::new(false),
             joined: AtomicUsize::new(0),
             task: UnsafeCell::new(&|_, _| ()),
             shares: (0..threads.max(1)).map(|_| Share::default()).collect(),
@@ -117,6 +123,12 @@ impl Pool {
     /// Runs tasks `0..count`. Each thread starts on a run of neighbouring tasks and then helps the
     /// others, so nobody waits for a thread that has lost its core between tasks.
     pub fn run(&self, count: usize, task: impl Fn(usize, usize) + Sync) {
+        self.run_tasks(count, false, task);
+    }
+
+    /// `is_short` is for tasks of a few microseconds each. Claiming one would stall a stream of
+    /// reads from memory, so they are claimed several at a time, and fewer toward the end.
+    pub fn run_tasks(&self, count: usize, is_short: bool, task: impl Fn(usize, usize) + Sync) {
         if count <= 1 || self.threads == 1 {
             return (0..count).for_each(|index| task(index, 0));
         }
@@ -124,6 +136,7 @@ impl Pool {
         let turn = lock(&crew.turn);
         let (board, shares) = (&*crew.board, self.threads.min(crew.threads()));
         board.invited.store(shares, Relaxed);
+        board.is_short.store(is_short, Relaxed);
         for (index, share) in board.shares[..shares].iter().enumerate() {
             share.next.store((count * index).div_ceil(shares), Relaxed);
             share.end.store((count * (index + 1)).div_ceil(shares), Relaxed);
@@ -213,13 +226,13 @@ impl Board {
     fn work(&self, thread: usize, task: &Task<'_>) {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let (before, after) = self.shares[..self.invited.load(Relaxed)].split_at(thread);
+            let is_short = self.is_short.load(Relaxed);
             for share in after.iter().chain(before) {
                 let end = share.end.load(Relaxed);
-                while share.next.load(Relaxed) < end {
-                    let index = share.next.fetch_add(1, Relaxed);
-                    if index < end {
-                        task(index, thread);
-                    }
+                while let left @ 1.. = end.saturating_sub(share.next.load(Relaxed)) {
+                    let count = if is_short { left.div_ceil(SHORT_CLAIM_DIVISOR) } else { 1 };
+                    let first = share.next.fetch_add(count, Relaxed);
+                    (first..end.min(first + count)).for_each(|index| task(index, thread));
                 }
             }
         }));

@@ -5,6 +5,7 @@ mod delta;
 mod experts;
 mod matmul;
 mod pool;
+mod region;
 mod rowwise;
 mod self_check;
 mod turns;

@@ -22,6 +22,16 @@ fn every_task_runs_once_whether_workers_spin_or_sleep() {
 }
 
 #[test]
+fn short_tasks_run_once_each_too() {
+    let pool = Pool::new(4);
+    for count in 0..600 {
+        let runs = Vec::from_iter((0..count).map(|_| AtomicUsize::new(0)));
+        pool.run_tasks(count, true, |task, _| _ = runs[task].fetch_add(1, Relaxed));
+        assert!(runs.into_iter().all(|runs| runs.into_inner() == 1));
+    }
+}
+
+#[test]
 fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
     let pool = Pool::new(3);
     let outcome = catch_unwind(AssertUnwindSafe(|| pool.run(50, |task, _| assert!(task != 40))));

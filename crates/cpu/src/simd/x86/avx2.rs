@@ -45,7 +45,7 @@ impl<const DOTS: bool> Lanes for Avx2<DOTS> {
     const HOLDS_SUMS: bool = false;
     const PANEL_GROUPS: usize = 1;
     const QUERY_TILE: usize = 6;
-    const WIDE_QUERY_TILE: usize = 3;
+    const WIDE_QUERY_TILE: usize = 2;
     const HAS_BYTE_DOTS: bool = DOTS;
     const FULL_BIAS: u8 = if DOTS { 128 } else { 0 };
 
