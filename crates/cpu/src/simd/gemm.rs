@@ -20,6 +20,9 @@ const PANEL_VECTORS: usize = 320;
 /// Lines of the next panel's weights that are fetched with each block of each tile.
 const PANEL_FETCHES: usize = 3;
 
+/// A block of a larger slab reads bytes beyond its share, so fetching stays this much further ahead.
+const SLAB_LEAD: usize = 512;
+
 /// Room for any [`Lanes`].
 type Vector = Sums;
 
@@ -56,13 +59,14 @@ unsafe fn stream_tile<L: Lanes, W: Packed, const T: usize>(
     (input, stride): (&[Block<W>], usize),
     sums: &mut [Sums],
 ) {
+    let lead = if W::BLOCKS > 1 { SLAB_LEAD } else { 0 };
     for slab in 0..blocks / W::BLOCKS {
         unrolled!(W::BLOCKS, |in_slab| {
             let block = slab * W::BLOCKS + in_slab;
             let input = &*input.as_ptr().add(block * stride).cast();
             for (stream, &group) in groups.iter().enumerate() {
                 for line in 0..W::BLOCK_BYTES.div_ceil(64) {
-                    L::fetch_ahead(group.wrapping_add(block * W::BLOCK_BYTES + 64 * line));
+                    L::fetch_ahead(group.wrapping_add(lead + block * W::BLOCK_BYTES + 64 * line));
                 }
                 let place = sums.as_mut_ptr().add(stream * T).cast::<[[L; 1]; T]>();
                 let mut sums = *place;
